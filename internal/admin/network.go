@@ -1,0 +1,64 @@
+package admin
+
+// Operations on channels, routes and clusters.
+var (
+	ListChannels   = Op[None, []Channel]{Name: "channel.ls"}
+	PauseChannel   = Op[Peer, None]{Name: "channel.pause", Changes: true}
+	ResumeChannel  = Op[Peer, None]{Name: "channel.resume", Changes: true}
+	ReleaseChannel = Op[Peer, Count]{Name: "channel.release", Changes: true}
+
+	ListRoutes   = Op[None, []Route]{Name: "route.ls"}
+	ListClusters = Op[None, []Member]{Name: "cluster.ls"}
+	Trace        = Op[Target, []Hop]{Name: "trace"}
+)
+
+// Peer names a neighbour.
+type Peer struct {
+	Peer string `json:"peer"`
+}
+
+// Target names any node.
+type Target struct {
+	Node string `json:"node"`
+}
+
+// Channel is a row of `channel ls`. Byte counts are since this node started.
+type Channel struct {
+	Peer          string  `json:"peer"`
+	State         string  `json:"state"` // up, down, idle or paused
+	Line          string  `json:"line"`
+	Transport     string  `json:"transport"`
+	SentBytes     int64   `json:"sent_bytes"`
+	ReceivedBytes int64   `json:"received_bytes"`
+	LastError     string  `json:"last_error"`
+	SinceSeconds  float64 `json:"since_seconds"` // in this state
+	RTTSeconds    float64 `json:"rtt_seconds"`
+	ConfigDigest  string  `json:"config_digest,omitempty"` // of the peer's network file
+	ClockSeconds  float64 `json:"clock_difference_seconds"`
+}
+
+// Route is a row of `route ls`.
+type Route struct {
+	Node string   `json:"node"`
+	Via  string   `json:"via"`
+	Path []string `json:"path"`
+	Up   bool     `json:"up"`
+}
+
+// Member is a row of `cluster ls`.
+type Member struct {
+	Cluster string `json:"cluster"`
+	Policy  string `json:"policy"`
+	Queue   string `json:"queue"`
+	Weight  int    `json:"weight"`
+	State   string `json:"state"` // up, down or full
+	Chosen  int64  `json:"chosen"`
+	Waiting int64  `json:"waiting"`
+}
+
+// Hop is one step of a trace.
+type Hop struct {
+	Node    string  `json:"node"`
+	Seconds float64 `json:"seconds"` // round trip from the tracing node
+	Error   string  `json:"error,omitempty"`
+}
