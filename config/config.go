@@ -1,0 +1,91 @@
+// Package config reads the network file: the one YAML file that describes every
+// node, channel, queue and user of a Postroad network.
+//
+// Reading is strict. An unknown key, a bad value or a topology that cannot work
+// is refused, and every mistake is reported at once with its position. Load
+// reads nothing but that file and changes nothing.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/postroad-mq/postroad/internal/plan"
+)
+
+// maxFileBytes is many times what the largest supported network needs.
+const maxFileBytes = 16 << 20
+
+// Network is a checked network file, ready to hand to package node. It is
+// opaque, never changes, and is safe for concurrent use.
+type Network = plan.Sealed
+
+// Load reads and checks the network file at path. Every error is an *Error.
+func Load(path string) (*Network, error) {
+	data, err := read(path)
+	if err != nil {
+		return nil, &Error{File: path, Problems: []Problem{{Cause: unreadable(err)}}, err: err}
+	}
+	network, problems := parse(path, data)
+	if len(problems) > 0 {
+		return nil, &Error{File: path, Problems: problems}
+	}
+	return plan.Seal(network), nil
+}
+
+// Error lists everything that is wrong with a network file.
+type Error struct {
+	File     string    // As given to Load.
+	Problems []Problem // In file order; never empty.
+
+	err error
+}
+
+// Problem is one mistake in a network file.
+type Problem struct {
+	Line, Column int // From 1; both are 0 if the file could not be read.
+	Cause        string
+}
+
+// Error returns one FILE:LINE:COLUMN: cause line for each problem.
+func (e *Error) Error() string {
+	lines := make([]string, len(e.Problems))
+	for i, p := range e.Problems {
+		if p.Line == 0 {
+			lines[i] = fmt.Sprintf("%s: %s", e.File, p.Cause)
+		} else {
+			lines[i] = fmt.Sprintf("%s:%d:%d: %s", e.File, p.Line, p.Column, p.Cause)
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Unwrap returns the system's error if the file could not be read.
+func (e *Error) Unwrap() error { return e.err }
+
+func read(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("it is larger than %d MiB", maxFileBytes>>20)
+	}
+	return data, err
+}
+
+func unreadable(err error) string {
+	if os.IsNotExist(err) {
+		return "no such network file; check the path, or write one with `postroad init`"
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return "cannot read the network file: " + err.Error()
+}

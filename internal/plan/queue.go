@@ -1,0 +1,117 @@
+package plan
+
+import "time"
+
+// The system queues. Units other than the default have DeadQueue(unit).
+const (
+	SysDead   = "sys.dead"
+	SysEvents = "sys.events"
+)
+
+// maxEvents bounds sys.events.
+const maxEvents = 10_000
+
+// Queue is a local queue, or a remote one: another name for an address.
+type Queue struct {
+	Name   string
+	Remote Address // The next step as written; Network.Resolve follows it to the end.
+	Unit   string  // For a remote queue, that of its final destination.
+
+	MaxMessages   int64
+	MaxBytes      int64
+	Rate          float64
+	Retries       int // After the first delivery.
+	RetryDelay    time.Duration
+	MaxRetryDelay time.Duration
+	AckTimeout    time.Duration
+	Ordered       bool
+	// DeadLetterExpired is `on_expiry: dead_letter`.
+	DeadLetterExpired bool
+	AcceptFrom        []string // For Network.MatchNode.
+
+	Inbox  *Inbox // Only on a local queue.
+	Outbox *Outbox
+}
+
+// NewQueue returns a local queue with every default.
+func NewQueue(name string) *Queue {
+	return &Queue{
+		Name:          name,
+		Unit:          DefaultUnit,
+		Retries:       16,
+		RetryDelay:    time.Second,
+		MaxRetryDelay: 10 * time.Minute,
+		AckTimeout:    30 * time.Second,
+		AcceptFrom:    []string{"*"},
+	}
+}
+
+// IsRemote reports whether q only names another queue or a cluster.
+func (q *Queue) IsRemote() bool { return q.Remote.Queue != "" }
+
+// DeadQueue returns the name of a unit's dead-letter queue.
+func DeadQueue(unit string) string {
+	if unit == DefaultUnit {
+		return SysDead
+	}
+	return SysDead + "." + unit
+}
+
+func systemQueues(units []*Unit) []*Queue {
+	events := NewQueue(SysEvents)
+	events.MaxMessages = maxEvents
+	queues := []*Queue{events}
+	for _, unit := range units {
+		dead := NewQueue(DeadQueue(unit.Name))
+		dead.Unit = unit.Name
+		queues = append(queues, dead)
+	}
+	sortByName(queues)
+	return queues
+}
+
+// Inbox writes a queue's files into a folder.
+type Inbox struct {
+	Dir  string
+	Path string // Below Dir, with slashes and {name}, {origin}, {date} or {id}.
+}
+
+// Outbox puts the files of a folder into a queue.
+type Outbox struct {
+	Dir         string
+	Settle      time.Duration
+	Ignore      []string // path.Match patterns for a file's base name.
+	ReadySuffix string
+	Priority    int
+}
+
+// NewOutbox returns an outbox with every default.
+func NewOutbox(dir string) *Outbox {
+	return &Outbox{Dir: dir, Settle: 2 * time.Second, Ignore: []string{".*", "*.tmp", "*.part"}, Priority: 4}
+}
+
+// Policy is how a cluster picks a member.
+type Policy string
+
+// The cluster policies.
+const (
+	Weighted     Policy = "weighted"
+	Failover     Policy = "failover"
+	ByBytes      Policy = "bytes"
+	LeastBacklog Policy = "least_backlog"
+	ByKey        Policy = "key"
+)
+
+// Cluster is one name for several queues, all in one unit.
+type Cluster struct {
+	Name    string
+	Policy  Policy
+	Unit    string
+	Members []Member // In file order; never empty.
+}
+
+// Member is one queue of a cluster.
+type Member struct {
+	Queue  Address // A local queue, with its node.
+	Weight int     // At least 1.
+}
