@@ -1,0 +1,192 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+const (
+	defaultStripes = 64
+	// quicHeadStart is how long Auto waits for QUIC before it tries TCP as well.
+	quicHeadStart = 300 * time.Millisecond
+)
+
+// Target says whom to dial, and how.
+type Target struct {
+	Peer       string    // passed to Config.ClientTLS
+	Address    string    // host:port
+	Transport  Transport // "" is Auto
+	MaxStripes int       // for both directions; 0 is 64, and more than MaxStripes is MaxStripes
+}
+
+// Dial opens a link. When it returns one, each side has accepted the other's
+// certificate. It gives up after at most 20 s, and at once on a closed port.
+// ctx bounds the dialling only.
+func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
+	e.mu.Lock()
+	if e.ctx.Err() != nil {
+		e.mu.Unlock()
+		return nil, ErrClosed
+	}
+	e.serving.Add(1)
+	e.mu.Unlock()
+	defer e.serving.Done()
+	ctx, cancel := context.WithTimeout(ctx, 2*handshakeTimeout)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+
+	config := forLink(e.config.ClientTLS(target.Peer))
+	c, err := e.connect(ctx, target, config)
+	if err != nil {
+		return nil, fmt.Errorf("dial %s: %w", target.Address, err)
+	}
+	l, err := e.hello(ctx, c, target, config)
+	if err != nil {
+		c.close("")
+		return nil, fmt.Errorf("dial %s: %w", target.Address, explainHandshake(err, config))
+	}
+	return l, nil
+}
+
+func (e *Endpoint) connect(ctx context.Context, target Target, config *tls.Config) (c *connection, err error) {
+	switch target.Transport {
+	case Auto, "":
+		return e.race(ctx, target, config)
+	case QUIC:
+		c, err = e.dialFirstQUIC(ctx, target.Address, config)
+	case TCP:
+		c, err = dialTCP(ctx, target.Address, config)
+	default:
+		return nil, fmt.Errorf("unknown transport %q; use auto, quic or tcp", target.Transport)
+	}
+	if err != nil {
+		return nil, explainHandshake(err, config)
+	}
+	return c, nil
+}
+
+// race prefers QUIC, and takes TCP if QUIC fails or is far slower. Only the
+// winner says hello, so the peer sees one link.
+func (e *Endpoint) race(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
+	type result struct {
+		c   *connection
+		err error
+	}
+	quicCtx, stopQUIC := context.WithCancel(ctx)
+	defer stopQUIC()
+	tcpCtx, stopTCP := context.WithCancel(ctx)
+	defer stopTCP()
+	quicFailed := make(chan struct{})
+	overTCP := make(chan result, 1)
+	go func() {
+		select {
+		case <-time.After(quicHeadStart):
+		case <-quicFailed:
+		case <-tcpCtx.Done():
+		}
+		began := time.Now()
+		c, err := e.connect(tcpCtx, Target{Address: target.Address, Transport: TCP}, config)
+		if err == nil {
+			// On a lossy path QUIC may just need to send a few packets again.
+			select {
+			case <-time.After(min(4*time.Since(began), 2*time.Second)):
+			case <-quicFailed:
+			case <-tcpCtx.Done():
+			}
+		}
+		if err == nil || errors.Is(err, ErrCertificate) {
+			stopQUIC()
+		}
+		overTCP <- result{c, err}
+	}()
+
+	c, err := e.connect(quicCtx, Target{Address: target.Address, Transport: QUIC}, config)
+	if err == nil || errors.Is(err, ErrCertificate) {
+		stopTCP()
+		if tcp := <-overTCP; tcp.err == nil {
+			tcp.c.close("")
+		}
+		return c, err
+	}
+	close(quicFailed)
+	tcp := <-overTCP
+	if errors.Is(tcp.err, errNoListener) && !errors.Is(err, errNoListener) {
+		return nil, fmt.Errorf("over QUIC: %w; over TCP: %w", err, tcp.err)
+	}
+	return tcp.c, tcp.err
+}
+
+// hello turns a connection into a link. A TLS 1.3 client finishes before the
+// server has judged its certificate, so only the answer shows that it was accepted.
+func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, config *tls.Config) (*Link, error) {
+	stripes := min(target.MaxStripes, MaxStripes)
+	if stripes <= 0 {
+		stripes = defaultStripes
+	}
+	if c.transport == TCP {
+		stripes = min(stripes, tcpStripes)
+	}
+	if _, err := c.Write(appendFrame(nil, header{kind: kindHello, number: uint64(stripes)})); err != nil {
+		return nil, err
+	}
+	var second *quic.Stream
+	if c.quic != nil {
+		var err error
+		if second, err = c.quic.OpenStream(); err != nil {
+			return nil, err
+		}
+		// The peer learns of a stream from its first bytes.
+		if _, err := second.Write(appendFrame(nil, header{kind: kindAck})); err != nil {
+			return nil, err
+		}
+	}
+	h, _, err := c.readFirst(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if h.kind != kindWelcome {
+		return nil, fmt.Errorf("%w: it does not answer the hello", ErrProtocol)
+	}
+	l, key, err := e.newLink(c, stripes)
+	if err != nil {
+		return nil, err
+	}
+	key.dialled = true
+	linkCtx, stop := context.WithCancel(context.Background())
+	l.dialer = &stripeDialer{stop: stop, dial: func() (stream, error) { return e.dialStripe(linkCtx, l, key.token, config) }}
+	control, first := c.pipes(second)
+	e.start(l, key, control, first)
+	return l, nil
+}
+
+// dialStripe opens one more connection to where l leads. It does not wait to be
+// accepted: if it is not, its pieces go to the other stripes.
+func (e *Endpoint) dialStripe(ctx context.Context, l *Link, t token, config *tls.Config) (stream, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	var c *connection
+	var err error
+	if l.transport == QUIC {
+		c, err = e.dialQUIC(ctx, l.remote, config)
+	} else {
+		c, err = dialTCP(ctx, l.remote.String(), config)
+	}
+	if err != nil {
+		return nil, explainHandshake(err, config)
+	}
+	if !l.PeerCertificate().Equal(c.state.PeerCertificates[0]) {
+		err = fmt.Errorf("%w by this node: the peer's has changed since the link was opened", ErrCertificate)
+	} else {
+		_, err = c.Write(appendFrame(nil, header{kind: kindJoin}, t[:]))
+	}
+	if err != nil {
+		c.close("")
+		return nil, err
+	}
+	return c.stream, nil
+}

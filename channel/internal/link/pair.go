@@ -1,0 +1,36 @@
+package link
+
+import (
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"net"
+	"sync"
+)
+
+// Pair returns two links joined in memory. They behave like any other, but have
+// no certificates and end only by Close. Closing either ends both, and their
+// goroutines then stop without anyone waiting.
+func Pair() (*Link, *Link) {
+	secret := []byte(rand.Text())
+	newEnd := func(control, stripe net.Conn) *Link {
+		l := newLink(Memory, 1, new(sync.WaitGroup))
+		l.remote = control.RemoteAddr()
+		l.export = func(label string, context []byte, length int) ([]byte, error) {
+			return hkdf.Key(sha256.New, secret, context, label, length)
+		}
+		first := newPipe(memoryStream{stripe})
+		first.withControl = true
+		l.start(newPipe(memoryStream{control}), first)
+		return l
+	}
+	controlA, controlB := net.Pipe()
+	stripeA, stripeB := net.Pipe()
+	return newEnd(controlA, stripeA), newEnd(controlB, stripeB)
+}
+
+type memoryStream struct{ net.Conn }
+
+func (memoryStream) tryWrite([]byte) bool { return false }
+func (memoryStream) path() pathState      { return pathState{} }
+func (s memoryStream) close(string)       { s.Close() }

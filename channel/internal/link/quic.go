@@ -1,0 +1,201 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/quic-go/quic-go"
+)
+
+// retryAbove is the number of pending QUIC handshakes above which a caller must
+// first prove its address, so that forged packets cannot use up the rest.
+const retryAbove = maxPendingHandshakes / 4
+
+func quicConfig() *quic.Config {
+	return &quic.Config{
+		// The default of 1,280 does not fit a VPN whose whole packets have that size.
+		InitialPacketSize:    1200,
+		HandshakeIdleTimeout: handshakeTimeout / 2,
+		// The link's own heartbeats decide when a peer is gone.
+		MaxIdleTimeout:                 2 * maxSilence,
+		MaxIncomingStreams:             2,
+		MaxIncomingUniStreams:          -1,
+		InitialStreamReceiveWindow:     4 << 20,
+		MaxStreamReceiveWindow:         32 << 20,
+		InitialConnectionReceiveWindow: 6 << 20,
+		MaxConnectionReceiveWindow:     48 << 20,
+	}
+}
+
+type quicStream struct {
+	*quic.Stream
+	conn *quic.Conn
+}
+
+func (s quicStream) tryWrite(b []byte) bool { return s.TryWriteAll(b) == nil }
+func (s quicStream) close(reason string)    { _ = s.conn.CloseWithError(0, reason) } // it returns no error but nil
+
+func (s quicStream) path() pathState {
+	stats := s.conn.ConnectionStats()
+	return pathState{
+		minRTT: stats.MinRTT, latestRTT: stats.LatestRTT, smoothedRTT: stats.SmoothedRTT,
+		congestionBytes: int(stats.CongestionWindow), lostPackets: int(stats.PacketsLost),
+	}
+}
+
+func quicConnection(conn *quic.Conn, first *quic.Stream) *connection {
+	return &connection{
+		stream: quicStream{first, conn}, transport: QUIC, quic: conn,
+		state: conn.ConnectionState().TLS, remote: conn.RemoteAddr(),
+	}
+}
+
+// quicHandshake follows an incoming connection from its first packet to its first frame.
+type quicHandshake struct{ settle func(error) }
+
+type handshakeKey struct{}
+
+func (e *Endpoint) listenQUIC(socket net.PacketConn) error {
+	e.listening = &quic.Transport{
+		Conn:                socket,
+		StatelessResetKey:   e.resetKey(),
+		VerifySourceAddress: func(net.Addr) bool { return e.pendingQUIC.Load() > retryAbove },
+		ConnContext:         e.admitQUIC,
+	}
+	listener, err := e.listening.Listen(e.serverTLS(), quicConfig())
+	if err != nil {
+		return err
+	}
+	e.serving.Go(func() {
+		defer listener.Close()
+		for {
+			// The library's queue is short, so greeting happens elsewhere.
+			conn, err := listener.Accept(e.ctx)
+			if err != nil {
+				return
+			}
+			e.serving.Go(func() { e.greetQUIC(conn) })
+		}
+	})
+	return nil
+}
+
+// admitQUIC counts a new handshake. Its context is the only place where the
+// library tells why a handshake failed.
+func (e *Endpoint) admitQUIC(ctx context.Context, info *quic.ClientInfo) (context.Context, error) {
+	if e.pendingQUIC.Add(1) > maxPendingHandshakes {
+		e.pendingQUIC.Add(-1)
+		return nil, errors.New("too many handshakes at once")
+	}
+	var once sync.Once
+	settle := func(err error) {
+		once.Do(func() {
+			e.pendingQUIC.Add(-1)
+			e.report(info.RemoteAddr, err)
+		})
+	}
+	context.AfterFunc(ctx, func() { settle(context.Cause(ctx)) })
+	return context.WithValue(ctx, handshakeKey{}, quicHandshake{settle}), nil
+}
+
+func (e *Endpoint) greetQUIC(conn *quic.Conn) {
+	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
+	defer cancel()
+	var l *Link
+	first, err := conn.AcceptStream(ctx)
+	if err == nil {
+		l, err = e.greet(ctx, quicConnection(conn, first))
+	}
+	if h, ok := conn.Context().Value(handshakeKey{}).(quicHandshake); ok {
+		h.settle(err)
+	}
+	if err != nil {
+		_ = conn.CloseWithError(0, cleanReason(err.Error()))
+		return
+	}
+	e.offer(l)
+}
+
+func (e *Endpoint) resetKey() *quic.StatelessResetKey {
+	if e.config.ResetKey == [32]byte{} {
+		return nil
+	}
+	return new(quic.StatelessResetKey(e.config.ResetKey))
+}
+
+// dialingTransport returns the socket that all outgoing QUIC shares. The
+// listening one will not do: it may be bound to an address with no route out.
+func (e *Endpoint) dialingTransport() (*quic.Transport, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.dialing == nil {
+		socket, err := net.ListenUDP("udp", nil)
+		if err != nil {
+			return nil, fmt.Errorf("open a UDP socket: %w", err)
+		}
+		e.dialing = &quic.Transport{Conn: socket, StatelessResetKey: e.resetKey()}
+	}
+	return e.dialing, nil
+}
+
+func (e *Endpoint) dialQUIC(ctx context.Context, addr net.Addr, config *tls.Config) (*connection, error) {
+	transport, err := e.dialingTransport()
+	if err != nil {
+		return nil, err
+	}
+	conn, err := transport.Dial(ctx, addr, config, quicConfig())
+	if err != nil {
+		return nil, err
+	}
+	first, err := conn.OpenStream()
+	if err != nil {
+		_ = conn.CloseWithError(0, "")
+		return nil, err
+	}
+	return quicConnection(conn, first), nil
+}
+
+// dialFirstQUIC resolves the address, and gives up at once if nothing listens
+// there. QUIC's shared socket never hears of a closed port, so a connected
+// socket sends one byte, which a listener ignores.
+func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, config *tls.Config) (*connection, error) {
+	probe, err := dialProbe(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	var reader sync.WaitGroup
+	defer reader.Wait()
+	defer probe.Close()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	reader.Go(func() {
+		b := []byte{0}
+		_, err := probe.Write(b)
+		if err == nil {
+			_ = probe.SetReadDeadline(time.Now().Add(handshakeTimeout))
+			_, err = probe.Read(b)
+		}
+		if isRefused(err) {
+			cancel(errNoListener)
+		}
+	})
+	c, err := e.dialQUIC(ctx, probe.RemoteAddr(), config)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return c, err
+}
+
+// dialProbe prefers IPv4 for a name that has both kinds of address, as listening does.
+func dialProbe(ctx context.Context, address string) (net.Conn, error) {
+	var d net.Dialer
+	if probe, err := d.DialContext(ctx, "udp4", address); err == nil {
+		return probe, nil
+	}
+	return d.DialContext(ctx, "udp", address)
+}

@@ -1,0 +1,131 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	stripeIdle = 2 * time.Second
+	// tcpStripes is the most stripes over TCP, where BBR does not mistake loss
+	// for congestion and a few connections fill a path.
+	tcpStripes = 4
+)
+
+// stripeDialer opens stripes for the side that dialled. Link.mu guards opening and retryAt.
+type stripeDialer struct {
+	dial    func() (stream, error)
+	stop    context.CancelFunc
+	opening int
+	retryAt time.Time
+}
+
+// considerStripes asks for more stripes if the last round trip calls for them.
+func (l *Link) considerStripes(now time.Time) {
+	have := len(l.stripes)
+	// New stripes need a handshake and a round trip of use to show their effect.
+	if have == 0 || have >= l.maxStripes || !l.window.last.stripesBusy || now.Sub(l.askedAt) < 2*l.window.rtt {
+		return
+	}
+	var congestionBytes, lostPackets int
+	for _, p := range l.stripes {
+		path := p.path()
+		congestionBytes += path.congestionBytes
+		lostPackets += path.lostPackets
+	}
+	want := l.window.wantStripes(now, have, congestionBytes/have, lostPackets > 0)
+	if want <= have {
+		return
+	}
+	l.askedAt = now
+	if l.dialer == nil {
+		l.sendFrame(l.control, header{kind: kindWant, number: uint64(want)})
+	}
+	l.openStripes(want)
+}
+
+// openStripes dials until there are want stripes, if this side can.
+func (l *Link) openStripes(want int) {
+	d := l.dialer
+	if d == nil || l.err != nil || time.Now().Before(d.retryAt) {
+		return
+	}
+	for ; len(l.stripes)+d.opening < min(want, l.maxStripes); d.opening++ {
+		l.running.Go(func() {
+			s, err := d.dial()
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			d.opening--
+			if err != nil {
+				l.stripeFailed(err)
+				return
+			}
+			l.addStripe(newPipe(s))
+		})
+	}
+}
+
+func (l *Link) stripeFailed(err error) {
+	if errors.Is(err, ErrCertificate) {
+		// No stripe will ever open again, and a new link starts from the certificates of today.
+		l.fail(fmt.Errorf("open another connection: %w", err))
+	}
+	if l.dialer != nil {
+		l.dialer.retryAt = time.Now().Add(heartbeatEvery / 2)
+	}
+}
+
+func (l *Link) addStripe(p *pipe) {
+	// The dialler may replace stripes before this side has seen them fail.
+	if l.err != nil || len(l.stripes) >= 2*l.maxStripes {
+		l.running.Go(func() { p.close("no more stripes are wanted") })
+		return
+	}
+	now := time.Now()
+	p.usedAt = now
+	l.stripes = append(l.stripes, p)
+	l.running.Go(func() { l.read(p) })
+	for len(l.out.orphans) > 0 {
+		if pc := shift(&l.out.orphans); !pc.acked {
+			l.place(pc, now)
+		}
+	}
+	l.offerRoom()
+}
+
+// dropStripe closes a stripe, and gives what it had in flight to the others.
+func (l *Link) dropStripe(p *pipe, cause error) {
+	if p.dropped || l.err != nil {
+		return
+	}
+	p.dropped = true
+	l.stripes = slices.DeleteFunc(l.stripes, func(q *pipe) bool { return q == p })
+	l.running.Go(func() { p.close("the stripe is no longer used") })
+	now := time.Now()
+	for _, pc := range p.unacked {
+		if !pc.acked {
+			l.place(pc, now)
+		}
+	}
+	p.unacked, p.queue = nil, nil
+	if refusedByPeer(cause) {
+		l.stripeFailed(fmt.Errorf("%w by the peer: %w", ErrCertificate, cause))
+	}
+	l.offerRoom()
+}
+
+// tendStripes closes extra stripes that are idle, and replaces a missing first one.
+func (l *Link) tendStripes(now time.Time) {
+	if l.dialer == nil {
+		return
+	}
+	for i := len(l.stripes) - 1; i > 0; i-- {
+		if p := l.stripes[i]; len(p.unacked) == 0 && now.Sub(p.usedAt) > stripeIdle+4*l.rtt() {
+			l.dropStripe(p, nil)
+		}
+	}
+	l.openStripes(1)
+}

@@ -1,0 +1,89 @@
+package link
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"time"
+)
+
+type tcpStream struct {
+	*tls.Conn
+	socket *net.TCPConn
+}
+
+func (tcpStream) tryWrite([]byte) bool { return false }
+func (s tcpStream) path() pathState    { return tcpPath(s.socket) }
+
+// close skips TLS's closing alert, which could block; frames mark their own ends.
+func (s tcpStream) close(string) { s.socket.Close() }
+
+// shakeHands runs TLS over a new socket, as its client or its server.
+func shakeHands(ctx context.Context, socket *net.TCPConn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*connection, error) {
+	tuneTCP(socket)
+	conn := side(socket, config)
+	if err := conn.HandshakeContext(ctx); err != nil {
+		return nil, err
+	}
+	return &connection{stream: tcpStream{conn, socket}, transport: TCP, state: conn.ConnectionState(), remote: socket.RemoteAddr()}, nil
+}
+
+func dialTCP(ctx context.Context, address string, config *tls.Config) (*connection, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+	if isRefused(err) {
+		return nil, errNoListener
+	} else if err != nil {
+		return nil, err
+	}
+	c, err := shakeHands(ctx, conn.(*net.TCPConn), tls.Client, config)
+	if err != nil {
+		conn.Close()
+	}
+	return c, err
+}
+
+func (e *Endpoint) acceptTCP() {
+	config := e.serverTLS()
+	for e.ctx.Err() == nil {
+		socket, err := e.tcp.AcceptTCP()
+		if err != nil {
+			// Out of file descriptors, most likely: others must close first.
+			select {
+			case <-e.ctx.Done():
+			case <-time.After(50 * time.Millisecond):
+			}
+			continue
+		}
+		if e.pendingTCP.Add(1) > maxPendingHandshakes {
+			e.pendingTCP.Add(-1)
+			socket.Close()
+			continue
+		}
+		e.serving.Go(func() {
+			l := e.greetTCP(socket, config)
+			e.pendingTCP.Add(-1)
+			e.offer(l)
+		})
+	}
+}
+
+func (e *Endpoint) greetTCP(socket *net.TCPConn, config *tls.Config) *Link {
+	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
+	defer cancel()
+	var l *Link
+	c, err := shakeHands(ctx, socket, tls.Server, config)
+	if err == nil {
+		l, err = e.greet(ctx, c)
+	}
+	if err != nil {
+		e.report(socket.RemoteAddr(), err)
+		// Closing with input unread sends a reset, which can overtake the
+		// alert that tells the caller what was wrong.
+		_ = socket.CloseWrite()
+		_ = socket.SetReadDeadline(time.Now().Add(time.Second))
+		_, _ = io.CopyN(io.Discard, socket, 64<<10)
+		socket.Close()
+	}
+	return l
+}
