@@ -1,0 +1,158 @@
+package folder
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+)
+
+const (
+	// pieceBytes is how much is copied before the disk is told to begin writing it, so that copying and writing overlap.
+	pieceBytes = 8 << 20
+	// maxUnsynced bounds the names that a group keeps in memory.
+	maxUnsynced = 1024
+)
+
+// Attributes are what a file keeps besides its name and content.
+type Attributes struct {
+	ModTime    time.Time // zero: the time of writing
+	Executable bool
+}
+
+// A Part is a file, or a folder of files, under a temporary name.
+type Part struct {
+	folder   *Folder
+	name     string
+	unsynced []string
+	dirs     map[string]bool
+}
+
+// Part returns the part for a token, which must be valid in a file name. It may exist from an earlier try.
+func (f *Folder) Part(token string) *Part { return &Part{folder: f, name: PartName(token)} }
+
+// Name returns the temporary name.
+func (p *Part) Name() string { return p.name }
+
+// Open reads what the part's file holds so far.
+func (p *Part) Open() (*os.File, error) { return p.folder.root.Open(p.name) }
+
+// Write makes the part a file with its first offset bytes as they are, followed by content.
+func (p *Part) Write(ctx context.Context, offset int64, content io.Reader, attrs Attributes) error {
+	file, err := p.folder.root.OpenFile(p.name, os.O_WRONLY|os.O_CREATE, attrs.mode())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// Not O_APPEND, which would rule out copying inside the kernel.
+	if end, err := file.Seek(0, io.SeekEnd); err != nil {
+		return err
+	} else if end != offset {
+		if _, err := file.Seek(offset, io.SeekStart); err != nil {
+			return err
+		}
+		if err := file.Truncate(offset); err != nil {
+			return err
+		}
+	}
+	return p.fill(ctx, file, p.name, content, attrs)
+}
+
+// Add makes the part a folder, and writes one more file into it. A name that it already holds gets a number.
+func (p *Part) Add(ctx context.Context, name string, content io.Reader, attrs Attributes) error {
+	if err := CheckName(name); err != nil {
+		return err
+	}
+	if p.dirs == nil {
+		p.dirs = map[string]bool{}
+		if err := p.folder.makeParents(path.Join(p.name, "any"), p.dirs); err != nil {
+			return err
+		}
+	}
+	inner := path.Join(p.name, name)
+	var file *os.File
+	err := p.folder.makeParents(inner, p.dirs)
+	if err == nil {
+		inner, err = p.folder.claim(inner, func(free string) (err error) {
+			file, err = p.folder.root.OpenFile(free, os.O_WRONLY|os.O_CREATE|os.O_EXCL, attrs.mode())
+			return err
+		})
+	}
+	if err != nil {
+		return blameName(name, err)
+	}
+	defer file.Close()
+	if err := p.fill(ctx, file, inner, content, attrs); err != nil || len(p.unsynced) < maxUnsynced {
+		return err
+	}
+	return p.folder.Flush(p)
+}
+
+func (p *Part) fill(ctx context.Context, file *os.File, name string, content io.Reader, attrs Attributes) error {
+	for more := true; more; {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		n, err := copyPiece(file, content)
+		if err != nil {
+			return err
+		}
+		startWriting(file)
+		more = n == pieceBytes
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	p.unsynced = append(p.unsynced, name)
+	if attrs.ModTime.IsZero() {
+		return nil
+	}
+	return p.folder.root.Chtimes(name, time.Time{}, attrs.ModTime)
+}
+
+// copyPiece copies up to pieceBytes: inside the kernel from a file, and with no buffer from memory.
+func copyPiece(file *os.File, content io.Reader) (int64, error) {
+	if small, ok := content.(interface{ Len() int }); ok && small.Len() < pieceBytes {
+		return io.Copy(file, content)
+	}
+	return io.Copy(file, io.LimitReader(content, pieceBytes))
+}
+
+// Place gives a flushed part its name, or a numbered one if that is taken, and returns the name that it got.
+func (p *Part) Place(name string) (string, error) {
+	if err := CheckName(name); err != nil {
+		return "", err
+	}
+	f := p.folder
+	if err := f.makeParents(name, f.changed); err != nil {
+		return "", blameName(name, err)
+	}
+	placed, err := f.claim(name, func(free string) error { return renameNew(f.root, p.name, free) })
+	if err != nil {
+		return "", blameName(name, err)
+	}
+	return placed, nil
+}
+
+// Discard removes the part, if it exists.
+func (p *Part) Discard() error { return p.folder.root.RemoveAll(p.name) }
+
+func (a Attributes) mode() fs.FileMode {
+	if a.Executable {
+		return 0o777
+	}
+	return 0o666
+}
+
+// renameIfFree is renameNew for systems that cannot check and rename in one step.
+func renameIfFree(root *os.Root, from, to string) error {
+	if _, err := root.Lstat(to); err == nil {
+		return fs.ErrExist
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return root.Rename(from, to)
+}

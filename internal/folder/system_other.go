@@ -1,0 +1,9 @@
+//go:build !linux
+
+package folder
+
+import "os"
+
+func renameNew(root *os.Root, from, to string) error { return renameIfFree(root, from, to) }
+
+func startWriting(*os.File) {}
