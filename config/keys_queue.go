@@ -1,0 +1,102 @@
+package config
+
+import (
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/plan"
+)
+
+var queueKeys = []field[plan.Queue]{
+	key("unit", "The unit that stores its messages at every hop.",
+		unitName, func(q *plan.Queue) *string { return &q.Unit }),
+	key("max_messages", "The most messages it holds; 0 for no limit of its own.",
+		count, func(q *plan.Queue) *int64 { return &q.MaxMessages }),
+	key("max_bytes", "The most bytes it holds; 0 for no limit of its own.",
+		size, func(q *plan.Queue) *int64 { return &q.MaxBytes }),
+	key("rate", "Slows puts to this rate.",
+		rate, func(q *plan.Queue) *float64 { return &q.Rate }),
+	key("retries", "Deliveries after the first, before the dead-letter queue.",
+		integer(0, 65_000), func(q *plan.Queue) *int { return &q.Retries }),
+	key("retry_delay", "The wait before the first retry. It doubles each time.",
+		duration, func(q *plan.Queue) *time.Duration { return &q.RetryDelay }),
+	key("max_retry_delay", "The longest wait before a retry.",
+		duration, func(q *plan.Queue) *time.Duration { return &q.MaxRetryDelay }),
+	key("ack_timeout", "How long a consumer may hold a message without answering.",
+		period, func(q *plan.Queue) *time.Duration { return &q.AckTimeout }),
+	key("ordered", "Deliver one message of a key at a time.",
+		boolean, func(q *plan.Queue) *bool { return &q.Ordered }),
+	key("on_expiry", "What becomes of an expired message.",
+		toggle("drop", "dead_letter"), func(q *plan.Queue) *bool { return &q.DeadLetterExpired }),
+	key("accept_from", "The origin nodes allowed, by name, pattern or role:NAME.",
+		nodePatterns, func(q *plan.Queue) *[]string { return &q.AcceptFrom }),
+	key("inbox", "A folder that arriving files are written to.",
+		inboxShape, func(q *plan.Queue) **plan.Inbox { return &q.Inbox }),
+	key("outbox", "A folder whose files are put into this queue.",
+		outboxShape, func(q *plan.Queue) **plan.Outbox { return &q.Outbox }),
+}
+
+var queueDefaultsShape = object("the queue defaults", queueKeys...)
+
+var queueShape = object("a queue", append(queueKeys,
+	key("remote", "Makes this another name for QUEUE@NODE or a cluster.",
+		queueAddress, func(q *plan.Queue) *plan.Address { return &q.Remote }),
+)...)
+
+var inboxShape = pointerTo(func() *plan.Inbox { return &plan.Inbox{Path: "{name}"} }, either(
+	shortFor(filePath, func(i *plan.Inbox) *string { return &i.Dir }),
+	object("an inbox",
+		key("dir", "The folder.",
+			filePath, func(i *plan.Inbox) *string { return &i.Dir }),
+		key("path", "A file's place in the folder, from {name}, {origin}, {date} and {id}.",
+			checked(checkInboxPath, "{name}", "{origin}/{date}/{name}"), func(i *plan.Inbox) *string { return &i.Path }),
+	)))
+
+var outboxShape = pointerTo(func() *plan.Outbox { return plan.NewOutbox("") }, either(
+	shortFor(filePath, func(o *plan.Outbox) *string { return &o.Dir }),
+	object("an outbox",
+		key("dir", "The folder.",
+			filePath, func(o *plan.Outbox) *string { return &o.Dir }),
+		key("settle", "How long a file must stay unchanged before it is sent.",
+			duration, func(o *plan.Outbox) *time.Duration { return &o.Settle }),
+		key("ignore", "Patterns of file names that are never sent.",
+			listOf(checked(checkFileGlob)), func(o *plan.Outbox) *[]string { return &o.Ignore }),
+		key("ready_suffix", "Send a file only once a twin with this suffix exists.",
+			checked(checkSuffix, ".ready"), func(o *plan.Outbox) *string { return &o.ReadySuffix }),
+		key("priority", "The priority of its files.",
+			integer(0, 9), func(o *plan.Outbox) *int { return &o.Priority }),
+	)))
+
+var clusterShape = object("a cluster",
+	key("policy", "How the sending node picks a member.",
+		choice(plan.Weighted, plan.Failover, plan.ByBytes, plan.LeastBacklog, plan.ByKey), func(c *plan.Cluster) *plan.Policy { return &c.Policy }),
+	required(key("members", "The queues that share the work.",
+		listOf(memberShape), func(c *plan.Cluster) *[]plan.Member { return &c.Members })),
+)
+
+var memberShape = startingFrom(func(m *plan.Member) { m.Weight = 1 }, either(
+	shortFor(queueAddress, func(m *plan.Member) *plan.Address { return &m.Queue }),
+	object("a cluster member",
+		required(key("queue", "QUEUE@NODE.",
+			queueAddress, func(m *plan.Member) *plan.Address { return &m.Queue })),
+		key("weight", "Its share of the messages.",
+			integer(1, 1_000_000), func(m *plan.Member) *int { return &m.Weight }),
+	)))
+
+var topicShape = pointerTo(func() *plan.Topic { return plan.NewTopic("") }, object("a topic entry",
+	required(key("match", "The topics that this entry applies to.",
+		topicPattern, func(t *plan.Topic) *string { return &t.Match })),
+	key("unit", "The unit that stores them.",
+		unitName, func(t *plan.Topic) *string { return &t.Unit }),
+	key("retain", "How long history is kept. Each topic's latest message is kept for good.",
+		duration, func(t *plan.Topic) *time.Duration { return &t.Retain }),
+	key("max_bytes", "The most history kept.",
+		size, func(t *plan.Topic) *int64 { return &t.MaxBytes }),
+	key("when_full", "What gives way when a durable reader still needs the oldest message.",
+		toggle("refuse", "drop_oldest"), func(t *plan.Topic) *bool { return &t.DropOldest }),
+	key("rate", "Slows publishers to this rate.",
+		rate, func(t *plan.Topic) *float64 { return &t.Rate }),
+	key("ordered", "Keep each key with one member of a consumer group.",
+		boolean, func(t *plan.Topic) *bool { return &t.Ordered }),
+	key("publish_from", "The nodes that may publish, by name, pattern or role:NAME.",
+		nodePatterns, func(t *plan.Topic) *[]string { return &t.PublishFrom }),
+))
