@@ -1,0 +1,45 @@
+// Package event describes what a node tells its operator, in its log and in the queue sys.events.
+package event
+
+import (
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/message"
+)
+
+// Kind says what happened. Programs match on these words.
+type Kind string
+
+const (
+	ChannelUp   Kind = "channel_up"
+	ChannelDown Kind = "channel_down"
+	PeerRefused Kind = "peer_refused"
+	PeerReset   Kind = "peer_reset" // a node was wiped, restored, resumed or cloned
+	QueueFull   Kind = "queue_full"
+	Expired     Kind = "expired"
+	DeadLetter  Kind = "dead_letter"
+	Purged      Kind = "purged"
+	DiskLow     Kind = "disk_low"
+	Damage      Kind = "damage"
+	UnitFailed  Kind = "unit_failed"
+	Reloaded    Kind = "reloaded"
+	Certificate Kind = "certificate"
+)
+
+// Event is the JSON body of a message in sys.events. The node fills in Node and Time.
+type Event struct {
+	Kind  Kind      `json:"event"`
+	Node  string    `json:"node"`
+	Time  time.Time `json:"time"`
+	Peer  string    `json:"peer,omitempty"`
+	Queue string    `json:"queue,omitempty"`
+	Text  string    `json:"text"`
+}
+
+// MessageType is the type of the messages in sys.events. Their name is the event's kind.
+const MessageType = "event"
+
+// Header returns the header of an event's message.
+func Header(kind Kind) *message.Header {
+	return &message.Header{Type: MessageType, Name: string(kind), Priority: message.DefaultPriority}
+}

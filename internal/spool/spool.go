@@ -1,0 +1,192 @@
+// Package spool keeps a unit's large bodies as files named by their BLAKE3 hash, and the parts of those still arriving.
+//
+// A body stays while it is pinned or its unit refers to it. Whoever adds a body holds a pin until the message that
+// refers to it has been handed to the unit.
+package spool
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/durable"
+	"github.com/postroad-mq/postroad/internal/message"
+)
+
+// Spool is one unit's folder of bodies. It is safe for concurrent use.
+type Spool struct {
+	bodies, parts string
+	referenced    func(message.Hash) bool
+
+	mu     sync.Mutex
+	pins   map[message.Hash]int
+	active map[string]*Part
+	frozen int
+
+	doubtMu  sync.Mutex // apart from mu, so that Collect never waits for the disk or the unit
+	doubtful map[message.Hash]struct{}
+
+	wake chan struct{}
+	stop chan struct{}
+	wg   sync.WaitGroup
+}
+
+// Open opens the spool in dir, and removes in the background the bodies that referenced does not claim.
+func Open(dir string, referenced func(message.Hash) bool) (*Spool, error) {
+	s := &Spool{
+		bodies: filepath.Join(dir, "bodies"), parts: filepath.Join(dir, "parts"), referenced: referenced,
+		pins: map[message.Hash]int{}, active: map[string]*Part{}, doubtful: map[message.Hash]struct{}{},
+		wake: make(chan struct{}, 1), stop: make(chan struct{}),
+	}
+	if err := errors.Join(durable.MkdirAll(s.bodies, 0o700), durable.MkdirAll(s.parts, 0o700)); err != nil {
+		return nil, fmt.Errorf("open the spool: %w", err)
+	}
+	s.wg.Go(s.run)
+	return s, nil
+}
+
+// Close stops the background work. Parts must have been closed.
+func (s *Spool) Close() {
+	close(s.stop)
+	s.wg.Wait()
+}
+
+// Path returns where the body with this hash lies.
+func (s *Spool) Path(hash message.Hash) string { return filepath.Join(s.bodies, hash.String()) }
+
+// A Pin keeps a body in the spool.
+type Pin struct {
+	Hash  message.Hash
+	Size  int64
+	spool *Spool
+	once  sync.Once
+}
+
+// Pin pins the body with this hash, or returns nil if the spool does not have it.
+func (s *Spool) Pin(hash message.Hash) *Pin {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	info, err := os.Stat(s.Path(hash))
+	if err != nil {
+		return nil
+	}
+	s.pins[hash]++
+	return &Pin{Hash: hash, Size: info.Size(), spool: s}
+}
+
+// Release lets go of the body. It may be called twice, or on nil, but not inside a unit's Update.
+func (p *Pin) Release() {
+	if p == nil {
+		return
+	}
+	p.once.Do(func() {
+		s := p.spool
+		s.mu.Lock()
+		if s.pins[p.Hash]--; s.pins[p.Hash] == 0 {
+			delete(s.pins, p.Hash)
+		}
+		s.mu.Unlock()
+		s.Collect(p.Hash)
+	})
+}
+
+// Freeze keeps every body until thaw is called, for a backup.
+func (s *Spool) Freeze() (thaw func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.frozen++
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.frozen--
+		s.signal()
+	}
+}
+
+// Collect has the body removed soon, unless it is pinned or referenced by then.
+func (s *Spool) Collect(hash message.Hash) {
+	s.doubt(hash)
+	s.signal()
+}
+
+func (s *Spool) doubt(hash message.Hash) {
+	s.doubtMu.Lock()
+	defer s.doubtMu.Unlock()
+	s.doubtful[hash] = struct{}{}
+}
+
+func (s *Spool) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *Spool) run() {
+	s.eachName(s.bodies, func(name string) {
+		if raw, err := hex.DecodeString(name); err == nil && len(raw) == len(message.Hash{}) {
+			s.removeIfUnused(message.Hash(raw))
+		}
+	})
+	s.sweepParts()
+	sweep := time.NewTicker(time.Minute)
+	defer sweep.Stop()
+	for {
+		select {
+		case <-s.stop:
+			return
+		case <-sweep.C:
+			s.sweepParts()
+		case <-s.wake:
+			s.doubtMu.Lock()
+			hashes := s.doubtful
+			s.doubtful = map[message.Hash]struct{}{}
+			s.doubtMu.Unlock()
+			for hash := range hashes {
+				s.removeIfUnused(hash)
+			}
+		}
+	}
+}
+
+// removeIfUnused ignores failures: the body is then found again at the next start.
+func (s *Spool) removeIfUnused(hash message.Hash) {
+	trash := filepath.Join(s.parts, trashName)
+	s.mu.Lock()
+	if s.frozen > 0 {
+		s.doubt(hash)
+	} else if s.pins[hash] == 0 && !s.referenced(hash) {
+		// Freeing a large file takes a while, so only its name goes under the lock.
+		_ = os.Rename(s.Path(hash), trash)
+	}
+	s.mu.Unlock()
+	_ = os.Remove(trash)
+}
+
+// eachName reads dir a little at a time, since it may hold millions of names.
+func (s *Spool) eachName(dir string, visit func(name string)) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return
+	}
+	defer f.Close()
+	for {
+		names, err := f.Readdirnames(256)
+		for _, name := range names {
+			visit(name)
+		}
+		select {
+		case <-s.stop:
+			err = io.EOF
+		default:
+		}
+		if err != nil {
+			return
+		}
+	}
+}

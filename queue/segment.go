@@ -1,0 +1,283 @@
+package queue
+
+import (
+	"container/list"
+	"slices"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/store"
+)
+
+// A segment closes at any of these sizes, and at the end of its commit.
+const (
+	maxSegmentBytes   = 256 << 10
+	maxSegmentRecords = 512
+)
+
+const (
+	maxCacheBytes     = 24 << 20
+	slotBytes         = 96
+	segmentOverhead   = 4 << 10 // more than it takes, so that the cache holds few enough segments to keep them sorted
+	transientOverhead = 200
+)
+
+// A segment is a run of a lane's records that one commit wrote as one value. The records never change; what has
+// become of them is its state, which is stored beside it.
+type segment struct {
+	lane  *lane
+	first uint64
+	key   string // set when it closes
+	data  []byte
+	slots []slot
+	terms []term
+
+	live  int     // slots that are not done
+	held  Load    // what those take
+	timer instant // its entry in the timer index
+	seen  instant // when its timer last fired
+	// stated says that a state is stored, and changed that it must be written again.
+	stated, changed bool
+
+	batch   uint64 // the last one to change it; it stays in the cache until that is synced
+	element *list.Element
+}
+
+// A slot is what the lane needs to know about a record without decoding it.
+type slot struct {
+	start, end uint32 // the envelope and the record, in the segment's data
+	record     uint32 // where the record starts
+	attempts   int32
+	messages   int32
+	done       bool
+	retried    bool // attempts and due are in the state
+	spooled    bool
+	receipt    bool
+	size       int64
+	born       instant
+	due        instant
+	expires    instant
+	key        string
+}
+
+// A ref points at one record, for as long as the unit stays locked.
+type ref struct {
+	seg *segment
+	seq uint64
+}
+
+func (r ref) slot() *slot { return &r.seg.slots[r.seq-r.seg.first] }
+func (r ref) ok() bool    { return r.seg != nil }
+
+func (r ref) record() message.Record {
+	s := r.slot()
+	return r.seg.data[s.record:s.end:s.end]
+}
+
+func (r ref) header(h *message.Header) {
+	_ = r.record().DecodeHeader(h) // it decoded when the slot was made
+}
+
+func (r ref) entry() message.Entry {
+	s := r.slot()
+	in := binenc.NewReader(r.seg.data[s.start:s.end])
+	e, _ := readEnvelope(&in)
+	e.Age, e.Attempts = r.seg.lane.unit().now.sub(s.born), int(s.attempts)
+	return e
+}
+
+func (r ref) load() Load {
+	s := r.slot()
+	load := Load{Messages: int64(s.messages), Bytes: s.size}
+	if r.seg.lane.transient {
+		load.Memory = int64(s.end-s.record) + transientOverhead
+	} else {
+		load.Disk = int64(s.end-s.record) + slotOverhead
+	}
+	if s.spooled {
+		load.Disk += s.size
+	}
+	return load
+}
+
+func appendEnvelope(b []byte, e *message.Entry, born instant) []byte {
+	b = append(binenc.AppendInt(b, int64(born)), e.Hops)
+	b = binenc.AppendBytes(binenc.AppendBytes(b, e.Dead), e.For)
+	return binenc.AppendBytes(b, []byte(e.Record))
+}
+
+func readEnvelope(in *binenc.Reader) (e message.Entry, born instant) {
+	born = instant(in.Int())
+	return message.Entry{Hops: in.Byte(), Dead: in.Text(), For: in.Text(), Record: in.Bytes()}, born
+}
+
+func (s *segment) end() uint64 { return s.first + uint64(len(s.slots)) }
+
+// addSlot describes the record that ends at end in the data.
+func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born instant) ref {
+	sl := slot{
+		end: uint32(end), record: uint32(end - len(e.Record)), messages: int32(h.Count()), size: h.Size,
+		spooled: h.Spooled, receipt: h.Receipt != "", born: born, key: h.Key,
+	}
+	if n := len(s.slots); n > 0 {
+		sl.start = s.slots[n-1].end
+	}
+	switch q := s.lane.queue; {
+	case q.name.Kind == Prepared:
+		sl.due = born.add(q.policy.RetryDelay)
+	case !q.isDeadLetters():
+		if h.TTL > 0 {
+			sl.expires = born.add(h.TTL)
+		}
+		if h.Delay > 0 && q.name.Kind != Send { // a delayed message travels at once, and waits where it is consumed
+			sl.due = born.add(h.Delay + time.Millisecond) // instants are rounded down, and early is wrong
+		}
+	}
+	s.slots = append(s.slots, sl)
+	s.terms = appendTerms(s.terms, h)
+	r := ref{s, s.end() - 1}
+	s.live++
+	s.held = s.held.Plus(r.load())
+	return r
+}
+
+// close writes a segment that has all its records. Its key repeats its totals, for when the value is damaged.
+func (s *segment) close() {
+	l := s.lane
+	s.key = string(appendLoad(binenc.AppendUint([]byte(key(segmentPrefix, l.id, s.end()-1)), uint64(len(s.slots))), s.held))
+	if l.transient {
+		s.data = slices.Clone(s.data) // spare capacity would escape the byte limit
+	}
+	l.area().Set(s.key, s.data)
+	s.compactTerms()
+	for _, t := range s.terms {
+		l.area().Set(key(termPrefix, uint64(t), l.id, s.end()-1), nil)
+	}
+	l.unit().addToCache(s)
+}
+
+func (s *segment) compactTerms() {
+	slices.Sort(s.terms)
+	s.terms = slices.Compact(s.terms)
+}
+
+// touch adds the segment to the open batch.
+func (s *segment) touch() {
+	if u := s.lane.unit(); s.batch != u.commits {
+		s.batch = u.commits
+		u.open.segments = append(u.open.segments, s)
+		u.open.cost += store.MaxWriteCost + 2*store.KeyCost
+	}
+}
+
+// seal brings the stored state and timer up to date.
+func (s *segment) seal() {
+	if s.live == 0 {
+		return
+	}
+	var next instant
+	for i := range s.slots {
+		sl := &s.slots[i]
+		if sl.done {
+			continue
+		}
+		if sl.due > s.seen {
+			next = earliest(next, sl.due)
+		}
+		// A message that expires while it is leased is dealt with when its lease ends.
+		if sl.expires != 0 && (sl.expires > s.seen || s.lane.leases[s.first+uint64(i)] == nil) {
+			next = earliest(next, sl.expires)
+		}
+	}
+	if s.setTimer(next); s.changed {
+		s.lane.area().Set(key(statePrefix, s.lane.id, s.end()-1), s.appendState(nil))
+		s.stated, s.changed = true, false
+	}
+}
+
+func (s *segment) setTimer(t instant) {
+	if t == s.timer {
+		return
+	}
+	a := s.lane.area()
+	if s.timer != 0 {
+		a.Delete(key(timerPrefix, uint64(s.timer), s.lane.id, s.end()-1))
+	}
+	if t != 0 {
+		a.Set(key(timerPrefix, uint64(t), s.lane.id, s.end()-1), nil)
+		a.nextTimer = earliest(a.nextTimer, t)
+	}
+	s.timer, s.changed = t, true
+}
+
+// remove deletes a segment whose records are all done.
+func (s *segment) remove() {
+	l, a := s.lane, s.lane.area()
+	a.Delete(s.key)
+	if s.stated {
+		a.Delete(key(statePrefix, l.id, s.end()-1))
+	}
+	s.setTimer(0)
+	for _, t := range s.terms {
+		a.Discard(key(termPrefix, uint64(t), l.id, s.end()-1))
+	}
+	l.unit().dropFromCache(s)
+}
+
+func appendLoad(b []byte, l Load) []byte {
+	return binenc.AppendInt(binenc.AppendInt(binenc.AppendInt(binenc.AppendInt(b, l.Messages), l.Bytes), l.Disk), l.Memory)
+}
+
+func readLoad(in *binenc.Reader) Load { return Load{in.Int(), in.Int(), in.Int(), in.Int()} }
+
+// appendState encodes the totals, the timer, a bitmap of the done records, and those that have been retried.
+func (s *segment) appendState(b []byte) []byte {
+	b = binenc.AppendInt(binenc.AppendInt(appendLoad(b, s.held), int64(s.timer)), int64(s.seen))
+	bitmap := len(b)
+	b = append(b, make([]byte, (len(s.slots)+7)/8)...)
+	for i := range s.slots {
+		if sl := &s.slots[i]; sl.done {
+			b[bitmap+i/8] |= 1 << (i % 8)
+		} else if sl.retried {
+			b = binenc.AppendInt(binenc.AppendUint(binenc.AppendUint(b, uint64(i)), uint64(sl.attempts)), int64(sl.due))
+		}
+	}
+	return b
+}
+
+func (s *segment) applyState(state []byte) error {
+	in := binenc.NewReader(state)
+	s.held, s.timer, s.seen, s.stated = readLoad(&in), instant(in.Int()), instant(in.Int()), true
+	for i, bits := range in.Take((len(s.slots) + 7) / 8) {
+		for j := i * 8; j < min(i*8+8, len(s.slots)); j++ {
+			if bits&(1<<(j%8)) != 0 {
+				s.slots[j].done = true
+				s.live--
+			}
+		}
+	}
+	for in.Len() > 0 {
+		sl := &s.slots[in.Max(int64(len(s.slots)-1))]
+		sl.retried, sl.attempts, sl.due = true, int32(in.Uint()), instant(in.Int())
+	}
+	return in.Err()
+}
+
+// decode makes the slots of a segment that was read from its table.
+func (s *segment) decode(records int) error {
+	s.slots = make([]slot, 0, records)
+	var h message.Header
+	for in := binenc.NewReader(s.data); in.Len() > 0; {
+		e, born := readEnvelope(&in)
+		if err := e.Record.Decode(&h); err != nil {
+			return err
+		}
+		s.addSlot(len(s.data)-in.Len(), &e, &h, born)
+	}
+	if len(s.slots) != records {
+		return store.ErrDamaged
+	}
+	s.compactTerms()
+	return nil
+}
