@@ -46,6 +46,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Set up and run:",
+		a.initCommand(), a.configCommand(), a.certCommand(),
 		a.versionCommand(),
 	)
 	return root

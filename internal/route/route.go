@@ -11,7 +11,7 @@ import (
 )
 
 // MaxHops is the most channels that a message may cross.
-const MaxHops = 32
+const MaxHops = 64
 
 // Link names a channel by its ends, with A before B.
 type Link struct{ A, B string }

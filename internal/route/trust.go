@@ -41,8 +41,8 @@ func NewTrust(network *plan.Network, self string) *Trust {
 // neighbour peer.
 //
 // A message may return to its own origin only where there is a second way round.
-// An origin that this node's file lacks is allowed from the node's parent alone,
-// because a new branch of a tree is known at first only to its ancestors.
+// An origin that this node's file lacks may be a new node. In a tree or a star it
+// is allowed only from the parent, because its ancestors get the new file first.
 func (t *Trust) Allows(origin, peer string) bool {
 	if t.network.Channel(t.self, peer) == nil {
 		return false
@@ -50,7 +50,8 @@ func (t *Trust) Allows(origin, peer string) bool {
 	side, from := t.side[t.network.Node(peer).Index], t.network.Node(origin)
 	switch {
 	case from == nil:
-		return peer == t.network.Node(t.self).Parent
+		ranked := t.network.Topology == plan.Tree || t.network.Topology == plan.Star
+		return !ranked || peer == t.network.Node(t.self).Parent
 	case origin == t.self:
 		return t.looped[side]
 	}

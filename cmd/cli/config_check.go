@@ -1,0 +1,158 @@
+package cli
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/route"
+)
+
+const (
+	// maxNodesForAllRoutes is the largest network whose routes are listed from every node.
+	maxNodesForAllRoutes = 8
+	maxCheckRows         = 60
+)
+
+type checkReport struct {
+	Network  string           `json:"network"`
+	Topology plan.Topology    `json:"topology"`
+	Digest   string           `json:"digest"`
+	Nodes    []string         `json:"nodes"`
+	Channels []checkedChannel `json:"channels"`
+	Routes   []checkedRoute   `json:"routes"`
+}
+
+type checkedChannel struct {
+	From      string         `json:"from"`
+	To        string         `json:"to"`
+	Mode      string         `json:"mode"`
+	Transport plan.Transport `json:"transport"`
+	Cost      int            `json:"cost"`
+	Bandwidth string         `json:"bandwidth,omitempty"`
+	Lines     []string       `json:"lines"`
+}
+
+type checkedRoute struct {
+	From string   `json:"from"`
+	To   string   `json:"to"`
+	Cost int64    `json:"cost"`
+	Path []string `json:"path"`
+}
+
+func (a *app) configCheckCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check the network file, and print its channels and routes",
+		Long: fmt.Sprintf("Check the network file, and print its channels and routes.\n\n"+
+			"With over %d nodes, routes are listed from one node, and tables end after %d rows.", maxNodesForAllRoutes, maxCheckRows),
+		Args: argCount(0, 0),
+	}
+	node := cmd.Flags().String("node", "", "list the channels and routes of the node with this `NAME`, in full")
+	return runOnFile(cmd, func(network *plan.Network, _ []string) error {
+		channels, sources, rows := network.Channels, network.NodeNames(), maxCheckRows
+		if *node != "" {
+			if _, err := network.FindNode(*node); err != nil {
+				return usagef("%v", err)
+			}
+			channels, sources, rows = network.ChannelsOf(*node), []string{*node}, len(network.Nodes)
+		} else if len(sources) > maxNodesForAllRoutes {
+			sources = []string{topNode(network)}
+		}
+		report := newCheckReport(network, channels, sources)
+		if from, to, hops := farthestPair(network); hops > route.MaxHops {
+			a.notef("warning: %s is %d hops from %s, and a message is dead-lettered after %d; add a channel that shortens the way",
+				to, hops, from, route.MaxHops)
+		}
+		if a.json {
+			return printJSON(a.stdout, report)
+		}
+		return a.printCheck(network, report, rows)
+	})
+}
+
+// topNode returns the top of a tree, the hub of a star, or else the first node.
+func topNode(network *plan.Network) string {
+	node := network.Nodes[0]
+	for node.Parent != "" {
+		node = network.Node(node.Parent)
+	}
+	return node.Name
+}
+
+// farthestPair goes to the farthest node twice, which in a tree finds the longest route.
+func farthestPair(network *plan.Network) (from, to string, hops int) {
+	to = network.Nodes[0].Name
+	for range 2 {
+		from, hops = to, 0
+		table := route.NewTable(network, from, nil)
+		for _, node := range network.Nodes {
+			if r, _ := table.To(node.Name); r.Hops > hops {
+				to, hops = node.Name, r.Hops
+			}
+		}
+	}
+	return from, to, hops
+}
+
+func newCheckReport(network *plan.Network, channels []*plan.Channel, sources []string) checkReport {
+	report := checkReport{network.Name, network.Topology, network.Digest, network.NodeNames(), []checkedChannel{}, []checkedRoute{}}
+	for _, c := range channels {
+		row := checkedChannel{From: c.From, To: c.To, Mode: "persistent", Transport: c.Transport, Cost: c.Cost}
+		if c.OnDemand {
+			row.Mode = "on_demand"
+		}
+		if len(c.Schedule) > 0 {
+			row.Bandwidth = "scheduled"
+		} else if c.Bandwidth != plan.NoCap {
+			row.Bandwidth = names.FormatBandwidth(int64(c.Bandwidth))
+		}
+		for _, line := range c.Lines {
+			row.Lines = append(row.Lines, line.Address)
+		}
+		report.Channels = append(report.Channels, row)
+	}
+	for _, from := range sources {
+		table := route.NewTable(network, from, nil)
+		for _, to := range report.Nodes {
+			if r, ok := table.To(to); ok && r.Hops <= route.MaxHops {
+				report.Routes = append(report.Routes, checkedRoute{from, to, r.Cost, table.Path(to)})
+			}
+		}
+	}
+	return report
+}
+
+func (a *app) printCheck(network *plan.Network, report checkReport, rows int) error {
+	queues := 0
+	for _, node := range network.Nodes {
+		queues += len(node.Queues)
+	}
+	if _, err := fmt.Fprintf(a.stdout, "ok: network %s (%s) has %s, %s and %s\n", network.Name, network.Topology,
+		plural(len(network.Nodes), "node"), plural(len(network.Channels), "channel"), plural(queues, "queue")); err != nil {
+		return err
+	}
+	if err := printCheckTable(a, "Channels", report.Channels, rows, "FROM TO MODE TRANSPORT COST BANDWIDTH LINES", func(c checkedChannel) []string {
+		return []string{c.From, c.To, c.Mode, string(c.Transport), formatCount(c.Cost), c.Bandwidth, strings.Join(c.Lines, ",")}
+	}); err != nil {
+		return err
+	}
+	return printCheckTable(a, "Routes", report.Routes, rows, "FROM TO COST PATH", func(r checkedRoute) []string {
+		return []string{r.From, r.To, formatCount(r.Cost), strings.Join(r.Path, " -> ")}
+	})
+}
+
+func printCheckTable[T any](a *app, title string, rows []T, most int, heading string, cells func(T) []string) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	fmt.Fprintf(a.stdout, "\n%s:\n", title)
+	err := printTable(a, rows[:min(len(rows), most)], heading, cells)
+	if len(rows) > most {
+		fmt.Fprintf(a.stdout, "and %d more; see them with --node NAME or --json\n", len(rows)-most)
+	}
+	return err
+}

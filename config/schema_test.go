@@ -1,0 +1,68 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+)
+
+var update = flag.Bool("update", false, "rewrite the JSON Schema and the expected mistakes")
+
+// golden holds got against a file, or rewrites the file under -update.
+func golden(t *testing.T, path string, got []byte) {
+	t.Helper()
+	if *update {
+		if err := os.WriteFile(path, got, 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !bytes.Equal(got, bytes.ReplaceAll(want, []byte("\r\n"), []byte("\n"))) {
+		t.Errorf("%s differs; run `go test ./config -update` and read the diff", path)
+	}
+}
+
+func TestPublishedSchemaIsCurrent(t *testing.T) {
+	s := fileShape.schema
+	s.Dialect, s.Description = "http://json-schema.org/draft-07/schema#", "A Postroad network file."
+	data, err := json.MarshalIndent(s, "", " ")
+	if err != nil {
+		t.Fatal(err)
+	}
+	golden(t, "../cmd/cli/network.schema.json", append(data, '\n'))
+}
+
+func (s schema) keys(into map[string]bool) {
+	for name, property := range s.Properties {
+		into[name] = true
+		property.keys(into)
+	}
+	for _, value := range s.Patterns {
+		value.keys(into)
+	}
+	for _, option := range s.AnyOf {
+		option.keys(into)
+	}
+}
+
+func TestSampleAndManualHaveEveryKey(t *testing.T) {
+	keys := map[string]bool{}
+	fileShape.schema.keys(keys)
+	for path, form := range map[string]string{"../examples/network.yaml": "KEY:", "../docs/configuration.md": "KEY`"} {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for key := range keys {
+			if !strings.Contains(string(text), strings.Replace(form, "KEY", key, 1)) {
+				t.Errorf("%s does not show the key %s", path, key)
+			}
+		}
+	}
+}
