@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/config"
 )
 
@@ -55,8 +56,13 @@ func (a *app) report(err error) int {
 }
 
 func exitCode(err error) int {
-	if exit, ok := errors.AsType[exitError](err); ok {
+	switch exit, ok := errors.AsType[exitError](err); {
+	case ok:
 		return exit.code
+	case errors.Is(err, client.ErrUnknown):
+		return exitUnknown
+	case errors.Is(err, client.ErrUnreachable):
+		return exitUnreachable
 	}
 	return exitFailed
 }

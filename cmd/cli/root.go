@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -48,6 +49,25 @@ func (a *app) root() *cobra.Command {
 	section("Set up and run:",
 		a.initCommand(), a.configCommand(), a.certCommand(),
 		a.versionCommand(),
+	)
+	section("Send and receive:",
+		a.putCommand(),
+		a.getCommand(),
+		a.requestCommand(),
+		a.pubCommand(),
+		a.subCommand(),
+	)
+	section("Operate:",
+		a.statusCommand(),
+		a.queueCommand(),
+		a.channelCommand(),
+		a.routeCommand(),
+		a.clusterCommand(),
+		a.preparedCommand(),
+		a.traceCommand(),
+		a.findCommand(),
+		a.reloadCommand(),
+		a.backupCommand(),
 	)
 	return root
 }
@@ -116,6 +136,14 @@ func argCount(least, most int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// placeholder returns the word of cmd's usage line that stands for its nth argument, from 0, without brackets.
+func placeholder(cmd *cobra.Command, n int) string {
+	if words := strings.Fields(cmd.Use)[1:]; n < len(words) {
+		return strings.Trim(words[n], "[].")
+	}
+	return ""
 }
 
 func (a *app) versionCommand() *cobra.Command {

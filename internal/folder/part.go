@@ -21,6 +21,7 @@ const (
 type Attributes struct {
 	ModTime    time.Time // zero: the time of writing
 	Executable bool
+	Private    bool // for its owner alone
 }
 
 // A Part is a file, or a folder of files, under a temporary name.
@@ -141,10 +142,14 @@ func (p *Part) Place(name string) (string, error) {
 func (p *Part) Discard() error { return p.folder.root.RemoveAll(p.name) }
 
 func (a Attributes) mode() fs.FileMode {
+	mode := fs.FileMode(0o666)
 	if a.Executable {
-		return 0o777
+		mode = 0o777
 	}
-	return 0o666
+	if a.Private {
+		mode &= 0o700
+	}
+	return mode
 }
 
 // renameIfFree is renameNew for systems that cannot check and rename in one step.

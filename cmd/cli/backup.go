@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/internal/folder"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wire"
+)
+
+func (a *app) backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Write an archive of the running node",
+		Long:  "FILE appears only once it is complete and synced, and is never overwritten. With -, the archive goes to\nstandard output.",
+		Args:  argCount(1, 1),
+	}
+	conn := connectionFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		path := args[0]
+		if path == "-" && isTerminal(a.stdout) {
+			return usagef("an archive cannot go to a terminal; name a file, or redirect the output")
+		} else if _, err := os.Lstat(path); path != "-" && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s exists, and a backup never overwrites; choose another name", path)
+		}
+		operator, err := conn.dialOperator(cmd.Context())
+		if err != nil {
+			return err
+		}
+		defer operator.Close()
+		if path == "-" {
+			return operator.Backup(cmd.Context(), a.stdout)
+		}
+		return a.backup(cmd.Context(), operator, path)
+	}
+	return cmd
+}
+
+func (a *app) backup(ctx context.Context, operator *wire.Operator, path string) error {
+	dir, err := folder.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	part := dir.Part("backup-" + string(message.NewSource()))
+	defer func() { _ = part.Discard() }() // Once it is placed, there is nothing to discard.
+
+	archive, sink := io.Pipe()
+	defer archive.Close()
+	go func() { sink.CloseWithError(operator.Backup(ctx, sink)) }()
+	counted := &progressReader{in: archive, bar: &progress{}}
+	if err := part.Write(ctx, 0, counted, folder.Attributes{Private: true}); err != nil {
+		return err
+	}
+	if err := dir.Flush(part); err != nil {
+		return err
+	}
+	name, err := part.Place(filepath.Base(path))
+	if err := errors.Join(err, dir.Sync()); err != nil {
+		return err
+	}
+	written := struct {
+		File  string `json:"file"`
+		Bytes int64  `json:"bytes"`
+	}{filepath.Join(filepath.Dir(path), name), counted.done}
+	return printResult(a, written, "wrote %s (%s)", written.File, names.FormatSize(written.Bytes))
+}

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/names"
+)
+
+const channelHeading = "PEER STATE SINCE LINE TRANSPORT RTT SENT RECEIVED LAST-ERROR"
+
+func channelCells(c admin.Channel) []string {
+	return []string{
+		c.Peer, c.State, formatSeconds(c.SinceSeconds), c.Line, c.Transport, formatSeconds(c.RTTSeconds),
+		names.FormatSize(c.SentBytes), names.FormatSize(c.ReceivedBytes), c.LastError,
+	}
+}
+
+func (a *app) channelCommand() *cobra.Command {
+	toggle := func(use, short, done string, op admin.Op[admin.Peer, admin.None]) *cobra.Command {
+		return operation(&cobra.Command{Use: use, Short: short, Args: argCount(1, 1)},
+			func(ctx context.Context, call admin.Caller, args []string) error {
+				peer := admin.Peer{Peer: args[0]}
+				if _, err := op.Call(ctx, call, peer); err != nil {
+					return err
+				}
+				return printResult(a, peer, "%s the channel to %s", done, peer.Peer)
+			})
+	}
+	release := operation(&cobra.Command{
+		Use:   "release PEER",
+		Short: "Let messages bound to a peer that will never return go another way",
+		Long: "A message that may have reached a peer waits for that peer's answer. Releasing lets it take another\n" +
+			"route or cluster member. If the peer did get it, and does return, it arrives twice.",
+		Args: argCount(1, 1),
+	}, func(ctx context.Context, call admin.Caller, args []string) error {
+		count, err := admin.ReleaseChannel.Call(ctx, call, admin.Peer{Peer: args[0]})
+		if err != nil {
+			return err
+		}
+		a.notef("warning: %s may already have some of these messages; if it returns, they arrive as duplicates", args[0])
+		return printResult(a, count, "released %s", plural(count.Messages, "message"))
+	})
+	return noun("channel", "List and manage channels",
+		listing(a, "List the channels to this node's neighbours", admin.ListChannels, channelHeading, channelCells),
+		toggle("pause PEER", "Stop the channel to a neighbour; messages wait", "paused", admin.PauseChannel),
+		toggle("resume PEER", "Start a paused channel again", "resumed", admin.ResumeChannel),
+		release,
+	)
+}
+
+func (a *app) routeCommand() *cobra.Command {
+	return noun("route", "List routes",
+		listing(a, "List the way to each other node", admin.ListRoutes, "NODE VIA STATE PATH", func(r admin.Route) []string {
+			state := "down"
+			if r.Up {
+				state = "up"
+			}
+			return []string{r.Node, r.Via, state, strings.Join(r.Path, " > ")}
+		}))
+}
+
+func (a *app) clusterCommand() *cobra.Command {
+	return noun("cluster", "List cluster queues",
+		listing(a, "List each cluster's members, as this node sees them", admin.ListClusters,
+			"CLUSTER POLICY MEMBER WEIGHT STATE CHOSEN WAITING", func(m admin.Member) []string {
+				return []string{
+					m.Cluster, m.Policy, m.Queue, formatCount(m.Weight), m.State, formatCount(m.Chosen), formatCount(m.Waiting),
+				}
+			}))
+}
+
+func (a *app) traceCommand() *cobra.Command {
+	return operation(&cobra.Command{Use: "trace NODE", Short: "Show the route to a node, with each hop's time", Args: argCount(1, 1)},
+		func(ctx context.Context, call admin.Caller, args []string) error {
+			hops, err := admin.Trace.Call(ctx, call, admin.Target{Node: args[0]})
+			if err != nil {
+				return err
+			}
+			err = printTable(a, hops, "NODE ROUND-TRIP ERROR", func(h admin.Hop) []string {
+				return []string{h.Node, formatSeconds(h.Seconds), h.Error}
+			})
+			for _, hop := range hops {
+				if hop.Error != "" {
+					return fmt.Errorf("the trace ends at %s: %s", hop.Node, hop.Error)
+				}
+			}
+			return err
+		})
+}

@@ -1,0 +1,281 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/message"
+)
+
+const (
+	// maxUnprinted is at least the library's window, so that printing never narrows it.
+	maxUnprinted = 8192
+	// finishTimeout is how long an interrupted command waits for the confirmations that are under way.
+	finishTimeout = 5 * time.Second
+)
+
+// A putter sends one command's input, and prints the ids in order as they are confirmed.
+type putter struct {
+	*app
+	*putOptions
+	client  *client.Client
+	base    client.Message
+	sources []source
+	ids     []string // kept for --follow
+}
+
+// A sent is a put that is under way, or a prepared one that is done.
+type sent struct {
+	pending *client.Pending
+	id      string
+	members int
+	number  int // among the messages, from 1
+	line    int
+	file    string
+}
+
+func (p *putter) run(ctx context.Context) error {
+	sending, stop := context.WithCancel(ctx)
+	defer stop()
+	under := make(chan sent, maxUnprinted)
+	var sendErr error
+	go func() {
+		defer close(under)
+		if p.group {
+			sendErr = p.sendGroup(sending, under)
+		} else {
+			sendErr = p.sendEach(sending, under)
+		}
+	}()
+	finishing, cancel := withGrace(ctx)
+	defer cancel()
+	err := p.confirm(finishing, under, stop)
+	return cmp.Or(err, sendErr)
+}
+
+// withGrace returns a context that ends finishTimeout after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unwatch := context.AfterFunc(ctx, func() { time.AfterFunc(finishTimeout, cancel) })
+	return late, func() {
+		unwatch()
+		cancel()
+	}
+}
+
+func (p *putter) sendEach(ctx context.Context, under chan<- sent) error {
+	single, number := p.isSingle(), 0
+	pace := time.Tick(p.every)
+	return p.eachItem(ctx, func(it item) error {
+		if number++; number > 1 && pace != nil {
+			select {
+			case <-ctx.Done():
+			case <-pace:
+			}
+		}
+		m := p.base
+		m.Body, m.File, m.FileName = it.body, it.file.path, it.file.name
+		if m.ID != "" && !single {
+			m.ID = client.MemberID(m.ID, number)
+		}
+		return p.send(ctx, m, sent{number: number, line: it.line, file: it.file.path}, under)
+	})
+}
+
+func (p *putter) sendGroup(ctx context.Context, under chan<- sent) error {
+	m := p.base
+	m.Group = &client.Group{}
+	defer m.Group.Close()
+	err := p.eachItem(ctx, func(it item) error {
+		return cmp.Or(ctx.Err(), m.Group.Add(client.Message{Body: it.body, File: it.file.path, FileName: it.file.name}))
+	})
+	if err != nil {
+		return err
+	} else if m.Group.Len() == 0 {
+		return errors.New("the input is empty, and a group needs at least one message")
+	}
+	return p.send(ctx, m, sent{members: m.Group.Len()}, under)
+}
+
+func (p *putter) send(ctx context.Context, m client.Message, s sent, under chan<- sent) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if m.File != "" || m.Group != nil {
+		bar := p.newProgress(cmp.Or(m.FileName, "group"))
+		defer bar.clear()
+		m.Progress = bar.update
+	}
+	if p.prepare {
+		s.id, err = p.client.Prepare(ctx, m)
+		s.members = 0 // A group is decided by its own id.
+	} else {
+		s.pending, err = p.client.PutAsync(ctx, m)
+	}
+	if err != nil {
+		return p.locate(s, err)
+	}
+	under <- s
+	return nil
+}
+
+// confirm prints every id that is confirmed. At the first failure it stops the input, and waits for what is under way.
+func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) error {
+	out := bufio.NewWriterSize(p.stdout, 64<<10)
+	var first error
+	var before, after, unknown int
+	for s := range under {
+		var err error
+		if s.pending != nil {
+			if !s.pending.Ready() {
+				out.Flush() // A failure stays with the writer, until the last Flush.
+			}
+			if s.id, err = s.pending.Wait(ctx); errors.Is(err, context.Canceled) {
+				err = fmt.Errorf("%w: interrupted before the node confirmed", client.ErrUnknown)
+			}
+		}
+		switch {
+		case err == nil && first == nil:
+			before++
+		case err == nil:
+			after++
+		case first == nil:
+			first = p.locate(s, err)
+			stop()
+		}
+		if err == nil {
+			p.printIDs(out, s)
+		} else if errors.Is(err, client.ErrUnknown) {
+			unknown++
+		}
+		if len(under) == 0 {
+			out.Flush()
+		}
+	}
+	if err := out.Flush(); err != nil && first == nil {
+		return fmt.Errorf("every message is stored, but their ids cannot be printed: %w", err)
+	}
+	if first == nil || p.isSingle() || p.group {
+		return first
+	}
+	tally := fmt.Sprintf("%d confirmed before it, %d after it", before, after)
+	if unknown > 0 {
+		return exitf(exitUnknown, "%w (%s, %d in doubt)", first, tally, unknown)
+	}
+	return fmt.Errorf("%w (%s)", first, tally)
+}
+
+func (p *putter) printIDs(out *bufio.Writer, s sent) {
+	if p.follow {
+		p.ids = append(p.ids, s.id)
+	}
+	for n := min(1, s.members); n <= s.members && !p.quiet; n++ {
+		id := s.id
+		if n > 0 {
+			id = client.MemberID(s.id, n)
+		}
+		if p.json {
+			_ = printJSON(out, struct { // A failure stays with the writer.
+				ID string `json:"id"`
+			}{id})
+		} else {
+			out.WriteString(escape(id))
+			out.WriteByte('\n')
+		}
+	}
+}
+
+// locate says which part of the input failed.
+func (p *putter) locate(s sent, err error) error {
+	switch {
+	case p.isSingle() || p.group:
+		return err
+	case s.line > 0:
+		return fmt.Errorf("line %d: %w", s.line, err)
+	case s.file != "":
+		return fmt.Errorf("%s: %w", s.file, err)
+	}
+	return fmt.Errorf("message %d: %w", s.number, err)
+}
+
+// awaitForwarding waits until none of the messages is left in the node's send queues.
+func (a *app) awaitForwarding(ctx context.Context, conn *connection, ids []string) error {
+	lastAnswer, reason := time.Now(), ""
+	for {
+		left, why, err := dropForwarded(ctx, conn, ids)
+		switch {
+		case err == nil && len(left) == 0:
+			return nil
+		case err == nil:
+			lastAnswer = time.Now()
+			if why != reason && why != "" {
+				a.notef("waiting: %s", why)
+			}
+			reason = why
+		case ctx.Err() != nil:
+			return errors.New("stopped following; the node has everything, and goes on sending")
+		case !errors.Is(err, client.ErrUnreachable) || time.Since(lastAnswer) > conn.reconnect:
+			return err
+		}
+		if ids = left; err != nil {
+			select {
+			case <-ctx.Done():
+			case <-time.After(time.Second):
+			}
+		}
+	}
+}
+
+// dropForwarded watches ids for about a second, and returns those that are still waiting, and why.
+func dropForwarded(ctx context.Context, conn *connection, ids []string) (left []string, why string, err error) {
+	operator, err := conn.dialOperator(ctx)
+	if err != nil {
+		return ids, "", err
+	}
+	defer operator.Close()
+	for polls := 0; len(ids) > 0 && polls < 20; {
+		found, err := admin.Find.Call(ctx, operator.Call, admin.Search{
+			Selection: admin.Selection{Selector: message.Selector{ID: ids[0]}},
+		})
+		if err != nil {
+			return ids, "", err
+		}
+		var holder *admin.Queue
+		if len(found) > 0 {
+			if holder, err = sendQueueOf(ctx, operator.Call, found); err != nil {
+				return ids, "", err
+			}
+		}
+		if holder == nil {
+			ids = ids[1:]
+			continue
+		}
+		polls, why = polls+1, holder.Blocked
+		time.Sleep(50 * time.Millisecond)
+	}
+	return ids, why, nil
+}
+
+// sendQueueOf returns the send queue that holds one of a message's copies, or nil. A dead letter is an error.
+func sendQueueOf(ctx context.Context, call admin.Caller, copies []message.View) (*admin.Queue, error) {
+	queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range copies {
+		if m.Dead != nil {
+			return nil, fmt.Errorf("%s went to %s: %s", m.ID, m.Queue, m.Dead.Reason)
+		}
+		if i := slices.IndexFunc(queues, func(q admin.Queue) bool { return q.Kind == "send" && q.Name == m.Queue }); i >= 0 {
+			return &queues[i], nil
+		}
+	}
+	return nil, nil
+}
