@@ -1,0 +1,16 @@
+package admin
+
+// ListTransfers lists the bodies that are on their way to or from a neighbour.
+var ListTransfers = Op[None, []Transfer]{Name: "transfer.ls"}
+
+// Transfer is a row of `transfer ls`: the body of one file, large message or group, on one channel.
+type Transfer struct {
+	ID             string  `json:"id"`
+	Name           string  `json:"name"`
+	Destination    string  `json:"destination"`
+	Peer           string  `json:"peer"`
+	Direction      string  `json:"direction"` // in or out
+	Size           int64   `json:"size"`
+	Done           int64   `json:"done"` // bytes, including those of earlier attempts
+	BytesPerSecond float64 `json:"bytes_per_second"`
+}
