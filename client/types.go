@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/wire"
 )
 
@@ -163,7 +164,7 @@ type SubscribeOptions struct {
 
 // Start is where a new subscription begins. The zero value is FromNew().
 type Start struct {
-	from uint8
+	from message.From
 	at   time.Time
 }
 

@@ -1,0 +1,273 @@
+package wire
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+)
+
+// DefaultAddress is where a node listens for clients unless it is told otherwise.
+const DefaultAddress = "127.0.0.1:7401"
+
+const (
+	connectTimeout = 5 * time.Second
+	lingerTimeout  = time.Second
+)
+
+var errNotPostroad = fault.New(fault.Invalid, "the other side does not speak Postroad's client protocol; "+
+	"check that the address is a node's `client` address")
+
+// A Target says how to reach a node.
+type Target struct {
+	Addresses      string // comma-separated; "" is DefaultAddress
+	User, Password string
+	CAFile         string
+	TLS            *tls.Config
+}
+
+// Dial greets each address once, in order, and returns the first node that answers.
+// If accept is not nil, nodes for which it returns an error are passed over.
+func Dial(ctx context.Context, t Target, accept func(Welcome) error) (*Conn, Welcome, error) {
+	addresses, err := splitAddresses(t.Addresses)
+	if err != nil {
+		return nil, Welcome{}, err
+	}
+	var roots *x509.CertPool
+	if t.CAFile != "" && t.TLS == nil {
+		if roots, err = loadCA(t.CAFile); err != nil {
+			return nil, Welcome{}, err
+		}
+	}
+	var causes []string
+	var refusal error
+	remedy := "; start the node, or check the address"
+	for _, address := range addresses {
+		c, welcome, err := t.dial(ctx, address, roots)
+		if err == nil && accept != nil {
+			if err = accept(welcome); err != nil {
+				c.Close()
+			}
+		}
+		if err == nil {
+			return c, welcome, nil
+		}
+		if ctx.Err() != nil {
+			return nil, Welcome{}, fmt.Errorf("%w at %s: %w", ErrUnreachable, address, ctx.Err())
+		}
+		if IsRefusal(err) && !errors.Is(err, errNotPostroad) && !errors.Is(err, fault.Closed) {
+			refusal = err
+		}
+		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+			err = op.Err
+		} else {
+			remedy = "" // Something answered, and the cause has its own remedy.
+		}
+		causes = append(causes, fmt.Sprintf("%s (%v)", address, err))
+	}
+	if refusal != nil {
+		return nil, Welcome{}, refusal
+	}
+	return nil, Welcome{}, fmt.Errorf("%w at %s%s", ErrUnreachable, strings.Join(causes, ", "), remedy)
+}
+
+func splitAddresses(list string) ([]string, error) {
+	if list == "" {
+		list = DefaultAddress
+	}
+	addresses := strings.Split(list, ",")
+	for i := range addresses {
+		addresses[i] = strings.TrimSpace(addresses[i])
+		if _, _, err := net.SplitHostPort(addresses[i]); err != nil {
+			return nil, fault.New(fault.Invalid, "%q is not a node's address; write HOST:PORT, such as %s",
+				addresses[i], DefaultAddress)
+		}
+	}
+	return addresses, nil
+}
+
+func loadCA(path string) (*x509.CertPool, error) {
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "cannot read the CA certificate: %v; name the network's ca.crt", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fault.New(fault.Invalid, "%q holds no certificate; name the network's ca.crt", path)
+	}
+	return roots, nil
+}
+
+func (t Target) dial(ctx context.Context, address string, roots *x509.CertPool) (*Conn, Welcome, error) {
+	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, Welcome{}, err
+	}
+	config := t.tlsConfig(address, roots)
+	if config != nil {
+		conn = tls.Client(conn, config)
+	}
+	c := newConn(conn)
+	stop := context.AfterFunc(ctx, func() { c.Fail(ctx.Err()) })
+	defer stop()
+	welcome, err := c.greet(&Hello{Version: Version, User: t.User, Password: t.Password})
+	if err != nil {
+		c.Close()
+		return nil, Welcome{}, explain(err, config != nil)
+	}
+	c.start()
+	return c, welcome, nil
+}
+
+func (t Target) tlsConfig(address string, roots *x509.CertPool) *tls.Config {
+	host, _, _ := net.SplitHostPort(address)
+	switch {
+	case t.TLS != nil:
+		config := t.TLS.Clone()
+		if config.ServerName == "" {
+			config.ServerName = host
+		}
+		return config
+	case roots != nil:
+		return &tls.Config{
+			MinVersion: tls.VersionTLS13, ServerName: host,
+			InsecureSkipVerify: true, // VerifyConnection does it instead.
+			VerifyConnection:   func(s tls.ConnectionState) error { return verifyNode(s, roots, host) },
+		}
+	}
+	return nil
+}
+
+// verifyNode accepts a certificate that the CA signed itself under any address, because a node's certificate holds
+// its name and not its addresses. One that came through an intermediate, as public ones do, must name the host.
+func verifyNode(s tls.ConnectionState, roots *x509.CertPool, host string) error {
+	leaf := s.PeerCertificates[0]
+	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
+	if _, err := leaf.Verify(options); err == nil {
+		return nil
+	}
+	for _, cert := range s.PeerCertificates[1:] {
+		options.Intermediates.AddCert(cert)
+	}
+	if len(s.PeerCertificates) > 1 {
+		options.DNSName = host
+	}
+	if _, err := leaf.Verify(options); err != nil {
+		return &tls.CertificateVerificationError{UnverifiedCertificates: s.PeerCertificates, Err: err}
+	}
+	return nil
+}
+
+// explain adds the remedy to a failed greeting.
+func explain(err error, secure bool) error {
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return errors.New("it does not use TLS; connect without a CA certificate")
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return fmt.Errorf("%w; use the ca.crt of the node's own network", err)
+	}
+	switch {
+	case IsRefusal(err):
+		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("no greeting within %s; check that it is a running node's `client` address", HelloTimeout)
+	case secure:
+		return fmt.Errorf("%w; check that it is a running node's `client` address", err)
+	}
+	return errors.New("it hung up without a greeting; if the node uses TLS give its CA certificate, " +
+		"and otherwise check that this is its `client` address")
+}
+
+func (c *Conn) greet(hello *Hello) (Welcome, error) {
+	var welcome Welcome
+	if _, err := c.conn.Write(append([]byte(Magic), Encode(hello)...)); err != nil {
+		return welcome, err
+	}
+	t, payload, err := c.readFirst()
+	switch {
+	case err != nil:
+		return welcome, err
+	case t == TypeRefusal:
+		return welcome, DecodeRefusal(payload)
+	case t != TypeWelcome:
+		return welcome, Malformed(t)
+	}
+	err = Decode(payload, &welcome)
+	return welcome, err
+}
+
+// readFirst checks the magic byte by byte, so that another protocol is turned away without waiting for more of it.
+func (c *Conn) readFirst() (Type, []byte, error) {
+	for i := range len(Magic) {
+		if err := c.fill(1); err != nil {
+			return 0, nil, err
+		}
+		if c.in[c.next] != Magic[i] {
+			return 0, nil, errNotPostroad
+		}
+		c.next++
+	}
+	return c.Read()
+}
+
+// Accept is the node's side of the greeting. admit checks the client's Hello, and describes the node.
+// On any error the client has been told, and conn is closed.
+func Accept(conn net.Conn, admit func(Hello) (Welcome, error)) (*Conn, error) {
+	c := newConn(conn)
+	c.queued = []byte(Magic)
+	welcome, err := c.admit(admit)
+	if err != nil {
+		c.Refuse(err)
+		return nil, err
+	}
+	welcome.Version = Version
+	c.Send(&welcome)
+	c.start()
+	return c, nil
+}
+
+func (c *Conn) admit(admit func(Hello) (Welcome, error)) (Welcome, error) {
+	t, payload, err := c.readFirst()
+	if err != nil {
+		return Welcome{}, err
+	}
+	var hello Hello
+	if t != TypeHello || Decode(payload, &hello) != nil {
+		return Welcome{}, Malformed(t)
+	}
+	// A newer client is welcomed with this version, and then keeps to it.
+	if hello.Version < Version {
+		return Welcome{}, fault.New(fault.Invalid, "the client speaks protocol version %d and the node %d; "+
+			"upgrade the client", hello.Version, Version)
+	}
+	return admit(hello)
+}
+
+// Tell writes a Refusal, and hangs up if the client does not take it promptly.
+func (c *Conn) Tell(refusal error) {
+	giveUp := time.AfterFunc(lingerTimeout, func() { c.Fail(refusal) })
+	defer giveUp.Stop()
+	_ = c.Write(Encode(&Refusal{Code: fault.CodeOf(refusal), Text: refusalText(refusal)})) // A failure hangs up.
+}
+
+// Refuse hangs up, having told the client why if cause is a refusal. Only the reading goroutine may call it.
+func (c *Conn) Refuse(cause error) {
+	defer c.Close()
+	if !IsRefusal(cause) {
+		return
+	}
+	c.Tell(cause)
+	// Closing with unread input would reset the connection, and could discard the refusal.
+	if half, ok := c.conn.(interface{ CloseWrite() error }); ok && half.CloseWrite() == nil {
+		_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
+		_, _ = io.Copy(io.Discard, c.conn)
+	}
+}
