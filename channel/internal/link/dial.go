@@ -157,6 +157,10 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 		return nil, err
 	}
 	key.dialled = true
+	l.receivedBytes.Add(headerBytes) // the welcome, which the peer counts as sent
+	if second != nil {
+		l.sentBytes.Add(headerBytes)
+	}
 	linkCtx, stop := context.WithCancel(context.Background())
 	l.dialer = &stripeDialer{stop: stop, dial: func() (stream, error) { return e.dialStripe(linkCtx, l, key.token, config) }}
 	control, first := c.pipes(second)

@@ -57,11 +57,9 @@ const (
 	// MaxStripes is the most connections that carry one link's pieces.
 	MaxStripes = 256
 
-	maxControlBacklogBytes = 8 << 20
-	urgentBacklogBytes     = 32 << 10
-	maxReasonBytes         = 900 // fits one QUIC packet
-	controlQueueFrames     = 64
-	pieceQueueFrames       = 16
+	maxReasonBytes     = 900 // fits one QUIC packet
+	controlQueueFrames = 64
+	pieceQueueFrames   = 16
 )
 
 // Transport names a way to reach a peer.
@@ -122,6 +120,7 @@ type Link struct {
 	askedAt    time.Time // when more stripes were last asked for
 	out        outbox
 	seen       seenSet
+	urgent     urgentWindow
 	window     window
 	bucket     bucket
 	live       liveness
@@ -149,7 +148,8 @@ func (l *Link) start(control, first *pipe) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	l.control, l.stripedAt = control, now
-	l.window = newWindow(now, control.path().minRTT)
+	l.window = newWindow(now, control.path().smoothedRTT)
+	l.urgent.limitBytes = initialUrgentBytes
 	l.startLiveness(now)
 	l.running.Go(func() { l.read(control) })
 	if first != nil {
@@ -216,41 +216,6 @@ func (l *Link) Err() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.err
-}
-
-// SendControl copies the parts into one control frame and queues it. The frame
-// counts toward the bandwidth cap, but is never held back by it.
-//
-// A frame over MaxControlBytes, or a backlog over 8 MiB, ends the link. On a
-// link that has ended it does nothing, so failures are seen only through Done.
-func (l *Link) SendControl(parts ...[]byte) {
-	size := totalLen(parts)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	switch {
-	case l.err != nil:
-	case size > MaxControlBytes:
-		l.fail(fmt.Errorf("a control frame of %d bytes is over the limit of %d", size, MaxControlBytes))
-	case l.control.loadBytes+size > maxControlBacklogBytes:
-		l.fail(fmt.Errorf("%w: over %d bytes of control frames are waiting", ErrStalled, maxControlBacklogBytes))
-	default:
-		l.bucket.take(time.Now(), headerBytes+size)
-		l.sendFrame(l.control, header{kind: kindControl}, parts...)
-	}
-}
-
-// ControlRoom returns how many bytes of urgent data the next control frame may
-// hold without delaying heartbeats or breaking the bandwidth cap. After 0, wait
-// for Wake. Frames that the protocol must send need not ask.
-func (l *Link) ControlRoom() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	size := min(l.pieceBytes(), urgentBacklogBytes)
-	if l.err != nil || l.control.loadBytes >= size || l.overCap(2*l.pieceBytes()) {
-		l.waiting = true
-		return 0
-	}
-	return size
 }
 
 // SetBandwidth caps what this side sends, in bytes a second. 0 removes the cap.

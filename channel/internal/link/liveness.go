@@ -73,6 +73,7 @@ func (l *Link) onPong(p *pipe, number uint64, now time.Time) {
 		return
 	}
 	l.live.pongAt, l.live.pingRTT = now, time.Duration(age-number)
+	l.onControlArrived(number, l.live.pingRTT)
 	l.live.pings = slices.DeleteFunc(l.live.pings, func(w pendingPing) bool {
 		if w.number <= number {
 			close(w.answered)

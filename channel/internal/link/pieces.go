@@ -110,10 +110,9 @@ func (l *Link) pieceBytes() int {
 	return max(MinRoomBytes, min(l.window.pieceBytes(), l.bucket.pieceBytes()))
 }
 
-// offerRoom wakes the owner, unless only the window or the stripes could have
-// refused it and they still would.
+// offerRoom wakes the owner if the window and a stripe have room.
 func (l *Link) offerRoom() {
-	if l.waiting && (l.control.writing || !l.windowFull() && l.freeStripe() != nil) {
+	if l.waiting && !l.windowFull() && l.freeStripe() != nil {
 		l.wakeOwner()
 	}
 }

@@ -28,9 +28,9 @@ type stream interface {
 
 // pathState is what a transport knows of its path. Zero means unknown.
 type pathState struct {
-	minRTT, latestRTT, smoothedRTT time.Duration
-	congestionBytes                int // the transport's own window
-	lostPackets                    int
+	latestRTT, smoothedRTT time.Duration
+	congestionBytes        int // the transport's own window
+	lostPackets            int
 }
 
 // pipe is a stream in use by a link: the one for control frames, or a stripe.
@@ -51,6 +51,8 @@ type pipe struct {
 	ackedCount uint64
 	progressAt time.Time // the last acknowledgement, or when the wait for one began
 	usedAt     time.Time // the last piece in either direction
+
+	lostPackets int // at the end of the last round
 
 	receivedCount, reportedCount uint64
 }
@@ -91,7 +93,10 @@ func (l *Link) flush(p *pipe) {
 		return
 	}
 	p.gather()
-	if n := len(p.frames); len(p.queue) == 0 && (n == 0 || n <= packetBytes && p.tryWrite(p.frames)) {
+	// A write that cannot block would hide that a stripe is busy, which matters
+	// on a long path. On a short one, the hand-off to a goroutine matters more.
+	direct := len(p.unacked) == 0 || l.window.near
+	if n := len(p.frames); len(p.queue) == 0 && (n == 0 || direct && n <= packetBytes && p.tryWrite(p.frames)) {
 		l.sentBytes.Add(int64(n))
 		p.frames, p.loadBytes = p.frames[:0], 0
 		return

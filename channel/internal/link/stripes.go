@@ -26,18 +26,19 @@ type stripeDialer struct {
 // considerStripes asks for more stripes if the last round trip calls for them.
 func (l *Link) considerStripes(now time.Time) {
 	have := len(l.stripes)
-	// New stripes need a handshake and a round trip of use to show their effect.
-	if have == 0 || have >= l.maxStripes || !l.window.last.stripesBusy || now.Sub(l.askedAt) < 2*l.window.rtt {
+	if have == 0 || have >= l.maxStripes || l.window.near {
 		return
 	}
-	var congestionBytes, lostPackets int
+	congestionBytes, lost := 0, false
 	for _, p := range l.stripes {
 		path := p.path()
 		congestionBytes += path.congestionBytes
-		lostPackets += path.lostPackets
+		lost = lost || path.lostPackets > p.lostPackets
+		p.lostPackets = path.lostPackets
 	}
-	want := l.window.wantStripes(now, have, congestionBytes/have, lostPackets > 0)
-	if want <= have {
+	want := l.window.wantStripes(now, have, congestionBytes/have, lost)
+	// New stripes need a handshake and a round trip of use to show their effect.
+	if want <= have || now.Sub(l.askedAt) < 2*l.window.rtt {
 		return
 	}
 	l.askedAt = now

@@ -3,9 +3,9 @@ package link
 import "time"
 
 const (
-	minWindowBytes     = 3 << 10
-	initialWindowBytes = 16 << 10 // two seconds of the slowest link
-	nearWindowBytes    = 256 << 10
+	minWindowBytes     = 2 << 10
+	initialWindowBytes = 8 << 10 // a second of the slowest link
+	smallWindowBytes   = 384 << 10
 	maxWindowBytes     = 64 << 20
 
 	widePieceBytes = 16 << 10
@@ -17,6 +17,8 @@ const (
 	maxTarget      = 2 * time.Second
 	minRound       = 10 * time.Millisecond
 	shareBytes     = 64 << 10
+	calmRounds     = 3
+	flatRounds     = 6
 	competeRounds  = 10
 	competeFor     = 5 * time.Second
 	minRTTLifetime = 10 * time.Second
@@ -26,6 +28,8 @@ const (
 	// lossyStripeBytes is the congestion window below which loss, and not the
 	// path's capacity, is taken to hold a connection back.
 	lossyStripeBytes = 128 << 10
+	// minStripeBytes is the least share of the window that pays for a stripe's handshake.
+	minStripeBytes = 4 << 10
 )
 
 // window decides how many bytes may be in flight on all stripes together, how
@@ -34,18 +38,24 @@ const (
 // docs/transports.md gives the rule in words.
 type window struct {
 	bytes    float64
-	starting bool // doubling each round trip
+	starting bool // growing fast, until a queue first lasts a whole round
 
 	rtt      time.Duration // smoothed
-	minRTT   time.Duration
+	minRTT   time.Duration // the lowest smoothed value; the lowest sample would make jitter look like a queue
 	minRTTAt time.Time
+	near     bool    // a round trip has been under nearRTT
 	rate     float64 // bytes acknowledged a second
 
 	// A drain lowers the window for a moment, to see the path without its queue.
+	drainBytes float64 // 0 except during a drain and the climb back from it
 	drainUntil time.Time
 	drainMin   time.Duration
 
-	roundsOver    int
+	roundsBusy   int // in a row, in which the stripes were the limit
+	roundsCalm   int // in a row, with next to no queue
+	randomLossAt time.Time
+
+	over          standing
 	competeUntil  time.Time
 	competeTarget time.Duration
 
@@ -60,25 +70,39 @@ type round struct {
 	filled      bool
 	stripesBusy bool // the window had room and no stripe was free
 	lowestRTT   time.Duration
+	minRTT      time.Duration // the window's, as the round began
+}
+
+// standing is a run of rounds with the queue over its target.
+type standing struct {
+	rounds          int
+	bytes           float64       // the window as it began
+	lowest, highest time.Duration // of the rounds' lowest round trips
 }
 
 // newWindow takes the handshake's round trip, or 0 if that is unknown.
 func newWindow(now time.Time, rtt time.Duration) window {
-	return window{bytes: initialWindowBytes, starting: true, rtt: rtt, minRTT: rtt, minRTTAt: now, round: round{start: now}}
+	return window{
+		bytes: initialWindowBytes, starting: true, roundsCalm: calmRounds, round: round{start: now, minRTT: rtt},
+		rtt: rtt, minRTT: rtt, minRTTAt: now, near: rtt > 0 && rtt < nearRTT,
+	}
 }
 
 func (w *window) limit() int {
-	if !w.drainUntil.IsZero() {
-		return int(w.bytes * 0.6)
+	if w.drainBytes > 0 {
+		return int(min(w.drainBytes, w.bytes))
 	}
 	return int(w.bytes)
 }
 
-// pieceBytes is a quarter of a small window and 16 KiB of a large one. On a
-// fast path it is what the window sends in about 1.3 ms, if that is more.
+// pieceBytes is a sixth of a small window and 16 KiB of a large one. On a
+// fast path it is what goes in 1.3 ms, if that is more.
 func (w *window) pieceBytes() int {
-	fast := w.bytes * float64(1300*time.Microsecond) / float64(w.minRTT+w.baseTarget())
-	return int(max(MinRoomBytes, min(w.bytes/4, widePieceBytes), min(fast, fastPieceBytes)))
+	fast := w.rate * 0.0013
+	if w.near {
+		fast = w.bytes / 4 // here the rate shows the owner's pace, not the path's
+	}
+	return int(max(MinRoomBytes, min(w.bytes/6, widePieceBytes), min(fast, fastPieceBytes)))
 }
 
 func (w *window) baseTarget() time.Duration { return max(w.minRTT*3/10, minTarget) }
@@ -90,10 +114,10 @@ func (w *window) target(now time.Time) time.Duration {
 		return w.competeTarget
 	}
 	base := w.baseTarget()
-	if w.starting || w.rate == 0 {
+	if w.starting {
 		return base
 	}
-	return base*3/4 + min(base, time.Duration(shareBytes/w.rate*float64(time.Second)))
+	return base*3/4 + min(base*3/4, w.timeFor(shareBytes))
 }
 
 func (w *window) queue() time.Duration { return w.rtt - w.minRTT }
@@ -124,37 +148,48 @@ func (w *window) onAck(now time.Time, bytes int, rtt time.Duration) bool {
 
 func (w *window) sample(now time.Time, rtt time.Duration) {
 	if w.rtt == 0 {
-		w.rtt = rtt
+		w.rtt, w.minRTT = rtt, rtt
 	}
 	w.rtt += (rtt - w.rtt) / 4
+	w.minRTT = min(w.minRTT, w.rtt)
+	w.near = w.near || rtt < nearRTT
 	if w.round.lowestRTT == 0 || rtt < w.round.lowestRTT {
 		w.round.lowestRTT = rtt
 	}
-	if w.minRTT == 0 || rtt <= w.minRTT {
-		w.minRTT, w.minRTTAt = rtt, now
+	if w.queue() < w.baseTarget()/8 {
+		w.minRTTAt = now
 	}
 	switch {
 	case !w.drainUntil.IsZero():
-		if w.drainMin = min(w.drainMin, rtt); now.After(w.drainUntil) {
+		if w.drainMin = min(w.drainMin, w.rtt); now.After(w.drainUntil) {
 			w.minRTT, w.minRTTAt, w.drainUntil = w.drainMin, now, time.Time{}
 		}
 	case now.Sub(w.minRTTAt) > minRTTLifetime:
-		w.drainUntil, w.drainMin = now.Add(2*max(w.rtt, minRound)), rtt
+		// Each acknowledgement is a sample, and a small window needs time to give enough.
+		w.drainUntil, w.drainMin = now.Add(max(2*w.rtt, 2*minRound, w.timeFor(10*w.pieceBytes()))), w.rtt
+		w.drainBytes = max(MinRoomBytes, w.bytes*0.8*float64(w.minRTT)/float64(w.rtt))
 	}
-	w.rtt = max(w.rtt, w.minRTT)
+}
+
+// timeFor is how long bytes take at the present rate, up to maxTarget.
+func (w *window) timeFor(bytes int) time.Duration {
+	return time.Duration(min(float64(bytes)/w.rate, maxTarget.Seconds()) * float64(time.Second))
 }
 
 func (w *window) adjust(now time.Time, acked float64) {
 	used := float64(max(w.round.peakBytes, w.last.peakBytes))
 	spare := w.target(now) - w.queue()
 	switch {
-	case w.starting && spare < 0:
-		w.starting = false
-		w.bytes /= 2
-	case w.starting:
-		if w.bytes < 2*used || w.minRTT < nearRTT && w.bytes < nearWindowBytes {
-			w.bytes += acked
+	case !w.drainUntil.IsZero():
+	case w.drainBytes > 0:
+		if w.drainBytes += acked / 2; w.drainBytes >= w.bytes {
+			w.drainBytes = 0
 		}
+	case w.starting && w.bytes < smallWindowBytes && w.queue() < w.baseTarget()/8:
+		w.bytes += 3 * acked // makes up for a first window that suits the slowest link
+	case w.starting && spare > 0 && w.bytes < 2*used:
+		// The queue shows a round trip late, so growth slows before it does.
+		w.bytes += acked * 0.7 * float64(spare) / float64(w.target(now))
 	case spare < 0 || w.bytes*0.8 <= used:
 		w.bytes += acked * min(1, 0.5*float64(spare)/float64(w.rtt))
 	}
@@ -170,7 +205,7 @@ func (w *window) endRound(now time.Time) {
 	switch {
 	case rate > w.rate:
 		w.rate += (rate - w.rate) / 2
-	case r.filled || r.stripesBusy: // otherwise the owner had too little to send
+	case (r.filled || r.stripesBusy) && w.drainBytes == 0: // otherwise the path was not the limit
 		w.rate += (rate - w.rate) / 4
 	}
 	if r.filled {
@@ -178,29 +213,74 @@ func (w *window) endRound(now time.Time) {
 		w.bytes = max(minWindowBytes, min(w.bytes, w.rate*max(time.Second, 10*w.rtt).Seconds()))
 	}
 
-	// A queue that outlasts our yielding is someone else's. Yielding further
-	// would starve this link, so the target goes above that queue for a while.
-	if w.roundsOver++; w.queue() <= w.target(now)*5/4 {
-		w.roundsOver = 0
+	w.last, w.round = r, round{start: now, minRTT: w.minRTT}
+	w.watchStandingQueue(now, r)
+
+	if w.roundsBusy++; !r.stripesBusy || r.filled {
+		w.roundsBusy = 0
 	}
-	if w.roundsOver >= competeRounds {
-		w.roundsOver = 0
+	queued := r.lowestRTT-w.minRTT > w.baseTarget()/2
+	w.starting = w.starting && !queued
+	// If the lowest round trip has fallen, what looked like no queue was one.
+	if w.roundsCalm++; queued || r.minRTT-w.minRTT > w.baseTarget()/2 {
+		w.roundsCalm, w.randomLossAt = 0, time.Time{}
+	}
+}
+
+// watchStandingQueue deals with delay that outlasts this link's yielding, and
+// would starve it if it yielded further.
+func (w *window) watchStandingQueue(now time.Time, r round) {
+	if w.queue() <= w.target(now)*5/4 {
+		w.over = standing{}
+		return
+	}
+	o := &w.over
+	if o.rounds++; o.rounds == 1 {
+		o.bytes = w.bytes
+		return // its samples may be from before the delay rose
+	}
+	if o.lowest == 0 || r.lowestRTT < o.lowest {
+		o.lowest = r.lowestRTT
+	}
+	o.highest = max(o.highest, r.lowestRTT)
+	switch {
+	case o.rounds >= flatRounds && o.highest-o.lowest < o.lowest/25 && r.filled && w.bytes < o.bytes/3:
+		// Nothing moves it, so it is the path's own.
+		w.minRTT, w.minRTTAt, w.starting = o.lowest, now, true
+		w.rtt = max(w.rtt, w.minRTT)
+		w.roundsCalm = 0
+	case o.rounds >= competeRounds:
+		// It is another flow's queue. Aim above it for a while.
 		w.competeUntil, w.competeTarget = now.Add(competeFor), min(2*w.queue(), maxTarget)
+	default:
+		return
 	}
-	w.last, w.round = r, round{start: now}
+	w.bytes = max(w.bytes, o.bytes/2)
+	w.over = standing{}
 }
 
 // wantStripes returns how many stripes the round that just ended calls for,
-// given how many there are, their mean congestion window, and whether they have
-// lost packets.
+// given how many there are, their mean congestion window, and whether they lost
+// packets in it.
 func (w *window) wantStripes(now time.Time, have, congestionBytes int, lost bool) int {
-	r := w.last
-	if !r.stripesBusy || r.filled || w.minRTT < nearRTT || now.Before(w.competeUntil) ||
-		r.lowestRTT-w.minRTT > w.baseTarget()/2 {
-		return have
+	if lost && w.roundsCalm >= calmRounds {
+		w.randomLossAt = now // no queue has overflowed
 	}
-	if lost && congestionBytes < lossyStripeBytes {
-		return 4 * have
+	lossy := now.Sub(w.randomLossAt) < 8*w.rtt && congestionBytes < lossyStripeBytes
+	want := have
+	switch {
+	case w.near || w.roundsCalm == 0 || now.Before(w.competeUntil):
+	case lossy && have >= cleanPathStripes && w.roundsBusy > 0:
+		// As many as would fill the window, which before any queue is a low guess.
+		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1))
+		if w.starting {
+			factor = 16
+		}
+		want = min(factor*have, int(w.bytes)/(2*minStripeBytes))
+	case lossy && have < cleanPathStripes && (w.roundsBusy > 0 || w.starting):
+		want = cleanPathStripes
+	case w.roundsBusy >= 3: // longer than a connection takes to open its own window
+		want = min(2*have, cleanPathStripes)
 	}
-	return max(have, min(2*have, cleanPathStripes))
+	return max(have, min(want, int(w.bytes)/minStripeBytes))
 }

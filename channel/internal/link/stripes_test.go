@@ -1,0 +1,119 @@
+package link
+
+import (
+	"errors"
+	"testing"
+	"time"
+)
+
+// widen makes the dialler open stripes, whatever the path calls for.
+func widen(l *Link, stripes int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dialer.retryAt = time.Time{}
+	l.openStripes(stripes)
+}
+
+// breakStripe closes the busiest stripe that does not carry control frames too.
+func breakStripe(l *Link) (hadPieces bool) {
+	l.mu.Lock()
+	var victim *pipe
+	for _, p := range l.stripes {
+		if !p.withControl && (victim == nil || len(p.unacked) > len(victim.unacked)) {
+			victim, hadPieces = p, len(p.unacked) > 0
+		}
+	}
+	l.mu.Unlock()
+	if victim != nil {
+		victim.close("broken")
+	}
+	return hadPieces
+}
+
+func TestAFailingStripeLosesNothing(t *testing.T) {
+	each(t, networks, func(t *testing.T, transport Transport) {
+		for _, reverse := range []bool{false, true} {
+			a, b, _ := proxied(t, transport, path{delay: 2 * time.Millisecond}, nil)
+			stripes := min(8, a.maxStripes)
+			widen(a, stripes)
+			until(t, "the stripes are open", func() bool { return b.Stats().Stripes >= stripes })
+			from, to := a, b
+			if reverse {
+				from, to = b, a
+			}
+			const count = 600
+			hits := 0
+			go pump(from, count, 4<<10)
+			collect(t, to, count, func(n int) {
+				if n%60 == 0 && breakStripe(from) {
+					hits++
+					widen(a, stripes)
+				}
+			})
+			if hits == 0 {
+				t.Error("no stripe broke with pieces in flight")
+			}
+		}
+	})
+}
+
+func TestStripesAreCappedAndCloseWhenIdle(t *testing.T) {
+	t.Parallel()
+	shop, hq := newNodes(t)
+	a := must(shop.Dial(t.Context(), Target{Peer: "hq", Address: hq.Addr(), MaxStripes: 3}))
+	b := must(hq.Accept(t.Context()))
+	widen(a, 50)
+	until(t, "three stripes are open", func() bool { return b.Stats().Stripes == 3 })
+	until(t, "one is left", func() bool {
+		if n := a.Stats().Stripes; n > 3 {
+			t.Fatalf("%d stripes", n)
+		}
+		return b.Stats().Stripes == 1
+	})
+	go pump(a, 10, 1000)
+	collect(t, b, 10, nil)
+}
+
+func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
+	each(t, networks, func(t *testing.T, transport Transport) {
+		shop, hq := newNodes(t)
+		a, b := connect(t, shop, hq, hq.Addr(), transport)
+		until(t, "the first stripe is open", func() bool { return b.Stats().Stripes == 1 })
+
+		other := newNode(t, "depot", "")
+		secret := must(a.ExportKey("EXPORTER-postroad-stripe", nil, len(token{})))
+		s := must(other.dialStripe(t.Context(), a, token(secret), forLink(other.config.ClientTLS("hq"))))
+		defer s.close("")
+		if err := await(t, hq.failures, "report"); !errors.Is(err, ErrCertificate) || b.Stats().Stripes != 1 || b.Err() != nil {
+			t.Errorf("got %v, and %+v", err, b.Stats())
+		}
+
+		hq.tls.Store(testCA.issue("hq", time.Hour))
+		widen(a, 2)
+		if await(t, a.Done(), "end"); !errors.Is(a.Err(), ErrCertificate) {
+			t.Errorf("after the peer's certificate changed: %v", a.Err())
+		}
+	})
+}
+
+func TestTheWatchdogActsOnPiecesThatMakeNoProgress(t *testing.T) {
+	each(t, networks, func(t *testing.T, transport Transport) {
+		a, _, p := proxied(t, transport, path{}, nil)
+		until(t, "there is room", func() bool { return a.Room() > 0 })
+		p.cut.Store(true)
+		a.SendPiece(pattern[:2000])
+
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		// The peer is heard all along. Over TCP, the first check gives up the
+		// stripe, and the second finds that none has taken its place.
+		for later, i := time.Now(), 0; i < 2 && a.err == nil; i++ {
+			later = later.Add(time.Minute)
+			a.live.heardAt, a.live.pongAt = later, later
+			a.checkPeer(later)
+		}
+		if !errors.Is(a.err, ErrStalled) {
+			t.Errorf("got %v", a.err)
+		}
+	})
+}
