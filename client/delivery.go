@@ -25,8 +25,9 @@ type held struct {
 	last    bool // its receiver closes once it is settled
 
 	// Guarded by the client's lock.
-	settled bool
-	keeper  *time.Timer
+	settled   bool
+	uncounted bool
+	keeper    *time.Timer
 }
 
 // bodyHeader is what reading a body needs of its header.

@@ -187,9 +187,14 @@ func (r *download) nextPiece() ([]byte, error) {
 		return nil, nil
 	}
 	p := r.pieces[0]
-	if err := cmp.Or(r.ctx.Err(), c.await(r.ctx, &p.result)); errors.Is(err, errLost) {
-		return nil, errLeaseEnded
-	} else if err != nil {
+	err := cmp.Or(r.ctx.Err(), c.await(r.ctx, &p.result))
+	if errors.Is(err, errLost) {
+		err = errLeaseEnded
+	}
+	if errors.Is(err, ErrLeaseLost) {
+		r.delivery.uncount()
+	}
+	if err != nil {
 		return nil, err
 	}
 	r.current, r.pieces = p, r.pieces[1:]

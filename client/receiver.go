@@ -188,7 +188,7 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 			return d, nil
 		}
 		r.client.mu.Lock()
-		r.handed--
+		d.uncount()
 		if d.stream.lease == 0 {
 			r.missed++
 		}
@@ -199,6 +199,14 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 		if !errors.Is(err, ErrLeaseLost) {
 			return nil, err
 		}
+	}
+}
+
+// uncount takes a delivery whose content could not be read off the receiver's limit. The client is locked.
+func (d *Delivery) uncount() {
+	if !d.uncounted {
+		d.uncounted = true
+		d.stream.receiver.handed--
 	}
 }
 

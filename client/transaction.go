@@ -118,7 +118,8 @@ func (c *Client) Decide(ctx context.Context, id string, d Decision) error {
 
 // AnswerChecks makes the client a member of a producer group until it is closed, and returns at once. check is then
 // called, one message at a time, about the group's prepared messages that have stayed undecided. It gets their
-// header, and their body if that is bytes of at most 256 KiB. Its context ends when the client closes.
+// header, and their body if that is bytes of at most 256 KiB. Its context ends when the client closes, and
+// Close waits for it.
 func (c *Client) AnswerChecks(ctx context.Context, producer string, check func(context.Context, *Delivery) Decision) error {
 	if producer == "" || len(producer) > message.MaxTextBytes {
 		return fault.New(fault.Invalid, "a producer group's name must have 1 to %d bytes", message.MaxTextBytes)

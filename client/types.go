@@ -143,6 +143,7 @@ type ReceiveOptions struct {
 	// With 1, a message is fetched only when it is asked for.
 	Prefetch int
 	// Limit, if positive, is how many messages the receiver hands out in all. It fetches no more than that.
+	// A message that is cut off while its content is read does not count.
 	Limit int
 	// Peek reads copies and leaves the messages in the queue.
 	Peek bool

@@ -41,17 +41,18 @@ func Dial(ctx context.Context, t Target, accept func(Welcome) error) (*Conn, Wel
 	if err != nil {
 		return nil, Welcome{}, err
 	}
-	var roots *x509.CertPool
 	if t.CAFile != "" && t.TLS == nil {
-		if roots, err = loadCA(t.CAFile); err != nil {
+		roots, err := loadCA(t.CAFile)
+		if err != nil {
 			return nil, Welcome{}, err
 		}
+		t.TLS = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}
 	}
 	var causes []string
 	var refusal error
 	remedy := "; start the node, or check the address"
 	for _, address := range addresses {
-		c, welcome, err := t.dial(ctx, address, roots)
+		c, welcome, err := t.dial(ctx, address)
 		if err == nil && accept != nil {
 			if err = accept(welcome); err != nil {
 				c.Close()
@@ -106,13 +107,16 @@ func loadCA(path string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-func (t Target) dial(ctx context.Context, address string, roots *x509.CertPool) (*Conn, Welcome, error) {
+func (t Target) dial(ctx context.Context, address string) (*Conn, Welcome, error) {
 	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, Welcome{}, err
 	}
-	config := t.tlsConfig(address, roots)
-	if config != nil {
+	if t.TLS != nil {
+		config := t.TLS.Clone()
+		if config.ServerName == "" {
+			config.ServerName, _, _ = net.SplitHostPort(address)
+		}
 		conn = tls.Client(conn, config)
 	}
 	c := newConn(conn)
@@ -121,55 +125,20 @@ func (t Target) dial(ctx context.Context, address string, roots *x509.CertPool) 
 	welcome, err := c.greet(&Hello{Version: Version, User: t.User, Password: t.Password})
 	if err != nil {
 		c.Close()
-		return nil, Welcome{}, explain(err, config != nil)
+		return nil, Welcome{}, explain(err, t.TLS != nil)
 	}
 	c.start()
 	return c, welcome, nil
-}
-
-func (t Target) tlsConfig(address string, roots *x509.CertPool) *tls.Config {
-	host, _, _ := net.SplitHostPort(address)
-	switch {
-	case t.TLS != nil:
-		config := t.TLS.Clone()
-		if config.ServerName == "" {
-			config.ServerName = host
-		}
-		return config
-	case roots != nil:
-		return &tls.Config{
-			MinVersion: tls.VersionTLS13, ServerName: host,
-			InsecureSkipVerify: true, // VerifyConnection does it instead.
-			VerifyConnection:   func(s tls.ConnectionState) error { return verifyNode(s, roots, host) },
-		}
-	}
-	return nil
-}
-
-// verifyNode accepts a certificate that the CA signed itself under any address, because a node's certificate holds
-// its name and not its addresses. One that came through an intermediate, as public ones do, must name the host.
-func verifyNode(s tls.ConnectionState, roots *x509.CertPool, host string) error {
-	leaf := s.PeerCertificates[0]
-	options := x509.VerifyOptions{Roots: roots, Intermediates: x509.NewCertPool()}
-	if _, err := leaf.Verify(options); err == nil {
-		return nil
-	}
-	for _, cert := range s.PeerCertificates[1:] {
-		options.Intermediates.AddCert(cert)
-	}
-	if len(s.PeerCertificates) > 1 {
-		options.DNSName = host
-	}
-	if _, err := leaf.Verify(options); err != nil {
-		return &tls.CertificateVerificationError{UnverifiedCertificates: s.PeerCertificates, Err: err}
-	}
-	return nil
 }
 
 // explain adds the remedy to a failed greeting.
 func explain(err error, secure bool) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return errors.New("it does not use TLS; connect without a CA certificate")
+	}
+	if _, ok := errors.AsType[x509.HostnameError](err); ok {
+		return fmt.Errorf("%w; use one of those names, or name this host in the node's `advertise` or `client` "+
+			"and renew its certificate", err)
 	}
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return fmt.Errorf("%w; use the ca.crt of the node's own network", err)
