@@ -1,9 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,7 +17,8 @@ import (
 )
 
 const (
-	streamPrefetch = 2048
+	streamPrefetch    = 2048
+	defaultReplyQueue = "replies"
 	// forever is the wait of a subscriber that names none.
 	forever time.Duration = -1
 )
@@ -227,9 +230,9 @@ func (a *app) requestCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "request QUEUE [BODY]",
 		Short: "Put a message and print the reply",
-		Long: "Put BODY, or else standard input, and wait for the message in the --reply-to queue that has the\n" +
-			"request's correlation id. The exit code is 4 if none comes in time.",
-		Example: "  postroad request stock@hq 'tea' --reply-to replies",
+		Long: "Put BODY, or else standard input, and wait for the message with the request's correlation id in the\n" +
+			"--reply-to queue (default: replies, on this node). The exit code is 4 if none comes in time.",
+		Example: "  postroad request stock@hq tea",
 		Args:    argCount(1, 2),
 	}
 	o := takeOptions{wait: 30 * time.Second}
@@ -264,7 +267,13 @@ func (a *app) requestCommand() *cobra.Command {
 func (a *app) request(ctx context.Context, c *client.Client, m client.Message, o takeOptions) error {
 	waiting, cancel := context.WithTimeout(ctx, o.wait)
 	defer cancel()
+	named := m.ReplyTo != ""
+	m.ReplyTo = cmp.Or(m.ReplyTo, defaultReplyQueue)
 	reply, err := c.Request(waiting, m)
+	if !named && errors.Is(err, client.ErrNotFound) && strings.Contains(err.Error(), strconv.Quote(defaultReplyQueue)) {
+		return usagef("node %s has no queue %q for the reply; add one, or name another with --reply-to",
+			c.Node(), defaultReplyQueue)
+	}
 	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, client.ErrUnknown) {
 		return exitf(exitFewer, "no reply within %s; check that something serves %s, or raise --wait", o.wait, m.Queue)
 	} else if err != nil {
