@@ -58,10 +58,12 @@ func parse(path string, data []byte) (*plan.Network, []Problem) {
 	if len(p.problems) == 0 {
 		return network, nil
 	}
-	slices.SortStableFunc(p.problems[:min(len(p.problems), maxProblems)], func(a, b Problem) int {
-		return cmp.Or(a.Line-b.Line, a.Column-b.Column)
-	})
+	sortProblems(p.problems[:min(len(p.problems), maxProblems)])
 	return nil, p.problems
+}
+
+func sortProblems(problems []Problem) {
+	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Or(a.Line-b.Line, a.Column-b.Column) })
 }
 
 // fail reports a mistake at n.

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"maps"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -29,13 +32,42 @@ func golden(t *testing.T, path string, got []byte) {
 }
 
 func TestPublishedSchemaIsCurrent(t *testing.T) {
-	s := fileShape.schema
+	definitions := map[string]schema{}
+	s := fileShape.schema.withReferences(definitions)
+	s.Definitions = definitions
 	s.Dialect, s.Description = "http://json-schema.org/draft-07/schema#", "A Postroad network file."
 	data, err := json.MarshalIndent(s, "", " ")
 	if err != nil {
 		t.Fatal(err)
 	}
 	golden(t, "../cmd/cli/network.schema.json", append(data, '\n'))
+}
+
+// withReferences returns a copy of s whose nested objects lie in definitions.
+func (s schema) withReferences(definitions map[string]schema) schema {
+	refer := func(inner schema) schema {
+		if inner = inner.withReferences(definitions); inner.Title == "" {
+			return inner
+		}
+		name := strings.NewReplacer("'s ", "_", " ", "_").Replace(regexp.MustCompile(`^(an?|the) `).ReplaceAllString(inner.Title, ""))
+		reference := schema{Ref: "#/definitions/" + name, Description: inner.Description}
+		inner.Description = ""
+		definitions[name] = inner
+		return reference
+	}
+	s.Properties, s.Patterns, s.AnyOf = maps.Clone(s.Properties), maps.Clone(s.Patterns), slices.Clone(s.AnyOf)
+	for _, group := range []map[string]schema{s.Properties, s.Patterns} {
+		for name, inner := range group {
+			group[name] = refer(inner)
+		}
+	}
+	for i, inner := range s.AnyOf {
+		s.AnyOf[i] = refer(inner)
+	}
+	if s.Items != nil {
+		s.Items = new(refer(*s.Items))
+	}
+	return s
 }
 
 func (s schema) keys(into map[string]bool) {

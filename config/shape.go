@@ -23,6 +23,8 @@ type shape[V any] struct {
 // schema is the part of JSON Schema that shapes need.
 type schema struct {
 	Dialect     string            `json:"$schema,omitempty"`
+	Ref         string            `json:"$ref,omitempty"`
+	Title       string            `json:"title,omitempty"`
 	Description string            `json:"description,omitempty"`
 	Type        []string          `json:"type,omitempty"`
 	Examples    []string          `json:"examples,omitempty"`
@@ -34,6 +36,7 @@ type schema struct {
 	Open        *bool             `json:"additionalProperties,omitempty"`
 	Items       *schema           `json:"items,omitempty"`
 	AnyOf       []schema          `json:"anyOf,omitempty"`
+	Definitions map[string]schema `json:"definitions,omitempty"`
 }
 
 func (s shape[V]) apply(p *parser, n *yaml.Node, into *V) {
@@ -55,7 +58,7 @@ func scalar[V any](s schema, parse func(text string) (V, error)) shape[V] {
 			if cause := firstLookalike(text); cause != "" {
 				p.fail(n, "%s: %s", p.key, cause)
 			} else {
-				p.fail(n, "%s: %v", p.key, err)
+				p.fail(n, "%s: %s", p.key, strings.TrimPrefix(err.Error(), p.key+" "))
 			}
 		}
 		p.refused[into] = true
@@ -86,7 +89,7 @@ func itself[T any](t *T) *T { return t }
 
 // object is a mapping with fixed keys. what names it in messages: "a queue".
 func object[T any](what string, fields ...field[T]) shape[T] {
-	s := schema{Type: []string{"object", "null"}, Properties: map[string]schema{}, Open: new(false)}
+	s := schema{Title: what, Type: []string{"object", "null"}, Properties: map[string]schema{}, Open: new(false)}
 	var keys []string
 	for _, f := range fields {
 		keys, s.Properties[f.name] = append(keys, f.name), f.schema

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strings"
 	"unicode"
@@ -97,23 +98,30 @@ func explainSyntax(text string, err error) []Problem {
 			problems = append(problems, Problem{i + 1, utf8.RuneCountInString(lines[i][:offset]) + 1, cause})
 		}
 	}
-	if len(problems) > 0 {
-		return problems
-	}
 
 	// The mistake is on the first line at which the file fails in this way.
 	i := sort.Search(len(lines)-1, func(i int) bool {
 		_, prefixErr := documents(strings.Join(lines[:i+1], "\n") + "\n")
 		return prefixErr != nil && prefixErr.Error() == err.Error()
 	})
-	for _, near := range []int{i, max(i-1, 0)} {
-		if m := gluedKey.FindStringSubmatchIndex(lines[near]); m != nil {
-			return []Problem{{near + 1, m[3] + 1, fmt.Sprintf("put a space after %q", lines[near][m[2]:m[3]])}}
-		}
+	above := max(i-1, 0)
+	for above > 0 && lines[above] == "" {
+		above--
+	}
+	if slices.ContainsFunc(problems, func(p Problem) bool { return p.Line > above && p.Line <= i+1 }) {
+		return problems
 	}
 	line, cause := lines[i], yamlPrefix.ReplaceAllString(err.Error(), "")
 	column := len(line) - len(strings.TrimLeft(line, " ")) + 1
-	return []Problem{{i + 1, column, "not valid YAML: " + cause + "; " + syntaxRemedy(line, cause)}}
+	mistake := Problem{i + 1, column, "not valid YAML: " + cause + "; " + syntaxRemedy(line, cause)}
+	for _, near := range []int{i, above} {
+		if m := gluedKey.FindStringSubmatchIndex(lines[near]); m != nil {
+			mistake = Problem{near + 1, m[3] + 1, fmt.Sprintf("put a space after %q", lines[near][m[2]:m[3]])}
+		}
+	}
+	problems = append(problems, mistake)
+	sortProblems(problems)
+	return problems
 }
 
 func syntaxRemedy(line, cause string) string {
