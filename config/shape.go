@@ -224,3 +224,13 @@ func later(s schema) shape[*yaml.Node] {
 func shortFor[T, V any](s shape[V], part func(*T) *V) shape[T] {
 	return shape[T]{s.schema, func(p *parser, n *yaml.Node, into *T) { s.apply(p, n, part(into)) }}
 }
+
+// neverBlank refuses a list left without a value, where that could mean all or none.
+func neverBlank[V any](list shape[[]V]) shape[[]V] {
+	return shape[[]V]{list.schema, func(p *parser, n *yaml.Node, into *[]V) {
+		if isNull(n) {
+			p.fail(n, `%s has no value; write ["*"] for all, or [] for none`, p.key)
+		}
+		list.read(p, n, into)
+	}}
+}

@@ -127,6 +127,8 @@ func explainSyntax(text string, err error) []Problem {
 func syntaxRemedy(line, cause string) string {
 	bare := quotedOrComment.ReplaceAllString(line, `""`)
 	switch {
+	case strings.HasPrefix(line, "```"):
+		return "remove this line, which is a Markdown fence"
 	case barePattern.MatchString(bare):
 		return `put a value that starts with * or @ in quotes, like "*"`
 	case strings.Contains(cause, "anchor"):

@@ -149,7 +149,7 @@ var (
 	})
 
 	queueAddress = scalar(textual(), plan.ParseAddress)
-	nodePatterns = listOf(checked(checkNodePattern, "*"))
+	nodePatterns = neverBlank(listOf(checked(checkNodePattern, "*")))
 	topicPattern = checked(func(text string) error { return names.CheckPattern(text, false) })
 
 	queuePattern = checked(func(text string) error {
