@@ -314,6 +314,11 @@ func (tx *Tx) Unbind(q *Queue) {
 	}
 }
 
+// HasUnbound reports whether a send queue may hold messages that cannot have reached the peer.
+func (tx *Tx) HasUnbound(q *Queue) bool {
+	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.flow != nil && max(l.flow.reach, l.head) < l.end })
+}
+
 func (f *Flow) appended(seq uint64, bytes int) {
 	if !f.running {
 		f.runs, f.running = append(f.runs, Position{newEpoch(), seq}), true

@@ -68,11 +68,10 @@ type Header struct {
 	Receipt         string // queue@node
 	Fields          []Field
 
-	Cluster string // the cluster that the put named, so that another member can be chosen
-	Topic   string // set on a publication
-	Epoch   uint64 // with Origin and Number, names a publication for the brokers
-	Number  uint64
-	Parts   []byte // how a gateway had framed the body, for the same gateway to restore
+	Topic  string // set on a publication
+	Epoch  uint64 // with Origin and Number, names a publication for the brokers
+	Number uint64
+	Parts  []byte // how a gateway had framed the body, for the same gateway to restore
 
 	Spooled bool // the body is in the spool, under Hash
 	Hash    Hash // set for files and for spooled bodies

@@ -38,7 +38,6 @@ const (
 	tagReplyTo
 	tagReceipt
 	tagField
-	tagCluster
 	tagTopic
 	tagEpoch
 	tagNumber
@@ -73,7 +72,6 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 	for _, f := range h.Fields {
 		b = appendText(b, tagField, append(binenc.AppendBytes(nil, f.Name), f.Value...))
 	}
-	b = appendText(b, tagCluster, h.Cluster)
 	b = appendText(b, tagTopic, h.Topic)
 	b = appendNumber(b, tagEpoch, int64(h.Epoch), h.Epoch != 0)
 	b = appendNumber(b, tagNumber, int64(h.Number), h.Number != 0)
@@ -208,8 +206,6 @@ func (h *Header) setField(tag byte, value []byte, text string) bool {
 		h.Receipt = text
 	case tagField:
 		h.Fields = append(h.Fields, Field{Name: in.Text(), Value: string(in.Rest())})
-	case tagCluster:
-		h.Cluster = text
 	case tagTopic:
 		h.Topic = text
 	case tagEpoch:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 // Limits on a session.
@@ -23,7 +24,7 @@ const (
 	// MaxConsumers is the number of open consumers in one session.
 	MaxConsumers = 1024
 	// MaxPrefetch is the number of messages that one consumer may hold or be owed.
-	MaxPrefetch = 65536
+	MaxPrefetch = queue.MaxPrefetch
 )
 
 // Login is who opens a session. Without users in the network file, both fields are ignored.
@@ -41,7 +42,7 @@ type Info struct {
 
 // Put is a message for a queue or, if Header.Topic is set, a publication.
 //
-// The session sets Origin, PutAt, Size, Spooled and Cluster, and an ID if there is none. It sets Hash too; where the
+// The session sets Origin, PutAt, Size and Spooled, and an ID if there is none. It sets Hash too; where the
 // caller has given one, the body must match it.
 type Put struct {
 	To     string // a queue as the user typed it

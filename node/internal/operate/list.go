@@ -1,0 +1,111 @@
+package operate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// The kinds of `queue ls`, in its order.
+const (
+	kindLocal   = "local"
+	kindRemote  = "remote"
+	kindCluster = "cluster"
+	kindSend    = "send"
+)
+
+var kinds = []string{kindLocal, kindRemote, kindCluster, kindSend}
+
+// A row is a line of `queue ls`, with what only `status` uses.
+type row struct {
+	admin.Queue
+	damaged  int64
+	orphaned bool // the network file no longer has it
+	byPeer   bool // it is blocked only because its channel is not up
+}
+
+func (o *Operator) queues() []admin.Queue { return plain(o.rows(o.Channels.Status())) }
+
+func plain(rows []*row) []admin.Queue {
+	queues := make([]admin.Queue, len(rows))
+	for i, r := range rows {
+		queues[i] = r.Queue
+	}
+	return queues
+}
+
+// rows lists the queues of the file, and every stored queue that holds messages or is on a current route.
+func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
+	type rowKey struct{ kind, name, via string }
+	v, byKey := o.View(), map[rowKey]*row{}
+	get := func(kind, name, via, unit string) *row {
+		key := rowKey{kind, name, via}
+		if byKey[key] == nil {
+			byKey[key] = &row{Queue: admin.Queue{Name: name, Kind: kind, Via: via, Unit: unit}}
+			rows = append(rows, byKey[key])
+		}
+		return byKey[key]
+	}
+	for _, q := range slices.Concat(v.Self.Queues, v.SystemQueues) {
+		if q.IsRemote() {
+			get(kindRemote, q.Name, "", q.Unit).To = q.Remote.String()
+		} else {
+			get(kindLocal, q.Name, "", q.Unit)
+		}
+	}
+	for _, c := range v.Clusters {
+		get(kindCluster, c.Name, "", c.Unit)
+	}
+	o.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
+		name, stats, unit := q.Name(), tx.Stats(q), tx.Unit().Name()
+		var r *row
+		switch target := v.Self.Queue(name.Queue); {
+		case name.Kind == queue.Local && target != nil && !target.IsRemote() && target.Unit == unit:
+			r = get(kindLocal, name.Queue, "", unit)
+		case name.Kind == queue.Local && stats.Messages > 0:
+			r = get(kindLocal, name.Queue, "", unit)
+			r.orphaned = true
+		case name.Kind == queue.Send && (stats.Messages+stats.In+stats.Out+stats.Damaged > 0 || stats.Paused):
+			r = get(kindSend, name.Queue, name.Via, unit)
+			to, err := plan.ParseAddress(name.Queue)
+			r.orphaned = err == nil && to.Node != "" && v.Queue(to) == nil || name.Via != o.Self && v.Channel(o.Self, name.Via) == nil
+		default:
+			return
+		}
+		r.add(stats, tx.OldestAge(q).Seconds())
+	})
+	for _, r := range rows {
+		r.explain(channels)
+	}
+	slices.SortFunc(rows, func(a, b *row) int {
+		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Via, b.Via))
+	})
+	return rows
+}
+
+func (r *row) add(s queue.Stats, oldest float64) {
+	r.Messages, r.Bytes, r.OldestAgeSeconds = r.Messages+s.Messages, r.Bytes+s.Bytes, max(r.OldestAgeSeconds, oldest)
+	r.In, r.Out, r.Expired, r.Dead = r.In+s.In, r.Out+s.Out, r.Expired+s.Expired, r.Dead+s.Dead
+	r.Consumers, r.Leased, r.damaged = r.Consumers+s.Consumers, r.Leased+s.Leased, r.damaged+s.Damaged
+	r.Paused, r.Blocked = r.Paused || s.Paused, cmp.Or(r.Blocked, s.Blocked, s.Full)
+}
+
+// explain says why the row's messages are not moving, if they are not.
+func (r *row) explain(channels []admin.Channel) {
+	i := slices.IndexFunc(channels, func(c admin.Channel) bool { return c.Peer == r.Via })
+	switch {
+	case r.Messages == 0:
+		r.orphaned = false
+	case r.Paused:
+		r.Blocked = "paused"
+	case r.orphaned && r.Blocked == "":
+		r.Blocked = "no longer in the network file"
+	case i >= 0 && (channels[i].State == channel.Down.String() || channels[i].State == channel.Paused.String()):
+		r.Blocked, r.byPeer = fmt.Sprintf("the channel to %s is %s", r.Via, channels[i].State), true
+	}
+}

@@ -1,0 +1,172 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// lookUp returns the stored queues that an operator means by a name: a local queue, or the send queues for a
+// destination or a cluster. It also finds those that have left the network file.
+func (o *Operator) lookUp(name string) ([]*queue.Queue, error) {
+	bare := strings.TrimSuffix(name, "@"+o.Self)
+	to, err := o.View().Destination(name)
+	if err == nil && to.Queue != nil {
+		// So that a queue can be paused before its first message.
+		u, err := o.Units.Get(to.Unit)
+		if err == nil {
+			err = u.View(func(tx *queue.Tx) { o.Place(tx, &to, nil) })
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	var found []*queue.Queue
+	o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) {
+		switch n := q.Name(); {
+		case n.Kind == queue.Local && (n.Queue == bare || err == nil && to.Address == plan.Address{Queue: n.Queue, Node: o.Self}),
+			n.Kind == queue.Send && (n.Queue == name || err == nil && slices.Contains([]string{n.Queue, n.Cluster}, to.Address.String())):
+			found = append(found, q)
+		}
+	})
+	if len(found) == 0 && err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+func (o *Operator) pauseQueue(ctx context.Context, name admin.QueueName, paused bool) (err error) {
+	var queues []*queue.Queue
+	if name.Queue == "" && !paused {
+		o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) { queues = append(queues, q) })
+	} else if queues, err = o.lookUp(name.Queue); err != nil {
+		return err
+	}
+	return SetPaused(ctx, queues, paused)
+}
+
+// SetPaused pauses or resumes queues, durably.
+func SetPaused(ctx context.Context, queues []*queue.Queue, paused bool) error {
+	for _, q := range queues {
+		err := q.Unit().UpdateWait(ctx, func(tx *queue.Tx) error {
+			if tx.Stats(q).Paused != paused {
+				tx.SetPaused(q, paused)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sweep(ctx context.Context, queues []*queue.Queue, s message.Selector, take func(*queue.Tx, *queue.Stored) error) (admin.Count, error) {
+	var count admin.Count
+	for _, q := range queues {
+		n, err := q.Sweep(ctx, s, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			err := take(tx, m)
+			return err == nil, err
+		})
+		if count.Messages += n; err != nil {
+			return count, fault.New(fault.CodeOf(err), "stopped after %d messages: %v", count.Messages, err)
+		}
+	}
+	return count, nil
+}
+
+func (o *Operator) purge(ctx context.Context, s admin.Selection) (admin.Count, error) {
+	queues, err := o.lookUp(s.Queue)
+	if err != nil {
+		return admin.Count{}, err
+	}
+	count, err := sweep(ctx, queues, s.Selector, func(*queue.Tx, *queue.Stored) error { return nil })
+	if count.Messages > 0 && s.Queue != plan.SysEvents {
+		o.Event(event.Event{Kind: event.Purged, Queue: s.Queue,
+			Text: fmt.Sprintf("an operator purged %d from %s", count.Messages, s.Queue)})
+	}
+	return count, err
+}
+
+// redrive sends dead letters to where they were going. Given another queue, it takes that queue's dead letters.
+func (o *Operator) redrive(ctx context.Context, s admin.Selection) (count admin.Count, err error) {
+	v, only := o.View(), ""
+	from, err := v.Destination(cmp.Or(s.Queue, plan.SysDead))
+	if err != nil {
+		return count, err
+	}
+	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.Self}) {
+		only = from.Address.String()
+	}
+	u, err := o.Units.Get(from.Unit)
+	if err != nil {
+		return count, err
+	}
+	dead, err := u.Queue(queue.Name{Queue: plan.DeadQueue(from.Unit)})
+	if err != nil {
+		return count, err
+	}
+	// A dead letter that cannot go stays, and the others go on.
+	var stayed int64
+	var firstErr error
+	count.Messages, err = dead.Sweep(ctx, s.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+		if only != "" && m.For != only {
+			return false, nil
+		}
+		err := o.sendAgain(tx, m)
+		if err != nil {
+			stayed, firstErr = stayed+m.Header.Count(), cmp.Or(firstErr, err)
+		}
+		return err == nil, nil
+	})
+	if err == nil && stayed > 0 {
+		err = fault.New(fault.CodeOf(firstErr), "%d went back and %d stay in %s: %v",
+			count.Messages, stayed, dead.Name().Queue, firstErr)
+	}
+	return count, err
+}
+
+func (o *Operator) sendAgain(tx *queue.Tx, m *queue.Stored) error {
+	to, err := o.View().Destination(m.For)
+	if err != nil {
+		return err
+	}
+	q := o.Place(tx, &to, &m.Header)
+	if err := tx.Admit(q, queue.LoadOf(&m.Header, len(m.Record)), queue.StepDelivery); err != nil {
+		return err
+	}
+	tx.Append(q, new(revived(m)), &m.Header)
+	return nil
+}
+
+// revived returns a dead letter as a new message: it is due at once, and its lifetime and attempts start again.
+func revived(m *queue.Stored) message.Entry {
+	return message.Entry{Record: m.Record, Age: m.Header.Delay}
+}
+
+func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, error) {
+	to, err := o.View().Destination(move.To)
+	if err != nil {
+		return admin.Count{}, err
+	}
+	queues, err := o.lookUp(move.Queue)
+	if err != nil {
+		return admin.Count{}, err
+	}
+	return sweep(ctx, queues, move.Selector, func(tx *queue.Tx, m *queue.Stored) error {
+		e := message.Entry{Record: m.Record, Age: m.Age}
+		if m.Dead != "" {
+			e = revived(m)
+		}
+		return o.Forward(tx, &to, e, m.Header)
+	})
+}

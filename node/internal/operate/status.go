@@ -1,0 +1,145 @@
+package operate
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/version"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// Status returns the node's health, with what holds messages up listed first.
+func (o *Operator) Status() admin.Status {
+	v, channels := o.View(), o.Channels.Status()
+	rows := o.rows(channels)
+	s := admin.Status{
+		Node: o.Self, Network: v.Name, Version: version.String(), Ready: true, ConfigDigest: v.Digest,
+		UptimeSeconds: time.Since(o.Started).Seconds(), Insecure: v.Self.Insecure, Clients: o.Sessions.Clients(),
+		Units: o.Units.Status(), Queues: plain(rows), Channels: channels,
+	}
+	found := problems{}
+	for _, u := range s.Units {
+		found.ofUnit(u, v.Self.MinFreeDisk)
+	}
+	waiting := map[string]int64{}
+	for _, r := range rows {
+		waiting[r.Via] += r.Messages
+		found.ofQueue(r)
+	}
+	for _, c := range channels {
+		found.ofChannel(c, waiting[c.Peer], v.Digest)
+	}
+	if o.Identity != nil {
+		s.CertExpires = o.Identity.Certificate().NotAfter
+		if warning := o.Identity.Warning(time.Now()); warning != "" {
+			found.add(false, sentence(warning), "Copy the renewed certificate to this node, and run `postroad reload`.")
+		}
+	}
+	if s.Insecure {
+		found.add(false, "`insecure: true` lets clients connect from other machines without a login or without TLS.",
+			"Add `users` and `tls`, and remove it.")
+	}
+	for _, more := range o.Problems {
+		found = append(found, more()...)
+	}
+	slices.SortStableFunc(found, func(a, b admin.Problem) int { return rank(b) - rank(a) })
+	s.Problems = found
+	return s
+}
+
+func rank(p admin.Problem) int {
+	if p.Blocked {
+		return 1
+	}
+	return 0
+}
+
+type problems []admin.Problem
+
+func (p *problems) add(blocked bool, what, remedy string) {
+	*p = append(*p, admin.Problem{What: what, Remedy: remedy, Blocked: blocked})
+}
+
+// sentence makes one of an error's text. Names are case-sensitive, so only an opening article gets a capital.
+func sentence(text string) string {
+	if rest, ok := strings.CutPrefix(text, "the "); ok {
+		text = "The " + rest
+	}
+	return strings.TrimSuffix(text, ".") + "."
+}
+
+func messages(n int64) string {
+	if n == 1 {
+		return "1 message"
+	}
+	return fmt.Sprintf("%d messages", n)
+}
+
+func (p *problems) ofUnit(u admin.Unit, minFree int64) {
+	switch {
+	case u.Error != "":
+		p.add(true, fmt.Sprintf("Unit %s is out of service: %s.", u.Name, u.Error),
+			"Check the disk, and restart the node. The other units go on working.")
+	case u.UsedBytes >= u.QuotaBytes/100*int64(queue.StepPut):
+		p.add(true, fmt.Sprintf("Unit %s holds %s of its %s, and refuses puts.",
+			u.Name, names.FormatSize(u.UsedBytes), names.FormatSize(u.QuotaBytes)),
+			"Consume or purge messages, free disk space, or raise the unit's max_bytes.")
+	case u.FreeDiskBytes < 2*minFree:
+		p.add(false, fmt.Sprintf("The disk of unit %s has %s left, and puts stop at %s.",
+			u.Name, names.FormatSize(u.FreeDiskBytes), names.FormatSize(minFree)), "Free disk space.")
+	}
+}
+
+func (p *problems) ofQueue(r *row) {
+	if r.damaged > 0 {
+		p.add(false, fmt.Sprintf("Damage on disk has cost %s %s.", r.Name, messages(r.damaged)),
+			"Check the disk. `postroad get sys.events --peek --all --name damage` gives their numbers.")
+	}
+	switch {
+	case r.Messages > 0 && r.Kind == kindLocal && r.Name == plan.DeadQueue(r.Unit):
+		p.add(false, fmt.Sprintf("%s holds %s that could not be delivered.", r.Name, messages(r.Messages)),
+			fmt.Sprintf("See why with `postroad get %s --peek --all --json`; then `postroad queue redrive %[1]s` or "+
+				"`postroad queue purge %[1]s`.", r.Name))
+	case r.Paused:
+		p.add(r.Messages > 0, fmt.Sprintf("%s is paused and holds %s.", r.Name, messages(r.Messages)),
+			fmt.Sprintf("Run `postroad queue resume %s`. After a restore, first purge what was already consumed.", r.Name))
+	case r.orphaned:
+		p.add(true, fmt.Sprintf("%s holds %s, but it or its next hop is no longer in the network file.", r.Name, messages(r.Messages)),
+			fmt.Sprintf("Put it back in the file, or use `postroad queue move` or `postroad queue purge` on %s.", r.Name))
+	case r.Blocked != "" && !r.byPeer:
+		cause, remedy, _ := strings.Cut(r.Blocked, "; ")
+		if r.Kind == kindSend {
+			cause = fmt.Sprintf("%s cannot go on to %s: %s", messages(r.Messages), r.Name, cause)
+		}
+		remedy = cmp.Or(remedy, "look at the status of "+r.Via)
+		p.add(true, sentence(cause), sentence(strings.ToUpper(remedy[:1])+remedy[1:]))
+	}
+}
+
+func (p *problems) ofChannel(c admin.Channel, waiting int64, digest string) {
+	holding := ""
+	if waiting > 0 {
+		holding = fmt.Sprintf(", with %s waiting", messages(waiting))
+	}
+	switch c.State {
+	case channel.Down.String():
+		since := (time.Duration(c.SinceSeconds) * time.Second).String()
+		p.add(waiting > 0, sentence(fmt.Sprintf("The channel to %s has been down for %s%s: %s",
+			c.Peer, since, holding, cmp.Or(c.LastError, "it has not called"))),
+			fmt.Sprintf("Check that %s is running and can be reached. Messages go on by themselves when it is back.", c.Peer))
+	case channel.Paused.String():
+		p.add(waiting > 0, fmt.Sprintf("The channel to %s is paused%s.", c.Peer, holding),
+			fmt.Sprintf("Run `postroad channel resume %s` at the node that paused it.", c.Peer))
+	case channel.Up.String():
+		if c.ConfigDigest != "" && c.ConfigDigest != digest {
+			p.add(false, c.Peer+" runs a different network file.", "Copy the current file to both nodes, and run `postroad reload` on each.")
+		}
+	}
+}

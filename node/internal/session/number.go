@@ -1,0 +1,116 @@
+package session
+
+import (
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/ranges"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// A Number makes a request safe to send again after a lost connection: a repeat gets the first outcome and changes
+// nothing. A producer numbers its requests from 1 and sends them in order. The zero Number turns this off.
+type Number struct {
+	Source message.Source
+	N      uint64
+}
+
+// keepTransientMarks is shorter than for marks on disk, because it bounds what crashed producers leave in memory.
+const keepTransientMarks = 24 * time.Hour
+
+// A mark is the numbers of a producer's recent requests that one unit has applied. It is a set and not just the last
+// number, because a refused request must not pass for an applied one when it is sent again.
+type mark struct {
+	notes   queue.Notes
+	name    string
+	applied ranges.Set
+}
+
+func (s *Session) markName(source message.Source) string {
+	return "producer/" + string(source) + s.user
+}
+
+func (s *Session) mark(tx *queue.Tx, source message.Source, transient bool) mark {
+	m := mark{notes: tx.Notes(transient), name: s.markName(source)}
+	in := binenc.NewReader(m.notes.Get(m.name))
+	m.applied = ranges.Read(&in)
+	return m
+}
+
+func (m *mark) add(n int64, transient bool) {
+	m.applied.Add(n, n+1)
+	for m.applied[0].End < n-MaxUnconfirmed {
+		m.applied = m.applied[1:]
+	}
+	keep := queue.KeepMarks
+	if transient {
+		keep = keepTransientMarks
+	}
+	var buf [64]byte
+	m.notes.Set(m.name, m.applied.Append(buf[:0]), keep)
+}
+
+// apply runs change in the unit unless request n has been applied before. done gets the outcome.
+func (s *Session) apply(n Number, u *queue.Unit, transient bool, change func(*queue.Tx) error, done func(error)) {
+	err := u.Update(func(tx *queue.Tx) error {
+		if n.N == 0 {
+			return change(tx)
+		}
+		m, number := s.mark(tx, n.Source, transient), int64(n.N)
+		if m.applied.Has(number) {
+			return nil
+		}
+		if number < m.applied.End() {
+			return fault.New(fault.Conflict, "the request was refused just before the connection was lost, "+
+				"and later ones have been stored since; send it again")
+		}
+		if err := change(tx); err != nil {
+			return err
+		}
+		m.add(number, transient)
+		return nil
+	}, done)
+	if err != nil {
+		done(err)
+	}
+}
+
+// refuse fails a request that reached no unit, unless it is the repeat of one that was applied. The file, the leases
+// or the upload that it needed may be gone by now.
+func (s *Session) refuse(n Number, refusal error, done func(error)) {
+	if n.N == 0 {
+		done(refusal)
+		return
+	}
+	for _, u := range s.service.router.Units.All() {
+		err := u.Update(func(tx *queue.Tx) error {
+			if s.mark(tx, n.Source, false).applied.Has(int64(n.N)) || s.mark(tx, n.Source, true).applied.Has(int64(n.N)) {
+				return nil
+			}
+			return fault.NotFound
+		}, done)
+		if err == nil {
+			return
+		}
+		if fault.CodeOf(err) == fault.Closed {
+			refusal = err // it cannot be known here, so the producer must ask again
+		}
+	}
+	done(refusal)
+}
+
+// Forget drops what the node remembers about a producer that has had every answer and will not return.
+func (s *Session) Forget(source message.Source) {
+	for _, u := range s.service.router.Units.All() {
+		_ = u.Update(func(tx *queue.Tx) error { // otherwise it lapses in time
+			for _, transient := range []bool{false, true} {
+				if m := s.mark(tx, source, transient); m.applied != nil {
+					m.notes.Delete(m.name)
+				}
+			}
+			return nil
+		}, nil)
+	}
+}

@@ -1,0 +1,159 @@
+package session
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/datadir"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// Service opens sessions on one node.
+type Service struct {
+	router *router.Router
+	dir    *datadir.Dir
+	ops    admin.Mux
+	log    *slog.Logger
+	ids    *message.IDs
+	rates  rates
+	checks checks
+
+	mu       sync.Mutex
+	sessions map[*Session]struct{}
+	uploads  map[string]*Upload // the resumable ones, by user and token
+}
+
+// NewService returns the service of the router's node. ops must be complete before the first session opens.
+func NewService(r *router.Router, dir *datadir.Dir, ops admin.Mux, log *slog.Logger) *Service {
+	s := &Service{
+		router: r, dir: dir, ops: ops, log: log, ids: message.NewIDs(),
+		sessions: map[*Session]struct{}{}, uploads: map[string]*Upload{},
+	}
+	s.startChecks()
+	return s
+}
+
+// Close ends every session, and the service's own work.
+func (s *Service) Close() {
+	for _, session := range s.all() {
+		session.Close()
+	}
+	s.stopChecks()
+}
+
+// Reload closes the consumers that the router's new file no longer permits.
+func (s *Service) Reload() {
+	for _, session := range s.all() {
+		for _, c := range session.openConsumers() {
+			if c.permitted() != nil {
+				c.Close()
+			}
+		}
+	}
+}
+
+func (s *Service) all() []*Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.sessions))
+}
+
+// Clients returns the number of open sessions, leaving out the node's own.
+func (s *Service) Clients() (n int) {
+	for _, session := range s.all() {
+		if !session.trusted {
+			n++
+		}
+	}
+	return n
+}
+
+// Info describes the node.
+func (s *Service) Info() Info {
+	return Info{Node: s.router.Self, Store: s.dir.Store, MaxMessageSize: s.router.View().Self.MaxMessageSize}
+}
+
+// Trusted starts a session for the node's own work, with every permission.
+func (s *Service) Trusted() *Session { return s.open(identity{trusted: true}) }
+
+func (s *Service) open(who identity) *Session {
+	session := &Session{identity: who, service: s, consumers: map[*consumer]struct{}{}, uploads: map[*Upload]struct{}{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sessions[session] = struct{}{}
+	return session
+}
+
+// A Session is one application's standing at the node. It is safe for concurrent use.
+type Session struct {
+	identity
+	service *Service
+
+	producerGroups []string // guarded by service.checks.mu
+
+	mu        sync.Mutex
+	consumers map[*consumer]struct{}
+	uploads   map[*Upload]struct{}
+	closed    bool
+}
+
+var errSessionClosed = fault.New(fault.Closed, "the session is closed; connect again")
+
+// Close closes the session's consumers, and suspends its uploads.
+func (s *Session) Close() {
+	s.mu.Lock()
+	s.closed = true
+	uploads := slices.Collect(maps.Keys(s.uploads))
+	s.mu.Unlock()
+	for _, c := range s.openConsumers() {
+		c.Close()
+	}
+	for _, u := range uploads {
+		u.suspend()
+	}
+	s.service.checks.leave(s)
+	s.service.mu.Lock()
+	defer s.service.mu.Unlock()
+	delete(s.service.sessions, s)
+}
+
+func (s *Session) openConsumers() []*consumer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.consumers))
+}
+
+// Admin runs an operation of package admin. It is an admin.Caller.
+func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, error) {
+	handler, ok := s.service.ops[name]
+	if !ok {
+		return nil, fault.New(fault.NotFound, "node %s does not know the operation %q; check its version",
+			s.service.router.Self, name)
+	}
+	if err := s.mayAdminister(s.service.router.View()); err != nil {
+		return nil, err
+	}
+	return handler.Run(ctx, args)
+}
+
+// Backup writes an archive of the running node.
+func (s *Session) Backup(ctx context.Context, w io.Writer) error {
+	r := s.service.router
+	if err := s.mayAdminister(r.View()); err != nil {
+		return err
+	}
+	for _, u := range r.Units.Status() {
+		if u.Error != "" {
+			return fault.New(fault.Damaged, "a backup would lack unit %s, which is out of service: %s", u.Name, u.Error)
+		}
+	}
+	return queue.Backup(ctx, w, s.service.dir, r.Units.All())
+}

@@ -1,0 +1,220 @@
+package session
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/zeebo/blake3"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// A target is where a put is going, once that is known to exist and to be permitted.
+type target struct {
+	to   plan.Destination
+	unit *queue.Unit
+}
+
+func (t *target) name() string { return t.to.Address.String() }
+
+// A staged put is checked and encoded, with any large body in the spool. All that is left is one turn at the unit.
+type staged struct {
+	target
+	header message.Header
+	entry  message.Entry
+	upload *Upload
+	digest message.Hash // of the body, for a put with its own id
+	buf    []byte
+}
+
+var stagedPuts = sync.Pool{New: func() any { return new(staged) }}
+
+// release must follow the turn at the unit, which is what keeps the body from then on.
+func (st *staged) release() {
+	if st.upload != nil {
+		st.upload.Abort()
+	}
+	*st = staged{buf: st.buf[:0]}
+	stagedPuts.Put(st)
+}
+
+func (s *Session) target(v *router.View, address string, h *message.Header) (t target, err error) {
+	if h.Topic != "" {
+		return t, fault.New(fault.NotFound, "node %s has no broker", v.Self.Name)
+	}
+	if _, err := s.lookUp(v); err != nil {
+		return t, err
+	}
+	if t.to, err = v.Destination(address); err != nil {
+		return t, err
+	}
+	if err := s.mayUseQueue(v, plan.Put, t.to.Address, h.Producer); err != nil {
+		return t, err
+	}
+	if isSystemQueue(t.to.Address) {
+		return t, fault.New(fault.Denied, "only the node writes to %s; put to another queue", t.to.Address)
+	}
+	if err := v.Accepts(&t.to, v.Self.Name); err != nil {
+		return t, err
+	}
+	t.unit, err = s.service.router.Units.Get(t.to.Unit)
+	return t, err
+}
+
+func isSystemQueue(a plan.Address) bool {
+	return a.Queue == plan.SysEvents || a.Queue == plan.SysDead || strings.HasPrefix(a.Queue, plan.SysDead+".")
+}
+
+// stage takes over p's upload whether or not it succeeds.
+func (s *Session) stage(ctx context.Context, p *Put, id string) (*staged, error) {
+	st := stagedPuts.Get().(*staged)
+	st.header, st.upload = p.Header, p.Upload
+	if err := s.fill(ctx, st, p, id); err != nil {
+		st.release()
+		return nil, err
+	}
+	return st, nil
+}
+
+func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err error) {
+	v, h, body := s.service.router.View(), &st.header, p.Body
+	if st.target, err = s.target(v, p.To, h); err != nil {
+		return err
+	}
+	h.OwnID, h.ID, h.Origin, h.Spooled = h.ID != "", id, v.Self.Name, false
+	if h.Size = int64(len(body)); st.upload != nil {
+		h.Size, body = st.upload.Offset(), nil
+	}
+	if err := s.checkHeader(v, h); err != nil {
+		return err
+	}
+	if err := s.pace(ctx, v, p.To, st); err != nil {
+		return err
+	}
+	if len(body) > message.MaxInline {
+		if st.upload, err = s.Upload(UploadRequest{To: p.To, Topic: h.Topic, Header: *h, Size: h.Size}); err != nil {
+			return err
+		}
+		if _, err := st.upload.Write(body); err != nil {
+			return err
+		}
+		body = nil
+	}
+	if err := st.hash(body); err != nil {
+		return err
+	}
+	if err := st.checkMembers(v, body); err != nil {
+		return err
+	}
+	h.PutAt = time.Now()
+	if st.entry.Record, err = message.Append(st.buf[:0], h, body); err == nil {
+		st.buf = st.entry.Record
+	}
+	return err
+}
+
+func (s *Session) checkHeader(v *router.View, h *message.Header) error {
+	if err := h.Check(); err != nil {
+		return err
+	}
+	if h.Producer != "" {
+		if err := names.CheckProducer(h.Producer, v.StrictNames); err != nil {
+			return fault.New(fault.Invalid, "%v", err)
+		}
+	}
+	for _, address := range [...]*string{&h.ReplyTo, &h.Receipt} {
+		if *address == "" {
+			continue
+		}
+		to, err := v.Destination(*address)
+		if err != nil {
+			return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
+		}
+		// Nodes put receipts on the producer's behalf, so it must be one who uses that queue.
+		if address == &h.Receipt && s.mayUseQueue(v, plan.Get, to.Address, "") != nil {
+			if err := s.mayUseQueue(v, plan.Put, to.Address, h.Producer); err != nil {
+				return err
+			}
+		}
+		*address = to.Address.String()
+	}
+	return v.CheckSize(h)
+}
+
+// pace waits for the rate limits of the node, of the queue and of its other name here, if it has one.
+func (s *Session) pace(ctx context.Context, v *router.View, address string, st *staged) error {
+	rates, messages := &s.service.rates, st.header.Count()
+	if c := st.to.Cluster; c != nil {
+		s.service.router.Warm(ctx, c)
+	}
+	if q := st.to.Queue; q != nil && q.Rate > 0 {
+		if err := rates.wait(ctx, "queue "+st.name(), q.Rate, messages); err != nil {
+			return err
+		}
+	}
+	if q := v.Self.Queue(address); q != nil && q.IsRemote() && q.Rate > 0 {
+		if err := rates.wait(ctx, "queue "+address, q.Rate, messages); err != nil {
+			return err
+		}
+	}
+	return rates.wait(ctx, "the node", v.Self.Rate, messages)
+}
+
+// hash finishes any upload, and holds the body against the hash that the producer gave.
+func (st *staged) hash(inline []byte) (err error) {
+	h := &st.header
+	switch {
+	case st.upload != nil:
+		h.Spooled = true
+		h.Hash, err = st.upload.finish(st.unit, h.Hash)
+		st.digest = h.Hash
+	case h.Kind == message.File || h.OwnID || h.Hash != (message.Hash{}):
+		if st.digest = blake3.Sum256(inline); h.Hash != (message.Hash{}) && h.Hash != st.digest {
+			return errMismatch
+		}
+		if h.Hash = (message.Hash{}); h.Kind == message.File {
+			h.Hash = st.digest
+		}
+	}
+	return err
+}
+
+// checkMembers reads through a group, so that no consumer ever meets a malformed one.
+func (st *staged) checkMembers(v *router.View, inline []byte) error {
+	h := &st.header
+	if h.Kind != message.Group {
+		return nil
+	}
+	var body io.Reader = bytes.NewReader(inline)
+	if h.Spooled {
+		f, err := st.unit.OpenBody(h.Hash)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		body = f
+	}
+	for group := message.NewGroupReader(h, body); ; {
+		member, err := group.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		member.ID = h.ID // its own is longer, and is never stored
+		if err == nil {
+			err = errors.Join(member.Check(), v.CheckSize(&member))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,126 @@
+// Package units opens a node's units as they are needed, and keeps the failure of one from the others.
+package units
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// retryAfter is how long a unit that would not open is left alone.
+const retryAfter = 30 * time.Second
+
+// Set is the units of one node. It is safe for concurrent use, but not from inside a unit's lock.
+type Set struct {
+	template queue.Options
+	dir      func(name string) string
+	open     sync.Map // name to *queue.Unit
+
+	mu     sync.Mutex
+	failed map[string]failure
+	closed bool
+}
+
+type failure struct {
+	err error
+	at  time.Time
+}
+
+// New returns a set whose units get the template's options, and the folder that dir gives.
+func New(template queue.Options, dir func(name string) string) *Set {
+	template.Memory = &queue.Memory{}
+	return &Set{template: template, dir: dir, failed: map[string]failure{}}
+}
+
+// Get returns the named unit, and opens or creates it if need be.
+func (s *Set) Get(name string) (*queue.Unit, error) {
+	if u, ok := s.open.Load(name); ok {
+		return u.(*queue.Unit), nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if u, ok := s.open.Load(name); ok {
+		return u.(*queue.Unit), nil
+	}
+	if s.closed {
+		return nil, fault.New(fault.Closed, "node %s is stopping; try again when it is back", s.template.Node)
+	}
+	before, failedBefore := s.failed[name]
+	if failedBefore && time.Since(before.at) < retryAfter {
+		return nil, before.err
+	}
+	opts := s.template
+	opts.Name, opts.Dir, opts.DeadQueue = name, s.dir(name), plan.DeadQueue(name)
+	u, err := queue.Open(opts)
+	if err != nil {
+		err = fault.New(fault.Damaged, "%v; check the disk, or restore the node from a backup", err)
+		if s.failed[name] = (failure{err, time.Now()}); !failedBefore {
+			opts.Host.Event(event.Event{Kind: event.UnitFailed, Text: err.Error()})
+		}
+		return nil, err
+	}
+	delete(s.failed, name)
+	s.open.Store(name, u)
+	if failedBefore {
+		for _, f := range u.Flows() {
+			opts.Host.Sendable(f)
+		}
+	}
+	return u, nil
+}
+
+// Default returns the unit that every node has.
+func (s *Set) Default() (*queue.Unit, error) { return s.Get(plan.DefaultUnit) }
+
+// All returns the open units, by name.
+func (s *Set) All() (all []*queue.Unit) {
+	for _, u := range s.open.Range {
+		all = append(all, u.(*queue.Unit))
+	}
+	slices.SortFunc(all, func(a, b *queue.Unit) int { return strings.Compare(a.Name(), b.Name()) })
+	return all
+}
+
+// EachQueue visits every queue of every working unit, with that unit locked.
+func (s *Set) EachQueue(visit func(*queue.Tx, *queue.Queue)) {
+	for _, u := range s.All() {
+		_ = u.View(func(tx *queue.Tx) { // Status tells of a unit that is out of service
+			for _, q := range tx.Queues() {
+				visit(tx, q)
+			}
+		})
+	}
+}
+
+// Status describes the open units, and those that would not open.
+func (s *Set) Status() (status []admin.Unit) {
+	for _, u := range s.All() {
+		status = append(status, u.Status())
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.failed)) {
+		status = append(status, admin.Unit{Name: name, Error: s.failed[name].err.Error()})
+	}
+	return status
+}
+
+// Close closes every unit.
+func (s *Set) Close() (err error) {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	for _, u := range s.All() {
+		err = errors.Join(err, u.Close())
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/postroad-mq/postroad/config"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/pki"
+	"github.com/postroad-mq/postroad/internal/plan"
+)
+
+// Reload reads the network file and the certificates again, and applies them without disturbing what has not
+// changed. If it returns an error, nothing has changed.
+func (n *Node) Reload() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return fmt.Errorf("node %s has stopped", n.router.Self)
+	}
+	before := n.router.View().Network
+	loaded, err := config.Load(before.File)
+	if err != nil {
+		return err
+	}
+	network := plan.Open(loaded)
+	identity, err := n.checkReload(before, network)
+	if err != nil {
+		return err
+	}
+
+	if identity != nil {
+		n.identity.Adopt(identity)
+	}
+	n.router.Reload(network)
+	n.router.Channels.Reload(network)
+	n.sessions.Reload()
+	n.router.Event(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
+	return nil
+}
+
+func (n *Node) reloadForClient() error {
+	if err := n.Reload(); err != nil {
+		return fault.New(fault.Invalid, "nothing was reloaded: %v", err)
+	}
+	return nil
+}
+
+// checkReload refuses what only a restart can change, and loads the certificates.
+func (n *Node) checkReload(before, after *plan.Network) (*pki.Identity, error) {
+	name := n.router.Self
+	was, now := before.Node(name), after.Node(name)
+	if now == nil {
+		return nil, fmt.Errorf("%s no longer has node %s; to retire the node, stop it", after.File, name)
+	}
+	for _, key := range []struct {
+		name    string
+		changed bool
+	}{
+		{"network", before.Name != after.Name}, {"data", was.DataDir != now.DataDir}, {"listen", was.Listen != now.Listen},
+		{"client", was.Client != now.Client}, {"http", was.HTTP != now.HTTP}, {"stomp", was.STOMP != now.STOMP},
+		{"zeromq", was.ZeroMQ != now.ZeroMQ}, {"text_hub", was.TextHub != now.TextHub}, {"pprof", was.Pprof != now.Pprof},
+		{"tls", (was.TLS == nil) != (now.TLS == nil)}, {"channels", n.identity == nil && needsIdentity(after, now)},
+	} {
+		if key.changed {
+			return nil, fmt.Errorf("`%s` of node %s has changed, which a reload cannot apply; restart the node", key.name, name)
+		}
+	}
+	for _, node := range after.Nodes {
+		for _, q := range node.Queues {
+			at := plan.Address{Queue: q.Name, Node: node.Name}
+			if old := before.Queue(at); old != nil && !old.IsRemote() && !q.IsRemote() && old.Unit != q.Unit {
+				return nil, fmt.Errorf("queue %s would move from unit %s to %s, which a reload cannot do; "+
+					"add a queue in the new unit, and use `postroad queue move`", at, old.Unit, q.Unit)
+			}
+		}
+	}
+	if err := n.router.Channels.Check(after); err != nil || n.identity == nil {
+		return nil, err
+	}
+	return pki.Load(after, name)
+}
+
+// watchCertificate warns once a day about a certificate that is near its end.
+func (n *Node) watchCertificate(ctx context.Context) {
+	for n.identity != nil {
+		if warning := n.identity.Warning(time.Now()); warning != "" {
+			n.router.Event(event.Event{Kind: event.Certificate, Text: warning})
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(24 * time.Hour):
+		}
+	}
+}
