@@ -110,7 +110,10 @@ type Stored struct {
 func (tx *Tx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(*Stored) bool) bool {
 	u := tx.unit
 	var m Stored
-	return q.walk(c, selector, u.loadLimit(), &m.Header, func(r ref) bool {
+	stop := u.loadLimit()
+	u.browsing++
+	defer func() { u.browsing-- }()
+	return q.walk(c, selector, stop, &m.Header, func(r ref) bool {
 		l, sl := r.seg.lane, r.slot()
 		if sl.expired(u.now) {
 			return true
@@ -122,7 +125,11 @@ func (tx *Tx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(
 }
 
 // Remove takes a message that Browse is showing out of its queue, even if it is leased.
-func (tx *Tx) Remove(m *Stored) { m.ref.seg.lane.finish(m.ref) }
+func (tx *Tx) Remove(m *Stored) {
+	if !m.ref.slot().done {
+		m.ref.seg.lane.finish(m.ref)
+	}
+}
 
 // Sweep offers take the matching messages that q holds now, except leased ones, over as many commits as it needs.
 // Each one that take accepts is removed in the same commit as whatever take did with it. An error ends the sweep.

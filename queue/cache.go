@@ -2,6 +2,7 @@ package queue
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"sort"
 
@@ -32,9 +33,10 @@ func (u *Unit) dropFromCache(s *segment) {
 	u.cached -= s.cacheBytes()
 }
 
-// trimCache must not run while a ref is in use. So it runs after a commit, and at the start of a long read.
+// trimCache must not run while a ref is in use. So it runs after a commit, and at the start of a long read that is not
+// inside a visit of Browse.
 func (u *Unit) trimCache() {
-	for e := u.cache.Front(); e != nil && u.cached > maxCacheBytes; {
+	for e := u.cache.Front(); e != nil && u.cached > u.maxCached && u.browsing == 0; {
 		s := e.Value.(*segment)
 		if e = e.Next(); s.batch < u.settled {
 			u.dropFromCache(s)
@@ -111,7 +113,7 @@ func (l *lane) loadSegment(segmentKey string, first uint64, records int, held Lo
 		a.Delete(segmentKey)
 		a.Delete(stateKey)
 		l.reportDamage(first, end, err.Error())
-		l.account(held.negated(), -held.Disk)
+		l.account(held.negated(), -min(held.Disk, l.records))
 		l.passed(first, end)
 		return nil
 	}
@@ -135,4 +137,6 @@ func (l *lane) reportDamage(from, to uint64, cause string) {
 	l.unit().event(event.Damage, l.queue.name.Queue, "%s, priority %d: the messages numbered %d to %d are damaged and "+
 		"will not be delivered: %s; check the disk, and have them sent again", l.queue, l.priority, from, to-1, cause)
 	l.touch()
+	maps.DeleteFunc(l.leases, func(seq uint64, _ *lease) bool { return from <= seq && seq < to })
+	l.queue.keysLost = l.queue.keys != nil
 }

@@ -87,7 +87,7 @@ func (u *Unit) commitLoop() {
 
 func (u *Unit) commitAndUnlock(upkeepAt instant) (err error) {
 	b := u.seal()
-	if u.disk.Seal() {
+	if err = u.failure; err == nil && u.disk.Seal() {
 		u.mu.Unlock()
 		began := time.Now()
 		err = u.disk.Commit()
@@ -168,6 +168,9 @@ func (u *Unit) finishAndUnlock(b batch, err error) {
 
 // fail takes the unit out of service. After a failed sync nothing says what the disk holds, so nothing is confirmed.
 func (u *Unit) fail(err error) {
+	if u.failure != nil {
+		return
+	}
 	u.failure = err
 	u.event(event.UnitFailed, "", "%v", u.refusal())
 	u.halt()

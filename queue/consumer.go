@@ -41,6 +41,7 @@ type Consumer struct {
 type lease struct {
 	lane *lane
 	seq  uint64
+	key  string
 	ends instant
 	held bool
 }
@@ -77,7 +78,7 @@ func (c *Consumer) signal() {
 }
 
 func (c *Consumer) lease(r ref) {
-	l := &lease{lane: r.seg.lane, seq: r.seq}
+	l := &lease{lane: r.seg.lane, seq: r.seq, key: r.slot().key}
 	c.renew(l)
 	c.lastTag++
 	c.credit--

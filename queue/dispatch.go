@@ -31,6 +31,9 @@ func (q *Queue) dispatch() {
 	if len(q.plain)+len(q.alerted)+len(q.probing) == 0 {
 		return
 	}
+	if q.keysLost {
+		q.resetKeys()
+	}
 	if !q.paused {
 		stop := u.loadLimit()
 		q.serveSelectors(stop)

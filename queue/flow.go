@@ -58,6 +58,7 @@ type Flow struct {
 	limit    uint64 // sending stops here, because this is the reach that a crash would leave
 	storing  uint64 // the limit in the batch that is being synced
 	starved  bool   // reading has stopped at the limit
+	yielded  bool   // reading has stopped to let others have the lock
 	unread   int64  // bytes of records after lane.next; an estimate
 	blocked  string
 }
@@ -171,9 +172,12 @@ func (f *Flow) Read(maxBytes int) (out []Outgoing) {
 		if !f.attached || l.queue.paused {
 			return
 		}
-		u.trimCache()
 		defer f.raiseLimit()
-		for end := min(l.visible, f.limit); l.next < end; {
+		for end, stop := min(l.visible, f.limit), u.loadLimit(); l.next < end; {
+			if u.loads > stop {
+				f.yield()
+				return
+			}
 			s := l.segmentFrom(l.next)
 			if s == nil {
 				l.next = l.visible
@@ -181,7 +185,15 @@ func (f *Flow) Read(maxBytes int) (out []Outgoing) {
 			}
 			for l.next = max(l.next, s.first); l.next < min(s.end(), end); l.next++ {
 				r := ref{s, l.next}
-				if sl := r.slot(); sl.done || sl.expired(u.now) {
+				if r.slot().done {
+					continue
+				}
+				if r.slot().expired(u.now) { // left to its timer, it could first be removed by a later Ack, uncounted
+					if u.batchFull() {
+						f.yield()
+						return
+					}
+					l.queue.expire(r)
 					continue
 				}
 				size := len(r.record())
@@ -194,6 +206,13 @@ func (f *Flow) Read(maxBytes int) (out []Outgoing) {
 		}
 	})
 	return out
+}
+
+// yield has Host.Sendable called after the next commit.
+func (f *Flow) yield() {
+	f.yielded = true
+	f.lane.touch()
+	f.Unit().signal()
 }
 
 // Unread returns about how many bytes of records Read has yet to return. It is 0 only if there are none, or the queue
@@ -236,7 +255,7 @@ func (f *Flow) finish(from, end uint64, read bool) {
 		more = false
 		_ = u.Update(func(tx *Tx) error { // a stopped unit keeps them for the marks too
 			if read {
-				from, end = max(from, f.delivered.Seq), min(end, l.next)
+				end = min(end, l.next)
 			}
 			for stop := u.loadLimit(); max(from, l.head) < end; {
 				if more = tx.Full() || u.loads > stop; more {
@@ -339,7 +358,8 @@ func (f *Flow) seal() {
 func (f *Flow) publish(grew bool) {
 	raised := f.starved && f.storing > f.limit
 	f.limit, f.starved = f.storing, f.starved && !raised
-	if grew || raised {
+	if grew || raised || f.yielded {
+		f.yielded = false
 		f.Unit().opts.Host.Sendable(f)
 	}
 }

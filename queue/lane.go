@@ -180,7 +180,7 @@ func (l *lane) passed(first, end uint64) {
 func (l *lane) moveHead(to uint64) {
 	l.head, l.next = to, max(l.next, to)
 	l.touch()
-	if l.head < l.end || l.held == (Load{}) {
+	if l.head < l.end || l.held == (Load{}) && l.records == 0 {
 		return
 	}
 	// Only damage leaves an empty lane with totals.

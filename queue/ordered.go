@@ -19,6 +19,23 @@ type skip struct {
 	seq  uint64
 }
 
+// resetKeys has the reader start again, with only the leased records holding their keys.
+func (q *Queue) resetKeys() {
+	q.keys, q.keysLost = nil, false
+	if q.policy.Ordered {
+		q.keys = map[string]*keyState{}
+	}
+	q.alertAllSelectors()
+	for _, l := range q.lanes {
+		l.next, l.revisit = l.head, nil
+		for seq, lease := range l.leases {
+			if q.keys != nil {
+				q.keys[lease.key] = &keyState{lane: l, seq: seq}
+			}
+		}
+	}
+}
+
 // claimKey gives r its key's turn if no other record has it, and reports whether r has it.
 func (q *Queue) claimKey(r ref) bool {
 	if q.keys == nil {

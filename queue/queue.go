@@ -57,6 +57,7 @@ type Queue struct {
 	alerted   map[*Consumer]struct{} // selecting consumers that may find something
 	probing   map[*Consumer]struct{}
 	keys      map[string]*keyState // of an ordered queue
+	keysLost  bool                 // damage may have taken a record that had its key's turn
 	changed   chan struct{}
 
 	counts, reported Counts
@@ -126,13 +127,7 @@ func (q *Queue) setPolicy(p Policy) {
 	reorder := p.Ordered != q.policy.Ordered && q.name.Kind != Send
 	q.policy, q.full = p, ""
 	if reorder {
-		q.keys = nil
-		if p.Ordered {
-			q.keys = map[string]*keyState{}
-		}
-		for _, l := range q.lanes {
-			l.next, l.revisit = l.head, nil
-		}
+		q.resetKeys()
 		q.dispatch()
 	}
 }

@@ -23,6 +23,9 @@ const (
 	transientOverhead = 200
 )
 
+// expiryRound lets messages that expire close together be removed in one commit. None is delivered in the meantime.
+const expiryRound instant = 100
+
 // A segment is a run of a lane's records that one commit wrote as one value. The records never change; what has
 // become of them is its state, which is stored beside it.
 type segment struct {
@@ -128,7 +131,7 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 		sl.due = born.add(q.policy.RetryDelay)
 	case !q.isDeadLetters():
 		if h.TTL > 0 {
-			sl.expires = born.add(h.TTL)
+			sl.expires = max(born.add(h.TTL), 1) // an age can reach back past the clock's zero
 		}
 		if h.Delay > 0 && q.name.Kind != Send { // a delayed message travels at once, and waits where it is consumed
 			sl.due = born.add(h.Delay + time.Millisecond) // instants are rounded down, and early is wrong
@@ -185,9 +188,13 @@ func (s *segment) seal() {
 		if sl.due > s.seen {
 			next = earliest(next, sl.due)
 		}
-		// A message that expires while it is leased is dealt with when its lease ends.
-		if sl.expires != 0 && (sl.expires > s.seen || s.lane.leases[s.first+uint64(i)] == nil) {
-			next = earliest(next, sl.expires)
+		switch {
+		case sl.expires == 0:
+		case sl.expires <= s.seen && s.lane.leases[s.first+uint64(i)] != nil:
+			// It expires when its lease ends. A restart ends leases unnoticed, so it keeps a timer.
+			next = earliest(next, s.seen.add(time.Second))
+		default:
+			next = earliest(next, (sl.expires+expiryRound-1)/expiryRound*expiryRound)
 		}
 	}
 	if s.setTimer(next); s.changed {

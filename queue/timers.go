@@ -9,8 +9,12 @@ func (u *Unit) fireTimers() {
 			continue
 		}
 		const perTurn = 256
+		var keys []string
 		// Starting at nextTimer avoids a walk over the tombstones of timers that have fired.
-		keys := a.keys(timerPrefix, key(timerPrefix, uint64(a.nextTimer)), perTurn)
+		a.Scan(timerPrefix, key(timerPrefix, uint64(a.nextTimer)), func(key string) bool {
+			keys = append(keys, key)
+			return len(keys) < perTurn && instant(keyNumber(key, 0)) <= u.now
+		})
 		a.nextTimer = 0
 		stop := u.loadLimit()
 		for n, timerKey := range keys {
@@ -39,6 +43,7 @@ func (u *Unit) fire(a *area, timerKey string, due instant) {
 	}
 	since := s.seen
 	s.seen, s.changed = u.now, true
+	u.open.totals = u.open.totals || !l.transient // so that the clock never restarts before seen
 	s.touch()
 	l.touch()
 	for i := range s.slots {
@@ -59,5 +64,5 @@ func (s *slot) expired(now instant) bool { return s.expires != 0 && s.expires <=
 // loadLimit starts a read that may be long. It returns the value of u.loads at which to give up the lock.
 func (u *Unit) loadLimit() int {
 	u.trimCache()
-	return u.loads + 16
+	return u.loads + laneRanks + 4 // choosing one delivery may take a segment of every lane
 }

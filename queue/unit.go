@@ -67,7 +67,9 @@ type Unit struct {
 	consumers map[*Consumer]struct{}
 	cache     list.List // of *segment, least recently used first
 	cached    int       // bytes
-	loads     int       // segments read so far; long reads stop by it, to let others have the lock
+	maxCached int
+	browsing  int // visits of Browse under way
+	loads     int // segments read so far; long reads stop by it, to let others have the lock
 	space     space
 	open      batch
 	commits   uint64                  // the number of the open batch; all earlier ones are sealed
@@ -111,7 +113,7 @@ func Open(opts Options) (*Unit, error) {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
 	u := &Unit{
-		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk,
+		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk, maxCached: maxCacheBytes,
 		areas:  [2]area{{Table: disk, nextTimer: 1}, {Table: store.NewMemory()}},
 		queues: map[Name]*Queue{}, lanes: map[uint64]*lane{}, consumers: map[*Consumer]struct{}{},
 		changing: map[message.Hash]uint64{}, backlog: map[*Queue]struct{}{}, commits: 1, settled: 1,

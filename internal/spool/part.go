@@ -255,9 +255,8 @@ func (p *Part) publish(size int64, want message.Hash) (*Pin, error) {
 	}
 	s := p.spool
 	s.mu.Lock()
-	s.pins[hash]++
+	pin := s.pinLocked(hash, size)
 	s.mu.Unlock()
-	pin := &Pin{Hash: hash, Size: size, spool: s}
 	err := os.Rename(p.path(), s.Path(hash))
 	if err == nil {
 		err = durable.SyncDir(s.bodies)

@@ -27,6 +27,8 @@ type Spool struct {
 	pins   map[message.Hash]int
 	active map[string]*Part
 	frozen int
+	// suspect is the body that is being considered for removal. A pin clears it, and its release has it considered again.
+	suspect *message.Hash
 
 	doubtMu  sync.Mutex // apart from mu, so that Collect never waits for the disk or the unit
 	doubtful map[message.Hash]struct{}
@@ -75,11 +77,18 @@ func (s *Spool) Pin(hash message.Hash) *Pin {
 	if err != nil {
 		return nil
 	}
-	s.pins[hash]++
-	return &Pin{Hash: hash, Size: info.Size(), spool: s}
+	return s.pinLocked(hash, info.Size())
 }
 
-// Release lets go of the body. It may be called twice, or on nil, but not inside a unit's Update.
+func (s *Spool) pinLocked(hash message.Hash, size int64) *Pin {
+	s.pins[hash]++
+	if s.suspect != nil && *s.suspect == hash {
+		s.suspect = nil
+	}
+	return &Pin{Hash: hash, Size: size, spool: s}
+}
+
+// Release lets go of the body. It may be called twice, or on nil.
 func (p *Pin) Release() {
 	if p == nil {
 		return
@@ -158,9 +167,17 @@ func (s *Spool) run() {
 func (s *Spool) removeIfUnused(hash message.Hash) {
 	trash := filepath.Join(s.parts, trashName)
 	s.mu.Lock()
+	pinned := s.pins[hash] > 0
+	s.suspect = &hash
+	s.mu.Unlock()
+	// The unit is asked with the spool unlocked, so that its users may pin while they hold the unit's lock.
+	if pinned || s.referenced(hash) {
+		return
+	}
+	s.mu.Lock()
 	if s.frozen > 0 {
 		s.doubt(hash)
-	} else if s.pins[hash] == 0 && !s.referenced(hash) {
+	} else if s.suspect != nil {
 		// Freeing a large file takes a while, so only its name goes under the lock.
 		_ = os.Rename(s.Path(hash), trash)
 	}
