@@ -50,6 +50,7 @@ type Node struct {
 	router   *router.Router
 	sessions *session.Service
 	operator *operate.Operator
+	folders  *folders
 	ops      admin.Mux
 	client   string
 
@@ -112,6 +113,10 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	r.Start(n.dir.Starts)
 	n.onStop(r.Close)
 	r.Channels.Start()
+	n.folders = &folders{session: n.sessions.Trusted(), stateDir: n.dir.StateDir("inboxes"), log: n.log}
+	n.folders.apply(self)
+	n.onStop(n.folders.close)
+	n.operator.Problems = append(n.operator.Problems, n.folders.problems)
 	n.run(n.watchCertificate)
 	for _, serve := range servers {
 		n.run(serve)

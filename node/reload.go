@@ -37,6 +37,7 @@ func (n *Node) Reload() error {
 	n.router.Reload(network)
 	n.router.Channels.Reload(network)
 	n.sessions.Reload()
+	n.folders.apply(network.Node(n.router.Self))
 	n.router.Event(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
 	return nil
 }

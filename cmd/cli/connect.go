@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -51,7 +52,7 @@ func (c *connection) password() (string, error) {
 	}
 	defer file.Close()
 	line, err := newLineReader(file, maxPasswordBytes).next()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		return "", usagef("--password-file: %v", err)
 	}
 	return string(line), nil

@@ -64,9 +64,9 @@ func writeTable(w io.Writer, table [][]string) error {
 	out := bufio.NewWriter(w)
 	for _, row := range table {
 		for i, cell := range row[:len(row)-1] {
-			out.WriteString(cell + strings.Repeat(" ", widths[i]-columns(cell)+2))
+			fmt.Fprint(out, cell, strings.Repeat(" ", widths[i]-columns(cell)+2))
 		}
-		out.WriteString(row[len(row)-1] + "\n")
+		fmt.Fprintln(out, row[len(row)-1])
 	}
 	return out.Flush()
 }
@@ -87,6 +87,9 @@ func columns(text string) (n int) {
 
 // escape writes control characters and invalid UTF-8 as Go does, so that text cannot steer a terminal or forge a line.
 func escape(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	var out strings.Builder
 	for len(text) > 0 {
 		r, size := utf8.DecodeRuneInString(text)

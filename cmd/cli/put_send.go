@@ -186,8 +186,7 @@ func (p *putter) printIDs(out *bufio.Writer, s sent) {
 				ID string `json:"id"`
 			}{id})
 		} else {
-			out.WriteString(escape(id))
-			out.WriteByte('\n')
+			fmt.Fprintln(out, escape(id))
 		}
 	}
 }

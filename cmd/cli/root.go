@@ -47,6 +47,7 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Set up and run:",
+		a.demoCommand(), a.upCommand(), a.runCommand(),
 		a.initCommand(), a.configCommand(), a.certCommand(),
 		a.versionCommand(),
 	)
