@@ -357,6 +357,7 @@ func (c *Consumer) Close() {
 				delete(q.selecting, t)
 			}
 		}
+		q.disown(c)
 		delete(q.alerted, c)
 		delete(q.probing, c)
 		delete(u.consumers, c)

@@ -37,12 +37,13 @@ func (q *Queue) dispatch() {
 	if !q.paused {
 		stop := u.loadLimit()
 		q.serveSelectors(stop)
+		q.recallForOwners()
 		for c := q.nextHungry(); c != nil; c = q.nextHungry() {
 			r := q.nextDeliverable(stop)
 			if !r.ok() {
 				break
 			}
-			c.lease(r)
+			q.ownerOf(r, c).lease(r)
 			q.turn++
 		}
 		if u.loads > stop {
@@ -136,7 +137,7 @@ func (q *Queue) deliverable(r ref) bool {
 		}
 		return false
 	}
-	return q.claimKey(r)
+	return q.claimKey(r) && q.ownerReady(r)
 }
 
 // alertSelectors marks the consumers that may want a record with one of these terms.

@@ -37,6 +37,7 @@ type Policy struct {
 	AckTimeout                time.Duration
 	Ordered                   bool
 	DeadLetterExpired         bool
+	Sticky                    bool   // with Ordered: each key stays with one consumer
 	Address                   string // how dead letters name this queue, and where a redrive sends them
 }
 
@@ -58,6 +59,7 @@ type Queue struct {
 	probing   map[*Consumer]struct{}
 	keys      map[string]*keyState // of an ordered queue
 	keysLost  bool                 // damage may have taken a record that had its key's turn
+	owners    *owners              // of a sticky queue
 	changed   chan struct{}
 
 	counts, reported Counts

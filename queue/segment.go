@@ -62,6 +62,8 @@ type slot struct {
 	due        instant
 	expires    instant
 	key        string
+
+	publication *publication // in a Topic queue
 }
 
 // A ref points at one record, for as long as the unit stays locked.
@@ -121,7 +123,7 @@ func (s *segment) end() uint64 { return s.first + uint64(len(s.slots)) }
 func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born instant) ref {
 	sl := slot{
 		end: uint32(end), record: uint32(end - len(e.Record)), messages: int32(h.Count()), size: h.Size,
-		spooled: h.Spooled, receipt: h.Receipt != "", born: born, key: h.Key,
+		spooled: h.Spooled, receipt: h.Receipt != "", born: born, key: h.Key, publication: s.lane.queue.publicationOf(h),
 	}
 	if n := len(s.slots); n > 0 {
 		sl.start = s.slots[n-1].end
