@@ -9,7 +9,7 @@ const (
 	maxControlBacklogBytes = 8 << 20
 
 	minUrgentBytes     = 4 << 10
-	initialUrgentBytes = 16 << 10
+	initialUrgentBytes = 8 << 10
 	maxUrgentBytes     = 1 << 20
 	// urgentDelay is how long control frames may wait, beyond two round trips,
 	// before less urgent data is let in among them.
@@ -42,7 +42,9 @@ func (l *Link) SendControl(parts ...[]byte) {
 	case l.control.loadBytes+size > maxControlBacklogBytes:
 		l.fail(fmt.Errorf("%w: over %d bytes of control frames are waiting", ErrStalled, maxControlBacklogBytes))
 	default:
-		l.bucket.take(time.Now(), headerBytes+size)
+		now := time.Now()
+		l.live.controlAt = now
+		l.bucket.take(now, headerBytes+size)
 		l.sendFrame(l.control, header{kind: kindControl}, parts...)
 		l.urgent.flightBytes += size
 		l.markControl()
@@ -76,7 +78,7 @@ func (l *Link) onControlArrived(number uint64, rtt time.Duration) {
 	}
 	if rtt > 2*l.window.minRTT+urgentDelay {
 		u.limitBytes = max(u.limitBytes/2, minUrgentBytes)
-	} else if u.flightBytes >= u.limitBytes {
+	} else if u.flightBytes >= u.limitBytes && rtt < l.window.minRTT+urgentDelay {
 		u.limitBytes = min(u.limitBytes*2, maxUrgentBytes)
 	}
 	u.flightBytes -= u.markedBytes

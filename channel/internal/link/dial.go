@@ -41,6 +41,9 @@ func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
 	defer context.AfterFunc(e.ctx, cancel)()
 
 	config := forLink(e.config.ClientTLS(target.Peer))
+	// Stripes must show their link's certificate, also after a reload.
+	own := ownCertificate(config)
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
 	c, err := e.connect(ctx, target, config)
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", target.Address, err)

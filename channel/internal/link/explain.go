@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -74,9 +75,21 @@ func explainHandshake(err error, own *tls.Config) error {
 	return explainLoss(err)
 }
 
+// ownCertificate returns the certificate that config presents now, which is empty if it has none.
+func ownCertificate(config *tls.Config) *tls.Certificate {
+	var own *tls.Certificate
+	switch {
+	case config.GetClientCertificate != nil:
+		own, _ = config.GetClientCertificate(&tls.CertificateRequestInfo{Version: tls.VersionTLS13})
+	case len(config.Certificates) > 0:
+		own = &config.Certificates[0]
+	}
+	return cmp.Or(own, &tls.Certificate{})
+}
+
 func diagnoseOwn(config *tls.Config, now time.Time) string {
-	if config != nil && len(config.Certificates) > 0 && len(config.Certificates[0].Certificate) > 0 {
-		leaf, err := x509.ParseCertificate(config.Certificates[0].Certificate[0])
+	if chain := ownCertificate(config).Certificate; len(chain) > 0 {
+		leaf, err := x509.ParseCertificate(chain[0])
 		switch {
 		case err != nil:
 		case now.After(leaf.NotAfter):

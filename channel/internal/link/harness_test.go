@@ -81,6 +81,9 @@ func newNode(t testing.TB, name, listen string) *node {
 		ClientTLS: func(peer string) *tls.Config {
 			config := n.tls.Load().Clone()
 			config.ServerName = peer
+			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+				return &n.tls.Load().Certificates[0], nil
+			}
 			return config
 		},
 		OnHandshakeError: func(_ net.Addr, err error) {
@@ -119,7 +122,10 @@ func linked(t testing.TB, transport Transport) (dialled, accepted *Link) {
 	t.Helper()
 	if transport == Memory {
 		a, b := Pair()
-		t.Cleanup(func() { a.Close("done") })
+		t.Cleanup(func() {
+			a.Close("done")
+			b.Close("done")
+		})
 		return a, b
 	}
 	shop, hq := newNodes(t)

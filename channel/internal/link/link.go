@@ -148,7 +148,9 @@ func (l *Link) start(control, first *pipe) {
 	defer l.mu.Unlock()
 	now := time.Now()
 	l.control, l.stripedAt = control, now
-	l.window = newWindow(now, control.path().smoothedRTT)
+	path := control.path()
+	l.window = newWindow(now, path.smoothedRTT)
+	l.window.noteRTT(path.minRTT)
 	l.urgent.limitBytes = initialUrgentBytes
 	l.startLiveness(now)
 	l.running.Go(func() { l.read(control) })

@@ -21,6 +21,8 @@ const (
 // peer answers it with a stateless reset.
 var heartbeatPadding [64 - headerBytes]byte
 
+var processStart = time.Now()
+
 // liveness is what a link knows of its peer's health.
 type liveness struct {
 	timer     *time.Timer
@@ -28,6 +30,7 @@ type liveness struct {
 	dueAt     time.Time // of the next tick
 	heardAt   time.Time // any frame on any connection
 	pongAt    time.Time // on the control connection
+	controlAt time.Time // the last control frame sent; zero once it is known to have arrived
 	excusedAt time.Time // the last time that one side was known to be too busy to read
 	pingRTT   time.Duration
 	pings     []pendingPing
@@ -73,6 +76,10 @@ func (l *Link) onPong(p *pipe, number uint64, now time.Time) {
 		return
 	}
 	l.live.pongAt, l.live.pingRTT = now, time.Duration(age-number)
+	if l.live.origin.Add(time.Duration(number)).After(l.live.controlAt) {
+		l.live.controlAt = time.Time{}
+	}
+	l.window.noteRTT(l.live.pingRTT)
 	l.onControlArrived(number, l.live.pingRTT)
 	l.live.pings = slices.DeleteFunc(l.live.pings, func(w pendingPing) bool {
 		if w.number <= number {
@@ -135,6 +142,9 @@ func (l *Link) checkPeer(now time.Time) time.Duration {
 
 	stall := baseStall + 3*slack
 	stalled := func(since time.Time) bool { return now.Sub(since) > stall && now.Sub(live.excusedAt) > stall }
+	if l.dialer == nil && live.controlAt.IsZero() {
+		live.pongAt = now // nothing of this side's is in doubt
+	}
 	stuck := stalled(live.pongAt)
 	for _, p := range slices.Clone(l.stripes) {
 		switch {
@@ -154,12 +164,13 @@ func (l *Link) checkPeer(now time.Time) time.Duration {
 	}
 
 	// The dialler's pings and their answers keep both sides informed, so the
-	// other side adds only enough to check its own direction.
+	// other side adds only enough to check that its control frames arrive.
 	if l.dialer != nil || silence > worryAfter || now.Sub(live.pongAt) > baseStall/3 {
 		l.ping(l.control, now)
 	}
 	if carriers := l.carriers(); silence > worryAfter && len(carriers) > 0 && !carriers[0].withControl {
 		l.ping(carriers[0], now) // the control connection may be waiting to send a lost packet again
 	}
-	return min(heartbeatEvery, allowed-silence)
+	// All of a process's links tick together, so that it wakes once for them.
+	return min(heartbeatEvery-now.Sub(processStart)%heartbeatEvery, allowed-silence)
 }

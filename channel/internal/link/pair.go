@@ -9,8 +9,8 @@ import (
 )
 
 // Pair returns two links joined in memory. They behave like any other, but have
-// no certificates and end only by Close. Closing either ends both, and their
-// goroutines then stop without anyone waiting.
+// no certificates and end only by Close. Close both: an end whose frames are
+// not taken never sees the other's Close. Their goroutines then stop by themselves.
 func Pair() (*Link, *Link) {
 	secret := []byte(rand.Text())
 	newEnd := func(control, stripe net.Conn) *Link {

@@ -107,7 +107,12 @@ func (l *Link) windowFull() bool {
 }
 
 func (l *Link) pieceBytes() int {
-	return max(MinRoomBytes, min(l.window.pieceBytes(), l.bucket.pieceBytes()))
+	size := min(l.window.pieceBytes(), l.bucket.pieceBytes())
+	if len(l.stripes) > cleanPathStripes {
+		// Each stripe may send its piece in one burst, and together they must fit a router's queue.
+		size = min(size, l.window.limit()/(2*len(l.stripes)))
+	}
+	return max(MinRoomBytes, size)
 }
 
 // offerRoom wakes the owner if the window and a stripe have room.

@@ -28,9 +28,9 @@ type stream interface {
 
 // pathState is what a transport knows of its path. Zero means unknown.
 type pathState struct {
-	latestRTT, smoothedRTT time.Duration
-	congestionBytes        int // the transport's own window
-	lostPackets            int
+	minRTT, latestRTT, smoothedRTT time.Duration
+	congestionBytes                int // the transport's own window
+	lostPackets                    int
 }
 
 // pipe is a stream in use by a link: the one for control frames, or a stripe.

@@ -43,7 +43,7 @@ func (s quicStream) close(reason string)    { _ = s.conn.CloseWithError(0, reaso
 func (s quicStream) path() pathState {
 	stats := s.conn.ConnectionStats()
 	return pathState{
-		latestRTT: stats.LatestRTT, smoothedRTT: stats.SmoothedRTT,
+		minRTT: stats.MinRTT, latestRTT: stats.LatestRTT, smoothedRTT: stats.SmoothedRTT,
 		congestionBytes: int(stats.CongestionWindow), lostPackets: int(stats.PacketsLost),
 	}
 }

@@ -88,8 +88,12 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 			t.Errorf("got %v, and %+v", err, b.Stats())
 		}
 
-		hq.tls.Store(testCA.issue("hq", time.Hour))
+		shop.tls.Store(testCA.issue("shop", time.Hour))
 		widen(a, 2)
+		until(t, "a stripe opens after this side's renewal", func() bool { return b.Stats().Stripes == 2 })
+
+		hq.tls.Store(testCA.issue("hq", time.Hour))
+		widen(a, 3)
 		if await(t, a.Done(), "end"); !errors.Is(a.Err(), ErrCertificate) {
 			t.Errorf("after the peer's certificate changed: %v", a.Err())
 		}

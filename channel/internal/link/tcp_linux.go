@@ -30,7 +30,7 @@ func tcpPath(socket *net.TCPConn) (path pathState) {
 		}
 		rtt := time.Duration(info.Rtt) * time.Microsecond
 		path = pathState{
-			latestRTT: rtt, smoothedRTT: rtt,
+			minRTT: time.Duration(info.Min_rtt) * time.Microsecond, latestRTT: rtt, smoothedRTT: rtt,
 			congestionBytes: int(info.Snd_cwnd) * int(info.Snd_mss), lostPackets: int(info.Total_retrans),
 		}
 	})

@@ -12,16 +12,17 @@ const (
 	fastPieceBytes = 256 << 10
 
 	// nearRTT is the round trip below which a path counts as one site's network.
-	nearRTT        = time.Millisecond
-	minTarget      = 5 * time.Millisecond
-	maxTarget      = 2 * time.Second
-	minRound       = 10 * time.Millisecond
-	shareBytes     = 64 << 10
-	calmRounds     = 3
-	flatRounds     = 6
-	competeRounds  = 10
-	competeFor     = 5 * time.Second
-	minRTTLifetime = 10 * time.Second
+	nearRTT       = time.Millisecond
+	minTarget     = 5 * time.Millisecond
+	maxTarget     = 2 * time.Second
+	minRound      = 10 * time.Millisecond
+	shareBytes    = 64 << 10
+	calmRounds    = 3
+	flatRounds    = 6
+	competeRounds = 10
+	competeFor    = 5 * time.Second
+	// competeStepBytes is the most growth in a round beside another flow: a few packets, as TCP grows.
+	competeStepBytes = 8 << 10
 
 	// cleanPathStripes is the most stripes on a path that is not lossy.
 	cleanPathStripes = 4
@@ -84,7 +85,7 @@ type standing struct {
 func newWindow(now time.Time, rtt time.Duration) window {
 	return window{
 		bytes: initialWindowBytes, starting: true, roundsCalm: calmRounds, round: round{start: now, minRTT: rtt},
-		rtt: rtt, minRTT: rtt, minRTTAt: now, near: rtt > 0 && rtt < nearRTT,
+		rtt: rtt, minRTT: rtt, minRTTAt: now,
 	}
 }
 
@@ -146,13 +147,22 @@ func (w *window) onAck(now time.Time, bytes int, rtt time.Duration) bool {
 	return true
 }
 
+// noteRTT takes any round trip that was seen. One far below the smoothed ones
+// is not jitter: the others, such as a slow path's handshake, met a queue.
+func (w *window) noteRTT(rtt time.Duration) {
+	if rtt > 0 {
+		w.minRTT, w.drainMin = min(w.minRTT, rtt*3/2), min(w.drainMin, rtt*3/2)
+		w.near = w.near || rtt < nearRTT
+	}
+}
+
 func (w *window) sample(now time.Time, rtt time.Duration) {
 	if w.rtt == 0 {
 		w.rtt, w.minRTT = rtt, rtt
 	}
 	w.rtt += (rtt - w.rtt) / 4
 	w.minRTT = min(w.minRTT, w.rtt)
-	w.near = w.near || rtt < nearRTT
+	w.noteRTT(rtt)
 	if w.round.lowestRTT == 0 || rtt < w.round.lowestRTT {
 		w.round.lowestRTT = rtt
 	}
@@ -164,11 +174,23 @@ func (w *window) sample(now time.Time, rtt time.Duration) {
 		if w.drainMin = min(w.drainMin, w.rtt); now.After(w.drainUntil) {
 			w.minRTT, w.minRTTAt, w.drainUntil = w.drainMin, now, time.Time{}
 		}
-	case now.Sub(w.minRTTAt) > minRTTLifetime:
+	case now.Sub(w.minRTTAt) > w.minRTTLifetime(now):
 		// Each acknowledgement is a sample, and a small window needs time to give enough.
 		w.drainUntil, w.drainMin = now.Add(max(2*w.rtt, 2*minRound, w.timeFor(10*w.pieceBytes()))), w.rtt
-		w.drainBytes = max(MinRoomBytes, w.bytes*0.8*float64(w.minRTT)/float64(w.rtt))
+		w.drainBytes = max(MinRoomBytes, w.bytes*0.8*float64(w.minRTT)/float64(w.rtt)-float64(w.pieceBytes()))
 	}
+}
+
+// contested reports whether another flow's queue was seen a short while ago.
+func (w *window) contested(now time.Time) bool { return now.Before(w.competeUntil.Add(2 * competeFor)) }
+
+// minRTTLifetime is longer beside another flow, whose queue a drain would take
+// for a part of the path.
+func (w *window) minRTTLifetime(now time.Time) time.Duration {
+	if w.contested(now) {
+		return time.Minute
+	}
+	return 10 * time.Second
 }
 
 // timeFor is how long bytes take at the present rate, up to maxTarget.
@@ -190,7 +212,10 @@ func (w *window) adjust(now time.Time, acked float64) {
 	case w.starting && spare > 0 && w.bytes < 2*used:
 		// The queue shows a round trip late, so growth slows before it does.
 		w.bytes += acked * 0.7 * float64(spare) / float64(w.target(now))
-	case spare < 0 || w.bytes*0.8 <= used:
+	case spare > 0 && w.bytes*0.8 > used:
+	case spare > 0 && w.queue() > w.baseTarget() && now.Before(w.competeUntil):
+		w.bytes += acked * min(competeStepBytes/w.bytes, 1.0/16)
+	default:
 		w.bytes += acked * min(1, 0.5*float64(spare)/float64(w.rtt))
 	}
 	// Less than the path delivers with no queue would only waste it: the delay
@@ -230,7 +255,7 @@ func (w *window) endRound(now time.Time) {
 // watchStandingQueue deals with delay that outlasts this link's yielding, and
 // would starve it if it yielded further.
 func (w *window) watchStandingQueue(now time.Time, r round) {
-	if w.queue() <= w.target(now)*5/4 {
+	if w.queue() <= w.target(now) {
 		w.over = standing{}
 		return
 	}
@@ -244,18 +269,25 @@ func (w *window) watchStandingQueue(now time.Time, r round) {
 	}
 	o.highest = max(o.highest, r.lowestRTT)
 	switch {
+	case o.bytes <= 2*initialWindowBytes:
+		// On a slow path the smallest window makes a queue, and there was nothing to yield.
+		return
 	case o.rounds >= flatRounds && o.highest-o.lowest < o.lowest/25 && r.filled && w.bytes < o.bytes/3:
 		// Nothing moves it, so it is the path's own.
 		w.minRTT, w.minRTTAt, w.starting = o.lowest, now, true
 		w.rtt = max(w.rtt, w.minRTT)
 		w.roundsCalm = 0
-	case o.rounds >= competeRounds:
+		w.bytes = o.bytes
+	case o.rounds >= competeRounds && w.bytes < o.bytes*2/3:
 		// It is another flow's queue. Aim above it for a while.
+		if !w.contested(now) {
+			o.bytes *= 0.6 // the window had the path to itself
+		}
+		w.bytes = max(w.bytes, o.bytes)
 		w.competeUntil, w.competeTarget = now.Add(competeFor), min(2*w.queue(), maxTarget)
 	default:
 		return
 	}
-	w.bytes = max(w.bytes, o.bytes/2)
 	w.over = standing{}
 }
 
@@ -266,11 +298,11 @@ func (w *window) wantStripes(now time.Time, have, congestionBytes int, lost bool
 	if lost && w.roundsCalm >= calmRounds {
 		w.randomLossAt = now // no queue has overflowed
 	}
-	lossy := now.Sub(w.randomLossAt) < 8*w.rtt && congestionBytes < lossyStripeBytes
+	lossy := now.Sub(w.randomLossAt) < 8*w.rtt
 	want := have
 	switch {
 	case w.near || w.roundsCalm == 0 || now.Before(w.competeUntil):
-	case lossy && have >= cleanPathStripes && w.roundsBusy > 0:
+	case lossy && have >= cleanPathStripes && congestionBytes < lossyStripeBytes && w.roundsBusy > 0:
 		// As many as would fill the window, which before any queue is a low guess.
 		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1))
 		if w.starting {
@@ -279,7 +311,7 @@ func (w *window) wantStripes(now time.Time, have, congestionBytes int, lost bool
 		want = min(factor*have, int(w.bytes)/(2*minStripeBytes))
 	case lossy && have < cleanPathStripes && (w.roundsBusy > 0 || w.starting):
 		want = cleanPathStripes
-	case w.roundsBusy >= 3: // longer than a connection takes to open its own window
+	case w.roundsBusy >= 3 && !w.contested(now): // longer than a connection takes to open its own window
 		want = min(2*have, cleanPathStripes)
 	}
 	return max(have, min(want, int(w.bytes)/minStripeBytes))

@@ -96,6 +96,7 @@ func TestWindowFollowsAChangingPath(t *testing.T) {
 	}
 }
 
+// Such delay is taken for one other flow, so the window must keep at least half.
 func TestWindowIsNotStarvedByDelayThatItDoesNotCause(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for name, extra := range map[string]func() time.Duration{
@@ -105,7 +106,7 @@ func TestWindowIsNotStarvedByDelayThatItDoesNotCause(t *testing.T) {
 		m := newModel(100, 100*time.Millisecond)
 		m.run(3 * time.Second)
 		m.extra = extra
-		if share, _ := m.run(30 * time.Second); share < 0.7 {
+		if share, _ := m.run(30 * time.Second); share < 0.5 {
 			t.Errorf("%s: share %.2f", name, share)
 		}
 	}
