@@ -1,0 +1,182 @@
+// Package rig runs networks of the built binary for tests: one process for each node, on free loopback ports.
+package rig
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+// Patience is how long a condition may take. It is generous, because tests share the machine.
+const Patience = 60 * time.Second
+
+// Binary is the postroad binary that networks run. Main sets it.
+var Binary string
+
+// Main builds the binary, runs the tests and exits. Call it from TestMain. POSTROAD_BINARY names one to use instead.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "postroad-test")
+	if Binary = os.Getenv("POSTROAD_BINARY"); err == nil && Binary == "" {
+		Binary, err = Build(dir)
+	}
+	code := 1
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+	} else {
+		code = m.Run()
+	}
+	os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Build builds the binary into dir, with any further flags for `go build`.
+func Build(dir string, flags ...string) (string, error) {
+	binary := filepath.Join(dir, "postroad")
+	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/postroad-mq/postroad/cmd/postroad")
+	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the binary: %w\n%s", err, out)
+	}
+	return binary, nil
+}
+
+var givenPorts sync.Map
+
+// Address returns a loopback address that is free for TCP and UDP. It lies below the system's own range of ports,
+// so that no outgoing connection takes it while its node is down.
+func Address() string {
+	for {
+		address := fmt.Sprint("127.0.0.1:", 10_000+rand.IntN(22_000))
+		if _, given := givenPorts.LoadOrStore(address, true); given {
+			continue
+		}
+		tcp, err := net.Listen("tcp", address)
+		if err != nil {
+			continue
+		}
+		udp, err := net.ListenPacket("udp", address)
+		if tcp.Close(); err == nil {
+			udp.Close()
+			return address
+		}
+	}
+}
+
+// Until waits for check to return nil, and fails the test with its last error if that takes too long.
+func Until(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("after %s: %v", Patience, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Must fails the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A Network is a folder with a network file, its certificates and its nodes' data.
+type Network struct {
+	T   testing.TB
+	Dir string
+
+	mu        sync.Mutex
+	addresses map[string]string
+	nodes     map[string]*Node
+}
+
+// New writes a network file and makes its certificates. It starts no node, and ends those that are started when the
+// test does. Each $NAME in the file becomes a free address; a node's `client` must be $ and the node's own name.
+func New(t testing.TB, file string) *Network {
+	t.Helper()
+	n := &Network{T: t, Dir: t.TempDir(), addresses: map[string]string{}, nodes: map[string]*Node{}}
+	t.Cleanup(n.close)
+	n.Write(file)
+	return n
+}
+
+// Address returns the address for which $name stands.
+func (n *Network) Address(name string) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.addresses[name] == "" {
+		n.addresses[name] = Address()
+	}
+	return n.addresses[name]
+}
+
+// Path returns a path in the network's folder.
+func (n *Network) Path(parts ...string) string {
+	return filepath.Join(append([]string{n.Dir}, parts...)...)
+}
+
+// WriteAs writes a network file under another name than network.yaml, unchecked. $$ stands for a dollar sign.
+func (n *Network) WriteAs(name, file string) {
+	n.T.Helper()
+	text := os.Expand(file, func(name string) string {
+		if name == "$" {
+			return name
+		}
+		return n.Address(name)
+	})
+	Must(n.T, os.WriteFile(n.Path(name), []byte(text), 0o600))
+}
+
+// Write replaces network.yaml and makes any missing certificates.
+func (n *Network) Write(file string) {
+	n.T.Helper()
+	n.WriteAs("network.yaml", file)
+	n.Run("cert", "init", "-c", "network.yaml")
+}
+
+// Node returns the named node, whether or not it is running.
+func (n *Network) Node(name string) *Node {
+	client := n.Address(name)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.nodes[name] == nil {
+		n.nodes[name] = &Node{Name: name, Client: client, File: "network.yaml", network: n}
+	}
+	return n.nodes[name]
+}
+
+// Start starts the named nodes, and waits until each is ready.
+func (n *Network) Start(names ...string) {
+	n.T.Helper()
+	for _, name := range names {
+		n.Node(name).launch()
+	}
+	for _, name := range names {
+		n.Node(name).awaitReady()
+	}
+}
+
+func (n *Network) close() {
+	for _, node := range n.nodes {
+		node.Kill()
+		log := node.Log()
+		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {
+			n.T.Errorf("%s crashed or raced", node.Name)
+		}
+		if n.T.Failed() {
+			n.T.Logf("log of %s:\n%s", node.Name, log[max(0, len(log)-6000):])
+		}
+	}
+}
