@@ -78,10 +78,10 @@ func (c *Client) withUploads(ctx context.Context, uploads []*upload, commit func
 				err = u.failure
 			}
 			switch {
-			case !aboutBody(err):
+			case !errors.Is(err, fault.Conflict):
 			case u.link.lost:
 				again = true
-			case u.resumed || u.failure != nil || errors.Is(err, fault.Conflict):
+			case u.resumed || u.failure != nil || !u.header.OwnID: // Otherwise the conflict is over the id.
 				again, u.token = again || attempt == 1, rand.Text()
 			}
 		}
@@ -90,12 +90,6 @@ func (c *Client) withUploads(ctx context.Context, uploads []*upload, commit func
 			return err
 		}
 	}
-}
-
-// aboutBody reports whether err is a refusal that sending the body again might cure.
-func aboutBody(err error) bool {
-	return wire.IsRefusal(err) &&
-		slices.Contains([]fault.Code{fault.Invalid, fault.Conflict, fault.Damaged, fault.Closed}, fault.CodeOf(err))
 }
 
 // upload gets the whole body to the node, over as many connections as that takes, and sets its hash.

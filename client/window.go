@@ -115,7 +115,7 @@ func (c *Client) confirm(a wire.Answer) {
 	if i < w.oldest || i >= w.next || len(w.at(i).frame) == 0 {
 		return
 	}
-	if errors.Is(a.Err, fault.Internal) {
+	if errors.Is(a.Err, fault.Internal) || errors.Is(a.Err, fault.Closed) {
 		a.Err = fmt.Errorf("%w: %w", ErrUnknown, a.Err)
 	}
 	c.finish(w.at(i), string(a.Result), a.Err)

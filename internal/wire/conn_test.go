@@ -58,7 +58,11 @@ func TestFramesOfAllSizesArriveInOrder(t *testing.T) {
 
 func TestHeartbeatsKeepAnIdleConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		begin := time.Now()
 		client, node := pair(t)
+		if time.Since(begin) > 0 {
+			t.Error("the welcome waited for a heartbeat")
+		}
 		client.start()
 		go func() { _, _, _ = client.Read() }()
 		time.AfterFunc(10*IdleTimeout, func() { client.Send(&Bye{}) })

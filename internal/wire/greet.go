@@ -198,7 +198,7 @@ func Accept(conn net.Conn, admit func(Hello) (Welcome, error)) (*Conn, error) {
 		return nil, err
 	}
 	welcome.Version = Version
-	c.Send(&welcome)
+	_ = c.Write(Encode(&welcome)) // A failure hangs up, which the first Read reports.
 	c.start()
 	return c, nil
 }

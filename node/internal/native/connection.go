@@ -28,19 +28,21 @@ type connection struct {
 	session *session.Session
 	workers sync.WaitGroup
 
-	source  message.Source // set before the first numbered request
-	backlog backlog
-	calls   chan struct{}
-	fetches chan wire.Fetch
+	user      string
+	producers *producers
+	source    message.Source // set before the first numbered request
+	backlog   backlog
+	calls     chan struct{}
+	fetches   chan wire.Fetch
 
 	mu        sync.Mutex // only the reader changes consumers, so it reads them without the lock
 	consumers map[uint64]session.Consumer
 	uploads   map[uint64]*session.Upload
 }
 
-func newConnection(ctx context.Context, conn *wire.Conn, s *session.Session) *connection {
+func newConnection(ctx context.Context, conn *wire.Conn, s *session.Session, user string, p *producers) *connection {
 	c := &connection{
-		conn: conn, session: s, backlog: newBacklog(), calls: make(chan struct{}, maxCalls),
+		conn: conn, session: s, user: user, producers: p, backlog: newBacklog(), calls: make(chan struct{}, maxCalls),
 		consumers: map[uint64]session.Consumer{}, uploads: map[uint64]*session.Upload{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)

@@ -16,11 +16,14 @@ func (c *connection) producer(f *wire.Producer) error {
 		return wire.Malformed(f.Type())
 	}
 	c.source = message.Source(f.Source)
+	inTurn := c.producers.join(producerName{c.user, c.source}, c.cancel)
 	c.workers.Go(func() {
-		if err := c.applyBacklog(); err != nil {
-			c.conn.Tell(err)
-			c.cancel(err)
-		}
+		inTurn(func() {
+			if err := c.applyBacklog(); err != nil {
+				c.conn.Tell(err)
+				c.cancel(err)
+			}
+		})
 	})
 	return nil
 }

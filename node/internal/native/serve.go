@@ -41,6 +41,7 @@ func Serve(ctx context.Context, listener net.Listener, service *session.Service,
 	context.AfterFunc(ctx, func() { listener.Close() })
 
 	var open atomic.Int64
+	sources := &producers{latest: map[producerName]*turn{}}
 	for {
 		conn, err := listener.Accept()
 		switch {
@@ -61,7 +62,7 @@ func Serve(ctx context.Context, listener net.Listener, service *session.Service,
 		crowded := open.Add(1) > maxConnections
 		connections.Go(func() {
 			defer open.Add(-1)
-			err := serveOne(ctx, conn, service, crowded)
+			err := serveOne(ctx, conn, service, sources, crowded)
 			level := slog.LevelDebug
 			if wire.IsRefusal(err) {
 				level = slog.LevelInfo
@@ -71,7 +72,8 @@ func Serve(ctx context.Context, listener net.Listener, service *session.Service,
 	}
 }
 
-func serveOne(ctx context.Context, raw net.Conn, service *session.Service, crowded bool) error {
+func serveOne(ctx context.Context, raw net.Conn, service *session.Service, sources *producers, crowded bool) error {
+	var user string
 	var s *session.Session
 	stopGreeting := context.AfterFunc(ctx, func() { raw.Close() })
 	conn, err := wire.Accept(raw, func(hello wire.Hello) (_ wire.Welcome, err error) {
@@ -79,6 +81,7 @@ func serveOne(ctx context.Context, raw net.Conn, service *session.Service, crowd
 			return wire.Welcome{}, fault.New(fault.Full, "the node has %d client connections, which is its limit; "+
 				"close some, or share one client within each program", maxConnections)
 		}
+		user = hello.User
 		s, err = service.Open(ctx,
 			session.Login{User: hello.User, Password: hello.Password, Remote: raw.RemoteAddr().String()})
 		info := service.Info()
@@ -88,5 +91,5 @@ func serveOne(ctx context.Context, raw net.Conn, service *session.Service, crowd
 	if err != nil {
 		return err
 	}
-	return newConnection(ctx, conn, s).run()
+	return newConnection(ctx, conn, s, user, sources).run()
 }
