@@ -119,7 +119,9 @@ func (p *putter) send(ctx context.Context, m client.Message, s sent, under chan<
 	} else {
 		s.pending, err = p.client.PutAsync(ctx, m)
 	}
-	if err != nil {
+	if m.File != "" && errors.Is(err, context.Canceled) && !errors.Is(err, client.ErrUnknown) {
+		return fmt.Errorf("interrupted at %s; putting that file again goes on where it stopped", m.File)
+	} else if err != nil {
 		return p.locate(s, err)
 	}
 	under <- s
