@@ -147,7 +147,7 @@ func (d *demo) start(ctx context.Context) error {
 	if err := d.fleet.apply(network); err != nil {
 		return err
 	}
-	status, err := d.awaitShop(ctx, func(s *admin.Status) bool { return s.Channels[0].State == "up" })
+	status, err := d.awaitShop(ctx, func(s *admin.Status) bool { return len(s.Channels) > 0 && s.Channels[0].State == "up" })
 	if err != nil {
 		return err
 	}
