@@ -48,7 +48,7 @@ func (a *app) root() *cobra.Command {
 	}
 	section("Set up and run:",
 		a.demoCommand(), a.upCommand(), a.runCommand(),
-		a.initCommand(), a.configCommand(), a.certCommand(),
+		a.initCommand(), a.configCommand(), a.certCommand(), a.userCommand(),
 		a.versionCommand(),
 	)
 	section("Send and receive:",

@@ -2,8 +2,12 @@ package session
 
 import (
 	"context"
+	"encoding/json"
+	"slices"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/router"
@@ -15,15 +19,6 @@ type identity struct {
 	trusted      bool
 	user         string
 	passwordHash string
-}
-
-// Open checks a login and starts a session.
-func (s *Service) Open(_ context.Context, _ Login) (*Session, error) {
-	var who identity
-	if _, err := who.lookUp(s.router.View()); err != nil {
-		return nil, err
-	}
-	return s.open(who), nil
 }
 
 // lookUp returns the user, or nil where everything is permitted.
@@ -66,4 +61,65 @@ func (id *identity) may(v *router.View, action plan.Action, what func() string, 
 
 func (id *identity) mayUseQueue(v *router.View, action plan.Action, queue plan.Address, group string) error {
 	return id.may(v, action, queue.String, group, func(pattern string) bool { return v.MatchQueue(pattern, queue) })
+}
+
+// User returns the name under which the session logged in, or "" if it needed no login.
+func (s *Session) User() string { return s.user }
+
+// CheckLogin fails once a reload has taken away the session's login.
+func (s *Session) CheckLogin() error {
+	_, err := s.lookUp(s.service.router.View())
+	return err
+}
+
+// CheckAdmin fails unless the session may administer the node.
+func (s *Session) CheckAdmin() error { return s.mayAdminister(s.service.router.View()) }
+
+// follow runs the two operations with which any user can see whether a message has left the node: finding it by its
+// id, and listing why queues wait. Both show only the user's queues, and nothing of a message but where it is.
+func (s *Session) follow(ctx context.Context, name string, args []byte, refusal error) ([]byte, error) {
+	v := s.service.router.View()
+	user, _ := s.lookUp(v)
+	if user == nil {
+		return nil, refusal
+	}
+	uses := func(queue string) bool {
+		to, err := v.Destination(queue)
+		return err == nil && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool {
+			return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, to.Address)
+		})
+	}
+	call := func(ctx context.Context, name string, args []byte) ([]byte, error) {
+		return s.service.ops[name].Run(ctx, args)
+	}
+	switch name {
+	case admin.Find.Name:
+		var search, byID admin.Search
+		err := json.Unmarshal(args, &search)
+		if byID.ID = search.ID; err != nil || byID.ID == "" || search != byID {
+			return nil, refusal
+		}
+		found, err := admin.Find.Call(ctx, call, byID)
+		return shown(found, err, func(m message.View) (message.View, bool) {
+			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead}, uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue)
+		})
+	case admin.ListQueues.Name:
+		queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
+		return shown(queues, err, func(q admin.Queue) (admin.Queue, bool) { return q, uses(q.Name) })
+	}
+	return nil, refusal
+}
+
+// shown encodes what show lets through of an operation's rows.
+func shown[T any](rows []T, err error, show func(T) (T, bool)) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	kept := []T{}
+	for _, row := range rows {
+		if row, ok := show(row); ok {
+			kept = append(kept, row)
+		}
+	}
+	return json.Marshal(kept)
 }

@@ -25,6 +25,7 @@ type Service struct {
 	ids    *message.IDs
 	rates  rates
 	checks checks
+	logins *logins
 
 	mu       sync.Mutex
 	sessions map[*Session]struct{}
@@ -34,7 +35,7 @@ type Service struct {
 // NewService returns the service of the router's node. ops must be complete before the first session opens.
 func NewService(r *router.Router, dir *datadir.Dir, ops admin.Mux, log *slog.Logger) *Service {
 	s := &Service{
-		router: r, dir: dir, ops: ops, log: log, ids: message.NewIDs(),
+		router: r, dir: dir, ops: ops, log: log, ids: message.NewIDs(), logins: newLogins(),
 		sessions: map[*Session]struct{}{}, uploads: map[string]*Upload{},
 	}
 	s.startChecks()
@@ -139,7 +140,7 @@ func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, 
 			s.service.router.Self, name)
 	}
 	if err := s.mayAdminister(s.service.router.View()); err != nil {
-		return nil, err
+		return s.follow(ctx, name, args, err)
 	}
 	return handler.Run(ctx, args)
 }
