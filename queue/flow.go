@@ -167,6 +167,18 @@ func (f *Flow) reconcile(marks []Mark) (delivered [][2]uint64) {
 // Read returns the next messages, and moves on. Their records take at most maxBytes, except that the first is always
 // returned. The records must not be changed.
 func (f *Flow) Read(maxBytes int) (out []Outgoing) {
+	f.ReadWhile(func(m Outgoing) bool {
+		if maxBytes -= len(m.Record); maxBytes < 0 && len(out) > 0 {
+			return false
+		}
+		out = append(out, m)
+		return true
+	})
+	return out
+}
+
+// ReadWhile offers the next messages to take, and moves on past each that it takes. take runs with the unit locked.
+func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 	f.locked(func() {
 		l, u := f.lane, f.Unit()
 		if !f.attached || l.queue.paused {
@@ -196,16 +208,13 @@ func (f *Flow) Read(maxBytes int) (out []Outgoing) {
 					l.queue.expire(r)
 					continue
 				}
-				size := len(r.record())
-				if maxBytes -= size; maxBytes < 0 && len(out) > 0 {
+				if !take(Outgoing{f.position(r.seq), r.entry(), r.slot().spooled}) {
 					return
 				}
-				out = append(out, Outgoing{f.position(r.seq), r.entry(), r.slot().spooled})
-				f.reach, f.unread = max(f.reach, r.seq+1), f.unread-int64(size)
+				f.reach, f.unread = max(f.reach, r.seq+1), f.unread-int64(len(r.record()))
 			}
 		}
 	})
-	return out
 }
 
 // yield has Host.Sendable called after the next commit.
@@ -281,6 +290,11 @@ func (f *Flow) finish(from, end uint64, read bool) {
 // Refuse dead-letters a message that the peer will not take, and tells its origin. done runs once that is synced,
 // and only then may the peer move its mark past the message.
 func (f *Flow) Refuse(seq uint64, reason string, done func(error)) {
+	f.Abandon(seq, fmt.Sprintf("refused by %s: %s", f.Via(), reason), done)
+}
+
+// Abandon is Refuse for any reason. For a message that is gone already, it only waits until that is synced.
+func (f *Flow) Abandon(seq uint64, reason string, done func(error)) {
 	l, u := f.lane, f.Unit()
 	err := u.Update(func(tx *Tx) error {
 		u.trimCache()
@@ -290,7 +304,6 @@ func (f *Flow) Refuse(seq uint64, reason string, done func(error)) {
 		}
 		var h message.Header
 		r.header(&h)
-		reason = fmt.Sprintf("refused by %s: %s", f.Via(), reason)
 		l.queue.deadLetter(r, reason)
 		if h.Origin != u.opts.Node && h.Type != event.MessageType {
 			body, _ := json.Marshal(event.Event{ // plain fields

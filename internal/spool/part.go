@@ -96,6 +96,19 @@ func (s *Spool) Part(owner, name string) (*Part, error) {
 	return p, nil
 }
 
+// PartBytes returns how many bytes of a part are on disk, without opening it.
+func (s *Spool) PartBytes(owner, name string) int64 {
+	p := Part{spool: s, name: partName(owner, name)}
+	s.mu.Lock()
+	active := s.active[p.name]
+	if active == nil {
+		defer s.mu.Unlock()
+		return p.readRanges().Len()
+	}
+	s.mu.Unlock()
+	return active.Have().Len()
+}
+
 func (p *Part) path() string { return filepath.Join(p.spool.parts, p.name) }
 
 // Have returns the bytes that the part holds.
@@ -172,7 +185,7 @@ func (p *Part) readRanges() ranges.Set {
 	in := binenc.NewReader(record[crc32.Size:])
 	have := ranges.Read(&in)
 	sum := crc32.ChecksumIEEE(record[crc32.Size : len(record)-in.Len()])
-	info, err := p.file.Stat()
+	info, err := os.Stat(p.path())
 	if err != nil || in.Err() != nil || sum != binary.LittleEndian.Uint32(record) || info.Size() < have.End() {
 		_ = os.Remove(p.path() + rangesSuffix)
 		return nil

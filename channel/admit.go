@@ -1,0 +1,148 @@
+package channel
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/channel/internal/link"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/pki"
+)
+
+const (
+	// maxGreetings is the most links of one peer that have been accepted and are not yet a session.
+	maxGreetings = 8
+	// A refusal is reported once in repeatRefusal, and at most maxRefusals different ones are.
+	repeatRefusal = 10 * time.Minute
+	maxRefusals   = 1024
+)
+
+func (m *Manager) endpointConfig(listen string) link.Config {
+	return link.Config{
+		Listen: listen, ResetKey: m.opts.ResetKey, OnHandshakeError: m.handshakeFailed, ServerTLS: m.serverTLS,
+		ClientTLS: func(peer string) *tls.Config { return m.opts.Identity.DialConfig(peer) },
+	}
+}
+
+// A claimError is a refused certificate, with the name that it claims.
+type claimError struct {
+	name string
+	error
+}
+
+func (e *claimError) Unwrap() error { return e.error }
+
+func (m *Manager) serverTLS() *tls.Config {
+	config := m.opts.Identity.ServerConfig()
+	verify := config.VerifyConnection
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := verify(state); err != nil {
+			return &claimError{pki.PeerName(state), err}
+		}
+		return nil
+	}
+	return config
+}
+
+func (m *Manager) handshakeFailed(remote net.Addr, err error) {
+	select {
+	case <-m.started:
+	default:
+		return // it will try again
+	}
+	if !errors.Is(err, link.ErrCertificate) {
+		m.opts.Log.Debug("an incoming connection failed", "remote", remote, "error", err)
+		return
+	}
+	name := ""
+	if claim, ok := errors.AsType[*claimError](err); ok {
+		name = claim.name
+	}
+	m.refused(name, fmt.Errorf("a connection from %s: %w", remote, err))
+}
+
+// refused reports a connection that one side would not have. name is whom it claimed to be from or was meant for.
+func (m *Manager) refused(name string, err error) {
+	text := frame.Line(err.Error())
+	if p := m.neighbour(name); p != nil {
+		p.refusal.Store(&text)
+	} else {
+		name = "" // a stranger chooses it freely
+	}
+	if m.refusals.isNew(name, text, time.Now()) {
+		m.opts.Host.Event(event.Event{Kind: event.PeerRefused, Peer: name, Text: text})
+	}
+}
+
+// refusals remembers what has been reported, so that retries raise no further events.
+type refusals struct {
+	mu    sync.Mutex
+	since time.Time
+	seen  map[refusalKey]struct{}
+}
+
+type refusalKey struct{ peer, text string }
+
+func (r *refusals) isNew(peer, text string, now time.Time) bool {
+	// Ports and times differ from one try to the next.
+	key := refusalKey{peer, strings.Join(strings.FieldsFunc(text, func(c rune) bool { return c >= '0' && c <= '9' }), "")}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.seen == nil || now.Sub(r.since) > repeatRefusal {
+		r.since, r.seen = now, map[refusalKey]struct{}{}
+	}
+	if _, seen := r.seen[key]; seen || len(r.seen) >= maxRefusals {
+		return false
+	}
+	r.seen[key] = struct{}{}
+	return true
+}
+
+func (m *Manager) acceptLinks() {
+	for {
+		l, err := m.endpoint.Accept(m.ctx)
+		if err != nil {
+			return
+		}
+		name := pki.PeerName(l.TLS())
+		p := m.neighbour(name)
+		switch {
+		case p == nil:
+			m.turnAway(name, l, fmt.Errorf("%.128q is not a neighbour of %s in the network file that %s runs; "+
+				"give it a channel there, and reload", name, m.opts.Self, m.opts.Self))
+		case p.greetings.Load() >= maxGreetings:
+			m.turnAway(name, l, fmt.Errorf("%s has %d other connections to %s that are still in their handshake", name, maxGreetings, m.opts.Self))
+		default:
+			p.greetings.Add(1)
+			m.running.Go(func() { p.greet(l) })
+		}
+	}
+}
+
+func (m *Manager) turnAway(name string, l *link.Link, err error) {
+	l.Close(err.Error())
+	m.refused(name, fmt.Errorf("refused a connection from %s: %w", l.RemoteAddr(), err))
+}
+
+// greet waits for the hello of a link that the peer has dialled, and hands it to the peer's goroutine.
+func (p *peer) greet(l *link.Link) {
+	c := &candidate{link: l}
+	if err := c.listen(p.manager.ctx); err != nil {
+		if errors.Is(err, frame.ErrProtocol) {
+			p.manager.turnAway(p.name, l, err)
+		}
+		l.Close(err.Error())
+		p.greetings.Add(-1)
+		return
+	}
+	p.Post(func() {
+		defer p.greetings.Add(-1)
+		p.admit(c)
+	})
+}

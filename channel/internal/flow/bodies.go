@@ -1,0 +1,175 @@
+package flow
+
+import (
+	"fmt"
+
+	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/channel/internal/pack"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/ranges"
+	"github.com/postroad-mq/postroad/transfer"
+)
+
+// Limits on bodies that arrive at once. Each takes an open file and a goroutine.
+const (
+	maxFlowParts    = 64
+	maxAheadParts   = 128 // in a session; past it, only the first message of a flow gets one
+	maxSessionParts = 256
+)
+
+// A body is what a message with a spooled body has asked for.
+type body struct {
+	transfer.Claim
+	arriving bool
+}
+
+// lookAhead reserves room for the messages from the first on, in order, and fetches their bodies. Looking past the
+// first keeps the link full while earlier bodies are synced and stored.
+func (f *inflow) lookAhead() {
+	first := f.items[0]
+	slots := min(maxFlowParts-f.fetching, maxAheadParts-f.parts)
+	if first.body == nil {
+		if f.parts >= maxSessionParts {
+			f.reason = fmt.Sprintf("%s is receiving %d other bodies on this channel, which is the limit", f.self, maxSessionParts)
+			f.waiting = true
+			return
+		}
+		slots = max(slots, 1)
+	} else if f.stuck {
+		return
+	}
+	items, bodies := f.unprepared(slots)
+	if bodies == 0 {
+		return
+	}
+	spool := f.intake.Spool()
+	needed := make([]bool, 0, len(items))
+	var err error
+	f.parts += bodies
+	f.pledged = bodies
+	f.try(func() {
+		for _, it := range items {
+			var need bool
+			if need, err = f.intake.Reserve(it.Incoming, missingBytes(spool, it)); err != nil {
+				return
+			}
+			needed = append(needed, need)
+		}
+	}, func() {
+		f.unpledge()
+		for i, need := range needed {
+			it := items[i]
+			if it.reserved = true; !need {
+				it.ready = true // it is stored already, and Accept will pass over it
+			} else if !it.ready && !it.gone {
+				f.claim(it, spool)
+			}
+		}
+		if f.stuck = err != nil; f.stuck && items[len(needed)] == first {
+			f.tried(false, err)
+		} else {
+			f.tried(true, nil)
+		}
+	})
+}
+
+func (f *inflow) unpledge() {
+	f.parts -= f.pledged
+	f.pledged = 0
+}
+
+// unprepared returns the items that need room or a body, as far as the last of up to slots bodies.
+func (f *inflow) unprepared(slots int) (items []*item, bodies int) {
+	end, spooled := 0, f.spooled
+	for _, it := range f.items {
+		if bodies >= slots || spooled == 0 || it.err != nil && !it.gone {
+			break
+		}
+		if it.Header.Spooled {
+			spooled--
+		}
+		switch {
+		case it.gone:
+		case !it.ready && it.body == nil:
+			items = append(items, it)
+			end, bodies = len(items), bodies+1
+		case !it.reserved:
+			items = append(items, it)
+		}
+	}
+	return items[:end], bodies
+}
+
+// missingBytes returns how much disk a message's body has yet to take.
+func missingBytes(spool transfer.Spool, it *item) int64 {
+	h := &it.Header
+	if !h.Spooled {
+		return 0
+	}
+	if pin := spool.Pin(h.Hash); pin != nil {
+		pin.Release()
+		return 0
+	}
+	return max(h.Size-spool.PartBytes(h.Hash), 0)
+}
+
+func (f *inflow) claim(it *item, spool transfer.Spool) {
+	b := &body{arriving: true}
+	it.body = b
+	f.fetching++
+	f.parts++
+	b.Fetch = func(number uint64, missing ranges.Set) {
+		f.say(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
+	}
+	b.Done = func(err error) {
+		f.arrived(b)
+		if it.ready, it.err = err == nil, err; err != nil {
+			it.body = nil
+		}
+		f.step()
+	}
+	f.downloads.Claim(&b.Claim, spool, it.Header.Hash, it.Header.Size)
+}
+
+func (f *inflow) arrived(b *body) {
+	if b.arriving {
+		b.arriving = false
+		f.fetching--
+		f.parts--
+	}
+}
+
+func (f *inflow) releaseBody(it *item, discard bool) {
+	if b := it.body; b != nil {
+		it.body = nil
+		f.arrived(b)
+		b.Release(discard)
+	}
+}
+
+func (r *Receiver) addChunk(in *frame.Frame, release func()) error {
+	chunk, err := r.packer.Unpack(in.Data, pack.MaxBlockBytes)
+	if err == nil {
+		err = r.downloads.Write(in.Body, in.Offset, chunk, release)
+	}
+	if err != nil {
+		return frame.Violation("%v", err)
+	}
+	return nil
+}
+
+// Transfers lists the bodies that are arriving.
+func (r *Receiver) Transfers() (rows []admin.Transfer) {
+	for _, f := range r.inOrder() {
+		for _, it := range f.items {
+			if it.body != nil && it.body.arriving {
+				progress := it.body.Progress()
+				rows = append(rows, admin.Transfer{
+					ID: it.Header.ID, Name: displayName(&it.Header), Destination: f.name.To, Direction: "in",
+					Size: it.Header.Size, Done: progress.Done, BytesPerSecond: progress.Rate(r.loop.Now()),
+				})
+			}
+		}
+	}
+	return rows
+}

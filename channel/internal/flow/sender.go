@@ -1,0 +1,445 @@
+package flow
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/channel/internal/pack"
+	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
+)
+
+const (
+	tick = time.Second
+	// closeAfter is long, because the first message of a closed flow waits a round trip for the marks.
+	closeAfter = 10 * time.Minute
+	minRest    = 2 * time.Second
+	maxRest    = 30 * time.Second
+)
+
+// A Sender is the sending half of a session.
+type Sender struct {
+	loop   Loop
+	wire   wire
+	packer *pack.Packer
+	peer   string
+
+	chunkBytes int
+	flows      []*outflow // in the order in which they came
+	bySource   map[Source]*outflow
+	byNumber   map[uint64]*outflow // those that the peer knows
+	last       uint64
+	scheduler  scheduler
+	uploads    transfer.Uploads
+
+	usedAt    time.Time
+	ticking   bool
+	announced bool // the peer was told that nothing is left, and no flow has opened since
+	stopped   bool
+}
+
+type phase uint8
+
+const (
+	closed   phase = iota // waiting to be opened
+	opening               // waiting for the marks
+	resuming              // dropping what the marks cover
+	open
+)
+
+// An outflow is one flow at its sender.
+type outflow struct {
+	*Sender
+	source Source
+	name   queue.FlowID
+	attempt
+
+	unread        int64
+	unsent, ready bool   // as the scheduler knows it
+	busy          bool   // a job has the source
+	shown         string // what the source was told of being blocked
+	usedAt        time.Time
+	rest          time.Duration // set from an eviction until the next progress
+	restUntil     time.Time
+}
+
+// An attempt is what lasts from one Open of a flow to its end.
+type attempt struct {
+	phase  phase
+	number uint64
+	epochs []uint64
+	marks  []queue.Mark
+
+	credit  allowance
+	dry     bool        // the source gave nothing, and will say when it has more
+	batch   frame.Frame // what is left of the batch that is being sent
+	batches uint64
+
+	sent, acked, removed uint64 // the last message that was read, that the peer has, and that the source was told of
+	leaving              []leaver
+
+	blocked    string
+	blockedSeq uint64 // the message that the peer is waiting to store
+
+	offers  []*offer // messages with a spooled body that are not acknowledged, in order
+	asked   []*offer // those whose body the peer has asked for, in order
+	unasked int
+}
+
+// A leaver is a message that was sent, and that the peer is to pass over.
+type leaver struct {
+	seq    uint64
+	reason string
+}
+
+// NewSender returns a sender to peer. Call Configure and Start before anything else.
+func NewSender(loop Loop, link Link, packer *pack.Packer, peer string) *Sender {
+	return &Sender{
+		loop: loop, wire: wire{link: link}, packer: packer, peer: peer, usedAt: loop.Now(),
+		bySource: map[Source]*outflow{}, byNumber: map[uint64]*outflow{}, uploads: transfer.Uploads{},
+	}
+}
+
+// Configure sets the size of the largest piece, and whether everything below priority 9 is held.
+func (s *Sender) Configure(chunkBytes int, hold bool) {
+	s.chunkBytes, s.scheduler.hold = chunkBytes, hold
+	for _, f := range s.flows {
+		f.step()
+	}
+}
+
+// Start takes every flow that holds messages for the peer.
+func (s *Sender) Start(sources []Source) {
+	for _, source := range sources {
+		s.Sendable(source)
+	}
+	s.keepTicking()
+}
+
+// Sendable says that a flow has more to read.
+func (s *Sender) Sendable(source Source) {
+	f := s.bySource[source]
+	if f == nil {
+		if s.stopped || source.Held() == 0 {
+			return
+		}
+		f = &outflow{Sender: s, source: source, name: source.ID(), usedAt: s.loop.Now()}
+		s.flows, s.bySource[source] = append(s.flows, f), f
+		s.keepTicking()
+	}
+	f.unread, f.dry = source.Unread(), false
+	f.step()
+}
+
+// Stop ends every flow. Each is detached once its job has finished.
+func (s *Sender) Stop() {
+	s.stopped = true
+	for _, f := range s.flows {
+		f.retire()
+		f.step()
+	}
+}
+
+// QuietSince returns when the last message moved, or the present time if any is unsent or unacknowledged.
+func (s *Sender) QuietSince() time.Time {
+	if slices.ContainsFunc(s.flows, func(f *outflow) bool { return !f.idle() }) {
+		return s.loop.Now()
+	}
+	return s.usedAt
+}
+
+// Handle takes a frame from the peer's Receiver. An error ends the session.
+func (s *Sender) Handle(in *frame.Frame) error {
+	f := s.byNumber[in.Flow]
+	switch {
+	case in.Flow > s.last:
+		return frame.Violation("it speaks of flow %d, which was never opened", in.Flow)
+	case f == nil:
+		return nil // it crossed a Close
+	case in.Kind != frame.Mark && in.Seq > f.sent:
+		return frame.Violation("it speaks of message %d where %d was the last sent", in.Seq, f.sent)
+	}
+	if err := f.handle(in); err != nil {
+		return err
+	}
+	f.step()
+	return nil
+}
+
+func (f *outflow) handle(in *frame.Frame) error {
+	switch in.Kind {
+	case frame.Mark:
+		if f.phase != opening || len(f.marks) == len(f.epochs) || f.epochs[len(f.marks)] != in.Epoch || in.Seq > maxSeq {
+			return frame.Violation("it sent a mark that was not asked for")
+		}
+		f.marks = append(f.marks, queue.Mark{Position: queue.Position{Epoch: in.Epoch, Seq: in.Seq}, ID: in.Text})
+	case frame.Opened:
+		if f.phase != opening || len(f.marks) != len(f.epochs) {
+			return frame.Violation("it opened a flow twice, or without its marks")
+		}
+		f.resume()
+	case frame.Ack:
+		f.credit.limit = max(f.credit.limit, in.Limit)
+		if in.Seq > f.acked {
+			f.acked, f.rest = in.Seq, 0
+			f.settleOffers()
+			f.touch()
+		}
+	case frame.Blocked:
+		f.blocked, f.blockedSeq = frame.Line(in.Text), in.Seq
+		f.checkBlocker()
+	case frame.Refuse:
+		if len(f.leaving) > maxWindow/entryCost*2 {
+			return frame.Violation("it refuses more messages than it can hold")
+		}
+		f.abandon(in.Seq, fmt.Sprintf("refused by %s: %s", f.peer, frame.Line(in.Text)))
+	case frame.Fetch:
+		return f.fetch(in)
+	case frame.Evict:
+		f.retire()
+		f.blocked = frame.Line(in.Text)
+		f.lieDown()
+	}
+	return nil
+}
+
+func (f *outflow) touch() {
+	f.usedAt = f.loop.Now()
+	f.Sender.usedAt = f.usedAt
+}
+
+func (f *outflow) idle() bool { return f.phase == open && f.unread == 0 && f.acked == f.sent }
+
+// step starts the job that is due, unless one is running, and brings the scheduler and the peer up to date.
+func (f *outflow) step() {
+	switch {
+	case f.busy:
+	case f.removed < f.acked:
+		seq := f.acked
+		f.removed = seq
+		f.run(func() { f.source.Ack(seq) }, func() {})
+	case f.stopped:
+		f.source.Detach()
+	case len(f.leaving) > 0:
+		f.dropLeavers()
+	case f.phase == closed && !f.loop.Now().Before(f.restUntil):
+		f.open()
+	}
+	if f.stopped {
+		f.scheduler.set(f, false, false)
+		return
+	}
+	moving := f.phase != closed && f.blocked == ""
+	held := f.scheduler.hold && f.name.Priority != urgent
+	chunks, cutting := f.nextOffer() != nil, len(f.batch.Data) > 0
+	f.scheduler.set(f, moving && (f.phase != open || f.unread > 0 || cutting || chunks || f.unasked > 0),
+		cutting || moving && (chunks || f.readable()))
+	if moving && !held {
+		if want, due := f.credit.ask(f.wish()); due {
+			f.say(want)
+		}
+	}
+	reason := f.blocked
+	if reason == "" && held && f.unsent {
+		reason = fmt.Sprintf("the bandwidth of the channel to %s is 0 now, which holds everything below priority 9", f.peer)
+	}
+	if reason != f.shown && f.phase != resuming {
+		f.shown = reason
+		f.source.SetBlocked(reason)
+	}
+}
+
+func (f *outflow) readable() bool {
+	return f.phase == open && f.unread > 0 && !f.dry && f.credit.left() >= max(f.credit.next, entryCost)
+}
+
+// wish is modest after an eviction, so that a flow which is still stuck does not send its backlog again and again.
+func (f *outflow) wish() int64 {
+	if f.rest > 0 || f.scheduler.hold && f.name.Priority != urgent {
+		return 0
+	}
+	return f.credit.wish(f.unread)
+}
+
+func (f *outflow) say(out frame.Frame) {
+	out.Flow = f.number
+	f.wire.control(out)
+}
+
+// run starts a job. then is left out if the attempt has ended meanwhile.
+func (f *outflow) run(work, then func()) {
+	number := f.number
+	f.busy = true
+	f.loop.Go(work, func() {
+		if f.busy = false; f.number == number && number != 0 {
+			then()
+		}
+		f.step()
+	})
+}
+
+func (f *outflow) open() {
+	if len(f.byNumber) >= maxFlows && !f.makeWay() {
+		f.blocked = fmt.Sprintf("%d other flows to %s are open, which is the limit", maxFlows, f.peer)
+		f.restUntil = f.loop.Now().Add(tick / 2)
+		return
+	}
+	epochs := f.source.Epochs()
+	if len(epochs) > frame.MaxEpochs { // only the oldest can have been sent, and the receiver drops repeats anyway
+		epochs = append(epochs[:frame.MaxEpochs-1], epochs[len(epochs)-1])
+	}
+	f.last++
+	f.attempt = attempt{phase: opening, number: f.last, epochs: epochs, credit: allowance{limit: baseCredit}}
+	f.byNumber[f.number], f.announced = f, false
+	f.say(frame.Frame{Kind: frame.Open, Name: f.name, Epochs: epochs})
+}
+
+// makeWay closes a flow that is idle or blocked, if there is one.
+func (s *Sender) makeWay() bool {
+	var stuck *outflow
+	for _, f := range s.flows {
+		switch {
+		case f.busy:
+		case f.idle():
+			f.close()
+			return true
+		case stuck == nil && f.phase != closed && f.blocked != "":
+			stuck = f
+		}
+	}
+	if stuck != nil {
+		stuck.say(frame.Frame{Kind: frame.Close})
+		stuck.retire()
+		stuck.lieDown()
+		stuck.step()
+	}
+	return stuck != nil
+}
+
+// lieDown keeps a closed flow closed for a while, and longer each time.
+func (f *outflow) lieDown() {
+	f.rest = min(max(2*f.rest, minRest), maxRest)
+	f.restUntil = f.loop.Now().Add(f.rest)
+}
+
+func (f *outflow) resume() {
+	marks := f.marks
+	f.phase, f.epochs, f.marks = resuming, nil, nil
+	f.shown = "" // Resume clears it
+	f.run(func() { f.source.Resume(marks) }, func() { f.phase, f.unread = open, f.source.Unread() })
+}
+
+// retire ends the attempt. What the peer has acknowledged is still to be removed.
+func (f *outflow) retire() {
+	delete(f.byNumber, f.number)
+	for _, o := range f.asked {
+		f.uploads.Leave(o.upload)
+	}
+	f.attempt = attempt{sent: f.acked, acked: f.acked, removed: f.removed, blocked: f.blocked}
+}
+
+// close forgets a flow that has no job.
+func (f *outflow) close() {
+	if f.phase != closed {
+		f.say(frame.Frame{Kind: frame.Close})
+	}
+	f.retire()
+	f.scheduler.set(f, false, false)
+	f.source.Detach()
+	delete(f.bySource, f.source)
+	f.flows = slices.DeleteFunc(f.flows, func(other *outflow) bool { return other == f })
+}
+
+// abandon has a message that was sent dead-lettered, if it is still there, and then passed over by the peer.
+func (f *outflow) abandon(seq uint64, reason string) {
+	f.leaving = append(f.leaving, leaver{seq, reason})
+	f.withdraw(seq)
+}
+
+// checkBlocker withdraws the message that the peer is waiting to store, if that has expired or was purged.
+func (f *outflow) checkBlocker() {
+	if seq := f.blockedSeq; seq > f.acked && !f.source.Holds(seq) {
+		f.blockedSeq = 0
+		f.abandon(seq, "")
+	}
+}
+
+// dropLeavers tells the peer only after the commit: once its mark has passed a message, a crash here must not bring
+// that message back, because it would then be taken for delivered.
+func (f *outflow) dropLeavers() {
+	leaving := f.leaving
+	f.leaving = nil
+	var err error
+	f.run(func() {
+		results := make(chan error, len(leaving))
+		for _, l := range leaving {
+			f.source.Abandon(l.seq, l.reason, func(err error) { results <- err })
+		}
+		for range leaving {
+			if failed := <-results; failed != nil {
+				err = failed
+			}
+		}
+	}, func() {
+		if err != nil {
+			f.blocked = err.Error()
+			return
+		}
+		for _, l := range leaving {
+			f.say(frame.Frame{Kind: frame.Gone, Seq: l.seq})
+		}
+	})
+}
+
+// keepTicking runs the timer, which a session without flows does not need.
+func (s *Sender) keepTicking() {
+	if !s.ticking {
+		s.ticking = true
+		s.loop.After(tick, s.tick)
+	}
+}
+
+func (s *Sender) tick() {
+	if s.stopped {
+		return
+	}
+	now := s.loop.Now()
+	for _, f := range slices.Clone(s.flows) {
+		if s.bySource[f.source] == f { // an earlier one may have taken its place
+			f.tick(now)
+		}
+	}
+	if !s.announced && !slices.ContainsFunc(s.flows, func(f *outflow) bool { return f.source.Held() > 0 }) {
+		s.announced = true
+		s.wire.control(frame.Frame{Kind: frame.Drained})
+	}
+	if s.ticking = false; len(s.flows) > 0 {
+		s.keepTicking()
+	}
+}
+
+func (f *outflow) tick(now time.Time) {
+	if !f.idle() {
+		f.unread, f.dry = f.source.Unread(), false // a purge or a pause gives no notice
+		f.checkBlocker()
+		f.checkOffers()
+	}
+	// A paused queue is idle and yet holds messages. It stays, so that the peer keeps their parts.
+	unused := f.idle() && now.Sub(f.usedAt) > closeAfter || f.phase == closed || f.phase == opening && f.blocked != ""
+	if unused && !f.busy && f.removed == f.acked && f.source.Held() == 0 {
+		f.close()
+		return
+	}
+	if f.phase == open {
+		if f.unread == 0 {
+			f.credit.next = 0
+		}
+		if want, due := f.credit.giveBack(f.wish()); due {
+			f.say(want)
+		}
+		f.credit.used, f.credit.usedBefore = 0, f.credit.used
+	}
+	f.step()
+}

@@ -1,0 +1,163 @@
+package pack
+
+import (
+	"encoding/binary"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress"
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/postroad-mq/postroad/plugins"
+)
+
+// A codecID travels with each block. The numbers never change.
+type codecID byte
+
+const (
+	plain codecID = iota
+	zstdID
+	s2ID
+	pluginID
+)
+
+const (
+	minCompressBytes = 128
+	sampleBytes      = 2 << 10
+	paceWindow       = 250 * time.Millisecond
+	paceHold         = 5 * time.Second
+)
+
+func (p *Packer) codec(id codecID) plugins.Codec {
+	switch id {
+	case zstdID:
+		return zstdCodec{}
+	case s2ID:
+		return s2Codec{}
+	case pluginID:
+		return p.config.Plugin
+	}
+	return nil
+}
+
+func (p *Packer) choose() codecID {
+	switch {
+	case p.config.Plugin != nil:
+		return pluginID
+	case p.config.Compression == "none":
+		return plain
+	case p.config.Compression == "s2":
+		return s2ID
+	case p.config.Compression == "zstd":
+		return zstdID
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.pace.codec(p.config.Now())
+}
+
+func (p *Packer) compress(block []byte) []byte {
+	id := p.choose()
+	// A plug-in may know a pattern that the estimate does not see.
+	if id == plain || len(block) < minCompressBytes || id != pluginID && !mayShrink(block) {
+		return append(block, byte(plain))
+	}
+	began := p.config.Now()
+	Borrow(func(buf []byte) {
+		small, err := p.codec(id).Compress(buf, block)
+		if err != nil || len(small)+lengthBytes >= len(block) {
+			id = plain
+			return
+		}
+		block = binary.LittleEndian.AppendUint32(append(block[:0], small...), uint32(len(block)))
+	})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.pace.spent(began, p.config.Now())
+	return append(block, byte(id))
+}
+
+// mayShrink looks at two samples of a large block, because the estimate is not much faster than s2 itself.
+func mayShrink(block []byte) bool {
+	if len(block) <= 2*sampleBytes {
+		return compress.Estimate(block) >= 0.1
+	}
+	return mayShrink(block[len(block)/4:][:sampleBytes]) || mayShrink(block[len(block)-sampleBytes:])
+}
+
+// pace chooses the codec of `compression: auto`. A sender that spends most of its time compressing is not waiting
+// for the link, so the link is faster than the codec: it then uses the next cheaper one for a while.
+type pace struct {
+	since time.Time // when the window began
+	busy  time.Duration
+	step  int
+	until time.Time
+}
+
+var paceSteps = [...]codecID{zstdID, s2ID, plain}
+
+func (p *pace) codec(now time.Time) codecID {
+	if p.step > 0 && now.After(p.until) {
+		*p = pace{step: p.step - 1, since: now, until: now.Add(paceHold)}
+	}
+	return paceSteps[p.step]
+}
+
+func (p *pace) spent(began, now time.Time) {
+	// One long call is a stalled process, and says nothing of the codec.
+	p.busy += min(now.Sub(began), paceWindow/25)
+	if window := now.Sub(p.since); window >= paceWindow {
+		if p.busy > window*3/4 && p.step < len(paceSteps)-1 {
+			p.step, p.until = p.step+1, now.Add(paceHold)
+		}
+		p.since, p.busy = now, 0
+	}
+}
+
+// The coders are made on first use, shared by all channels, and collected when no longer used.
+var (
+	encoders = sync.Pool{New: func() any {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(MaxBlockBytes), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true)) // valid options
+		return e
+	}}
+	decoders = sync.Pool{New: func() any {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
+			zstd.WithDecoderMaxMemory(2*MaxBlockBytes)) // valid options
+		return d
+	}}
+)
+
+type zstdCodec struct{}
+
+func (zstdCodec) Compress(dst, src []byte) ([]byte, error) {
+	e := encoders.Get().(*zstd.Encoder)
+	defer encoders.Put(e)
+	return e.EncodeAll(src, dst), nil
+}
+
+func (zstdCodec) Decompress(dst, src []byte) error {
+	d := decoders.Get().(*zstd.Decoder)
+	defer decoders.Put(d)
+	block, err := d.DecodeAll(src, dst[:0:len(dst)])
+	if err == nil && len(block) != len(dst) {
+		return errMalformed
+	}
+	copy(dst, block) // the decoder is free to have moved it
+	return err
+}
+
+type s2Codec struct{}
+
+func (s2Codec) Compress(dst, src []byte) ([]byte, error) {
+	return append(dst, s2.Encode(dst[len(dst):cap(dst)], src)...), nil
+}
+
+func (s2Codec) Decompress(dst, src []byte) error {
+	if size, err := s2.DecodedLen(src); err != nil || size != len(dst) {
+		return errMalformed
+	}
+	_, err := s2.Decode(dst, src)
+	return err
+}

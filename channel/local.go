@@ -1,0 +1,65 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel/internal/link"
+	"github.com/postroad-mq/postroad/channel/internal/pack"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// local is the channel from a node to itself, which moves messages between its units.
+type local struct {
+	needed  chan struct{}
+	session atomic.Pointer[session] // the sending end
+}
+
+func (l *local) sendable(f *queue.Flow) {
+	if s := l.session.Load(); s != nil {
+		s.sendable(f)
+		return
+	}
+	select {
+	case l.needed <- struct{}{}:
+	default:
+	}
+}
+
+// runLocal joins two sessions in memory, once there is something to move.
+func (m *Manager) runLocal() {
+	if len(m.opts.Host.Flows(m.opts.Self)) == 0 {
+		select {
+		case <-m.local.needed:
+		case <-m.ctx.Done():
+		}
+	}
+	for m.ctx.Err() == nil {
+		a, b := link.Pair()
+		out, in := m.localSession(a), m.localSession(b)
+		keep := context.AfterFunc(m.ctx, func() { a.Close(reasonStopping) })
+		m.local.session.Store(out)
+		var receiving sync.WaitGroup
+		receiving.Go(func() { in.run(nil) })
+		out.run(m.opts.Host.Flows(m.opts.Self))
+		receiving.Wait()
+		if keep() {
+			m.opts.Log.Error("moving messages between units failed, and starts again", "error", errors.Join(a.Err(), b.Err()))
+		}
+		select {
+		case <-time.After(time.Second):
+		case <-m.ctx.Done():
+		}
+	}
+}
+
+func (m *Manager) localSession(l *link.Link) *session {
+	plain, _ := pack.New(pack.Config{Compression: "none"}) // only a cipher can be unfit
+	s := m.newSession(m.opts.Self, &candidate{link: l, out: plain, in: plain})
+	s.configure(plan.NewChannel(m.opts.Self, m.opts.Self), plan.NoCap, time.Now())
+	return s
+}

@@ -1,0 +1,358 @@
+package channel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/channel/internal/link"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+const (
+	// firstAttempt is how long a channel counts as Connecting, when nothing fails outright.
+	firstAttempt = 3 * time.Second
+	// steadySession is the age from which a lost session is dialled again without a pause.
+	steadySession = 2 * time.Second
+)
+
+// A peer is the channel to one neighbour. One goroutine makes all its decisions; others post to it.
+type peer struct {
+	*mailbox
+	manager *Manager
+	name    string
+
+	channel   atomic.Pointer[plan.Channel] // nil if the network no longer has it
+	paused    atomic.Bool
+	woken     atomic.Bool
+	greetings atomic.Int32
+	session   atomic.Pointer[session]
+	view      atomic.Pointer[view]
+	refusal   atomic.Pointer[string] // the last since a session began
+
+	// The rest belongs to the goroutine.
+	cancelDial context.CancelFunc // set while it is dialling
+	dialAt     time.Time          // when to dial, poll or try a better line
+	failures   int
+	settingsAt time.Time // when the schedule changes next
+	quietAt    time.Time // when the session may have been idle for long enough
+}
+
+// A view is what other goroutines see of a peer. It is replaced, never changed.
+type view struct {
+	state          State
+	since          time.Time
+	lastError      string
+	sent, received int64    // by sessions that have ended
+	counting       *session // whose bytes are not in those
+}
+
+func (m *Manager) newPeer(name string, channel *plan.Channel) *peer {
+	p := &peer{mailbox: newMailbox(), manager: m, name: name}
+	p.channel.Store(channel)
+	p.paused.Store(slices.Contains(m.opts.Paused, name))
+	v := &view{state: Connecting, since: time.Now()}
+	if p.paused.Load() {
+		v.state = Paused
+	} else if channel.OnDemand {
+		v.state = Idle
+	}
+	p.view.Store(v)
+	return p
+}
+
+func (p *peer) run() {
+	p.update(func(v *view) { v.since = time.Now() })
+	p.rest(true)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var ended <-chan struct{}
+		next := p.step(time.Now())
+		if s := p.session.Load(); s != nil {
+			ended = s.link.Done()
+		}
+		if timer.Stop(); !next.IsZero() {
+			timer.Reset(time.Until(next))
+		}
+		select {
+		case <-p.manager.ctx.Done():
+			p.endSession(reasonStopping)
+			return
+		case <-p.wake:
+			p.runPosted()
+		case <-ended:
+			p.lost()
+		case <-timer.C:
+		}
+	}
+}
+
+// step does what is due, and returns when something next is, or the zero time.
+func (p *peer) step(now time.Time) (next time.Time) {
+	due := func(t time.Time) bool {
+		if !t.IsZero() && t.After(now) && (next.IsZero() || t.Before(next)) {
+			next = t
+		}
+		return !t.IsZero() && !t.After(now)
+	}
+	channel, s, v := p.channel.Load(), p.session.Load(), p.view.Load()
+	if channel == nil || p.paused.Load() {
+		return next
+	}
+	if p.woken.Swap(false) && v.state == Idle && len(p.lines()) > 0 {
+		p.connect()
+		return now
+	}
+	if v.state == Connecting && due(v.since.Add(firstAttempt)) {
+		text := fmt.Sprintf("%s has not dialled this node; check that it runs, and see its log", p.name)
+		if len(p.lines()) > 0 {
+			text = fmt.Sprintf("%s has not answered yet", p.lines()[0].Address)
+		}
+		p.down(text)
+	}
+	if p.cancelDial == nil && due(p.dialAt) {
+		p.startDial(channel, s)
+	}
+	if s != nil && !s.ending() && (due(p.settingsAt) || due(p.quietAt)) {
+		p.review(s, channel, now)
+		return now
+	}
+	return next
+}
+
+// lines returns what this node may dial.
+func (p *peer) lines() []plan.Line {
+	if channel := p.channel.Load(); channel != nil {
+		return channel.LinesFrom(p.manager.opts.Self)
+	}
+	return nil
+}
+
+func (p *peer) update(change func(*view)) {
+	v := *p.view.Load()
+	change(&v)
+	p.view.Store(&v)
+}
+
+func (p *peer) setState(state State) {
+	if p.view.Load().state != state {
+		p.update(func(v *view) { v.state, v.since = state, time.Now() })
+		p.manager.opts.Host.Changed(p.name)
+	}
+}
+
+func (p *peer) event(kind event.Kind, format string, args ...any) {
+	p.manager.opts.Host.Event(event.Event{Kind: kind, Peer: p.name, Text: fmt.Sprintf(format, args...)})
+}
+
+// rest puts a channel without a session into the state that it starts in.
+func (p *peer) rest(poll bool) {
+	channel := p.channel.Load()
+	p.dialAt, p.failures = time.Time{}, 0
+	switch {
+	case channel == nil:
+		p.setState(Down)
+	case p.paused.Load():
+		p.setState(Paused)
+	case !channel.OnDemand:
+		p.connect()
+	default:
+		p.setState(Idle) // before looking, so that a flow which grows meanwhile wakes it
+		if len(p.lines()) == 0 {
+			return
+		}
+		// After a session, what is held and not unread is paused. At a start it may have been read by no one.
+		if slices.ContainsFunc(p.manager.opts.Host.Flows(p.name), func(f *queue.Flow) bool { return poll || f.Unread() > 0 }) {
+			p.connect()
+		} else if len(channel.LinesFrom(p.name)) == 0 && channel.Poll > 0 {
+			if p.dialAt = time.Now(); !poll {
+				p.dialAt = p.dialAt.Add(channel.Poll)
+			}
+		}
+	}
+}
+
+func (p *peer) connect() {
+	p.dialAt = time.Now()
+	p.setState(Connecting)
+}
+
+// wakeUp may be called from any goroutine, under any lock.
+func (p *peer) wakeUp() {
+	if p.view.Load().state == Idle && !p.woken.Swap(true) {
+		p.signal()
+	}
+}
+
+func (p *peer) down(text string) {
+	text = frame.Line(text)
+	was := p.view.Load().state
+	p.update(func(v *view) { v.lastError = text })
+	p.setState(Down)
+	if was != Down {
+		p.event(event.ChannelDown, "the channel to %s is down: %s", p.name, text)
+	}
+}
+
+// startDial dials every line, or beside a session those that are better than its own.
+func (p *peer) startDial(channel *plan.Channel, s *session) {
+	lines := channel.LinesFrom(p.manager.opts.Self)
+	if s != nil {
+		lines = lines[:max(lineIndex(lines, s.ours.Line), 0)]
+	}
+	if p.dialAt = (time.Time{}); len(lines) == 0 || s != nil && !s.dialled {
+		return
+	}
+	ctx, cancel := context.WithCancel(p.manager.ctx)
+	p.cancelDial = cancel
+	p.manager.running.Go(func() {
+		c, err := p.manager.dial(ctx, channel, lines)
+		p.Post(func() {
+			defer cancel()
+			if ctx.Err() == nil {
+				p.cancelDial = nil
+				p.dialled(c, err, s != nil)
+			} else if c != nil {
+				c.link.Close(reasonReconnect)
+			}
+		})
+	})
+}
+
+func lineIndex(lines []plan.Line, address string) int {
+	return slices.IndexFunc(lines, func(line plan.Line) bool { return line.Address == address })
+}
+
+func (p *peer) stopDial() {
+	if p.cancelDial != nil {
+		p.cancelDial()
+		p.cancelDial = nil
+	}
+}
+
+func (p *peer) dialled(c *candidate, err error, probe bool) {
+	if err == nil {
+		if err = p.adopt(c); err == nil {
+			return
+		}
+		c.link.Close(err.Error())
+	}
+	_, refused := errors.AsType[refusal](err)
+	switch {
+	case p.session.Load() != nil:
+		p.dialAt = time.Now().Add(probeEvery)
+		return
+	case p.channel.Load() == nil || p.paused.Load():
+		return
+	case probe:
+		p.dialAt = time.Now()
+		return
+	case refused:
+		p.manager.refused(p.name, err)
+	default:
+		p.refusal.Store(nil)
+	}
+	p.down(err.Error())
+	p.retryLater()
+}
+
+func (p *peer) retryLater() {
+	p.dialAt = time.Now().Add(backoff(p.failures, time.Since(p.view.Load().since)))
+	p.failures++
+}
+
+// lost handles the end of the session's link.
+func (p *peer) lost() {
+	s := p.endSession("")
+	err := s.link.Err()
+	reason := ""
+	if closed, ok := errors.AsType[*link.PeerClosedError](err); ok {
+		reason = closed.Reason
+	}
+	channel := p.channel.Load()
+	if channel == nil || p.paused.Load() || reason == reasonIdle && channel.OnDemand {
+		p.stopDial()
+		p.rest(false)
+		return
+	}
+	if reason != reasonReplaced {
+		p.stopDial() // of better lines only
+	}
+	if time.Since(s.began) >= steadySession {
+		p.failures = 0
+	}
+	if reason == reasonReplaced || reason == reasonReconnect {
+		p.setState(Connecting)
+	} else {
+		p.down(err.Error())
+	}
+	p.retryLater()
+}
+
+// reload applies a new network, new certificates, or a pause.
+func (p *peer) reload() {
+	channel, s, state := p.channel.Load(), p.session.Load(), p.view.Load().state
+	p.stopDial()
+	switch {
+	case channel == nil:
+		p.endSession(fmt.Sprintf("the network file of %s no longer has this channel", p.manager.opts.Self))
+		p.rest(true)
+	case p.paused.Load():
+		p.endSession(reasonPaused(p.manager.opts.Self))
+		p.rest(true)
+	case s == nil && state == Down && !channel.OnDemand:
+		p.dialAt, p.failures = time.Now(), 0
+	case s == nil:
+		p.rest(true)
+	case s.ending() || !s.suits(channel, p.manager.opts.Self):
+		p.reconnect()
+	default:
+		p.dialAt = time.Now() // a better line may have been added
+		p.review(s, channel, time.Now())
+		s.link.SendControl((&frame.Frame{Kind: frame.Digest, Text: p.manager.network.Load().Digest}).AppendHead(nil))
+	}
+}
+
+func (p *peer) reconnect() {
+	p.stopDial()
+	switch had := p.endSession(reasonReconnect) != nil; {
+	case p.channel.Load() == nil || p.paused.Load():
+		p.rest(true)
+	case had || p.view.Load().state == Idle && len(p.lines()) > 0:
+		p.connect()
+	default:
+		p.dialAt, p.failures = time.Now(), 0
+	}
+}
+
+func (p *peer) status() admin.Channel {
+	v := p.view.Load()
+	row := admin.Channel{
+		Peer: p.name, State: v.state.String(), LastError: v.lastError, SinceSeconds: time.Since(v.since).Seconds(),
+		SentBytes: v.sent, ReceivedBytes: v.received,
+	}
+	if p.paused.Load() {
+		row.State = Paused.String()
+	} else if v.state == Connecting || v.state == Paused {
+		row.State = Down.String()
+	}
+	if refusal := p.refusal.Load(); refusal != nil {
+		row.LastError = *refusal
+	}
+	if s := v.counting; s != nil {
+		stats := s.link.Stats()
+		row.SentBytes += stats.SentBytes
+		row.ReceivedBytes += stats.ReceivedBytes
+		row.Line, row.Transport, row.RTTSeconds = s.ours.Line, string(s.link.Transport()), stats.RTT.Seconds()
+		row.ConfigDigest, row.ClockSeconds = *s.digest.Load(), s.skew.Seconds()
+	}
+	return row
+}

@@ -1,0 +1,205 @@
+package channel
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel/internal/flow"
+	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/channel/internal/link"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// answerBacklog is how many frames may wait for the sending loop before the peer is no longer read.
+const answerBacklog = 64
+
+// A session drives the state machines of one link. Each direction has its own goroutine, so reading the store never
+// holds up what arrives. Anything that waits for a commit runs as a job, on neither.
+type session struct {
+	*candidate
+	peer   string
+	began  time.Time
+	digest atomic.Pointer[string] // of the peer's network file
+
+	sending, receiving *loop
+	sender             *flow.Sender
+	receiver           *flow.Receiver
+	calls              *calls
+	answers            chan *frame.Frame // from the peer's receiver, for the sender
+
+	grownMu sync.Mutex
+	grown   map[*queue.Flow]struct{}
+
+	ended chan struct{} // closed when no flow is attached and no intake is in use
+}
+
+func (m *Manager) newSession(peer string, c *candidate) *session {
+	s := &session{
+		candidate: c, peer: peer, began: time.Now(), sending: newLoop(), receiving: newLoop(),
+		answers: make(chan *frame.Frame, answerBacklog), grown: map[*queue.Flow]struct{}{}, ended: make(chan struct{}),
+	}
+	s.digest.Store(&c.theirs.Digest)
+	s.sender = flow.NewSender(s.sending, c.link, c.out, peer)
+	s.receiver = flow.NewReceiver(s.receiving, c.link, c.in, store{m, peer}, m.budget, m.opts.Self)
+	s.calls = newCalls(c, s.sending.signal, func(ctx context.Context, name string, request []byte) ([]byte, error) {
+		return m.opts.Host.Answer(ctx, peer, name, request)
+	})
+	return s
+}
+
+// run returns when the link has ended and the store is no longer used. Call configure first.
+func (s *session) run(flows []*queue.Flow) {
+	var receiving sync.WaitGroup
+	receiving.Go(s.receive)
+	s.send(flows)
+	receiving.Wait()
+	close(s.ended)
+	s.calls.stop()
+}
+
+func (s *session) send(flows []*queue.Flow) {
+	defer s.sending.finishJobs()
+	defer s.sender.Stop()
+	sources := make([]flow.Source, len(flows))
+	for i, f := range flows {
+		sources[i] = source{f}
+	}
+	s.sending.runPosted()
+	s.sender.Start(sources)
+	for {
+		if s.sender.Pump() {
+			s.sending.signal()
+		}
+		s.calls.pump()
+		select {
+		case <-s.link.Done():
+			return
+		case <-s.link.Wake():
+		case <-s.sending.wake:
+			s.sending.runPosted()
+		case f := <-s.answers:
+			s.check(s.sender.Handle(f))
+		}
+	}
+}
+
+func (s *session) receive() {
+	defer s.receiving.finishJobs()
+	defer s.receiver.Stop()
+	for {
+		pieces := s.link.Pieces()
+		if s.receiver.Full() {
+			pieces = nil
+		}
+		select {
+		case <-s.link.Done():
+			return
+		case <-s.receiving.wake:
+			s.receiving.runPosted()
+		case f := <-s.link.Control():
+			s.check(s.dispatch(f, true))
+		case f := <-pieces:
+			s.check(s.dispatch(f, false))
+		}
+	}
+}
+
+func (s *session) check(err error) {
+	if err != nil {
+		s.link.Close(err.Error())
+	}
+}
+
+func (s *session) dispatch(raw link.Frame, control bool) error {
+	if s.ending() {
+		return nil
+	}
+	f, err := frame.Decode(raw.Data)
+	if f.Data == nil {
+		raw.Release()
+	}
+	switch {
+	case err != nil:
+		return err
+	case f.Kind == frame.Hello, control && f.Kind == frame.Chunk, !control && f.Kind != frame.Chunk && f.Kind != frame.Batch:
+		return frame.Violation("a frame of kind %d is out of place", f.Kind)
+	case f.Kind.ForReceiver():
+		return s.receiver.Handle(&f, raw.Release)
+	case f.Kind.ForSender():
+		select {
+		case s.answers <- &f:
+		case <-s.link.Done():
+		}
+	case f.Kind == frame.Digest:
+		s.digest.Store(new(frame.Line(f.Text)))
+	default:
+		return s.calls.handle(&f)
+	}
+	return nil
+}
+
+func (s *session) ending() bool {
+	select {
+	case <-s.link.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// sendable takes no lock but its own, and posts each flow once however often it grows.
+func (s *session) sendable(f *queue.Flow) {
+	s.grownMu.Lock()
+	defer s.grownMu.Unlock()
+	if _, posted := s.grown[f]; posted {
+		return
+	}
+	s.grown[f] = struct{}{}
+	s.sending.Post(func() {
+		s.grownMu.Lock()
+		delete(s.grown, f)
+		s.grownMu.Unlock()
+		s.sender.Sendable(source{f})
+	})
+}
+
+// configure applies the settings that can change while the session runs. It returns when to call it again, or the
+// zero time.
+func (s *session) configure(channel *plan.Channel, line plan.Bandwidth, now time.Time) (next time.Time) {
+	limit, next := channel.BandwidthAt(now)
+	limit = min(limit, line)
+	hold := limit == 0
+	if hold {
+		limit = line // for priority 9
+	}
+	if limit == plan.NoCap {
+		limit = 0
+	}
+	s.link.SetBandwidth(int64(limit))
+	s.sending.Post(func() { s.sender.Configure(channel.ChunkSize, hold) })
+	return next
+}
+
+// quietSince returns when a message last moved in either direction, or the present time if any is waiting to.
+func (s *session) quietSince() time.Time {
+	out, _ := ask(s.sending, s.link.Done(), s.sender.QuietSince)
+	in, _ := ask(s.receiving, s.link.Done(), s.receiver.QuietSince)
+	if out.After(in) {
+		return out
+	}
+	return in
+}
+
+func (s *session) transfers() []admin.Transfer {
+	rows, _ := ask(s.sending, s.link.Done(), s.sender.Transfers)
+	in, _ := ask(s.receiving, s.link.Done(), s.receiver.Transfers)
+	rows = append(rows, in...)
+	for i := range rows {
+		rows[i].Peer = s.peer
+	}
+	return rows
+}

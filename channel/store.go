@@ -1,0 +1,51 @@
+package channel
+
+import (
+	"os"
+
+	"github.com/postroad-mq/postroad/channel/internal/flow"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/spool"
+	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
+)
+
+// source is a queue.Flow as a flow.Source.
+type source struct{ *queue.Flow }
+
+func (s source) OpenBody(hash message.Hash) (transfer.Body, error) {
+	file, err := os.Open(s.Unit().Spool().Path(hash))
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+// intake is a queue.Intake as a flow.Intake.
+type intake struct {
+	*queue.Intake
+	peer string
+}
+
+func (in intake) Spool() transfer.Spool { return transfer.From(in.peer, in.Unit().Spool()) }
+
+// store is the node as the flow.Store for one peer.
+type store struct {
+	manager *Manager
+	peer    string
+}
+
+func (s store) Intake(name queue.FlowID) (flow.Intake, error) {
+	in, err := s.manager.opts.Host.Intake(s.peer, name)
+	if err != nil {
+		return nil, err
+	}
+	s.manager.spools.Store(in.Unit().Spool(), nil)
+	return intake{in, s.peer}, nil
+}
+
+func (s store) DropParts() {
+	for key := range s.manager.spools.Range {
+		key.(*spool.Spool).DropParts(s.peer)
+	}
+}

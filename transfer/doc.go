@@ -1,0 +1,8 @@
+// Package transfer moves the bodies of files, large messages and groups: in chunks between two nodes, with resume,
+// and between queues and their inbox and outbox folders.
+//
+// Uploads and Downloads are the two ends of a channel's body traffic. They are state machines that the channel
+// drives from one goroutine each, and know nothing of frames or flows.
+//
+// It is a part of the daemon, not a library: its API may change in any release.
+package transfer
