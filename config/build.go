@@ -30,7 +30,8 @@ func (p *parser) build() *plan.Network {
 	}
 	p.key = "defaults"
 	channelSettingsShape.apply(p, f.channelDefaults, plan.NewChannel("", ""))
-	queueDefaultsShape.apply(p, f.queueDefaults, plan.NewQueue(""))
+	f.network.QueueDefaults = plan.NewQueue("")
+	queueDefaultsShape.apply(p, f.queueDefaults, f.network.QueueDefaults)
 
 	drafts := p.readNodes()
 	p.connect(drafts)

@@ -103,6 +103,7 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	n.onStop(n.sessions.Close)
 	n.operator = &operate.Operator{Router: r, Sessions: n.sessions, Identity: n.identity, Started: time.Now()}
 	n.operator.Register(n.ops)
+	r.Broker.RegisterOperations(n.ops)
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 
 	// Every port is bound before anything moves, so a node that cannot start has sent nothing.
@@ -112,11 +113,15 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	}
 	r.Start(n.dir.Starts)
 	n.onStop(r.Close)
+	n.onStop(r.Broker.Close)
+	if err := r.Broker.Start(); err != nil {
+		return err
+	}
 	r.Channels.Start()
 	n.folders = &folders{session: n.sessions.Trusted(), stateDir: n.dir.StateDir("inboxes"), log: n.log}
 	n.folders.apply(self)
 	n.onStop(n.folders.close)
-	n.operator.Problems = append(n.operator.Problems, n.folders.problems)
+	n.operator.Problems = append(n.operator.Problems, n.folders.problems, r.Broker.Problems)
 	n.run(n.watchCertificate)
 	for _, serve := range servers {
 		n.run(serve)

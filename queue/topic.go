@@ -70,6 +70,14 @@ func (c *Cursor) Reached(other *Cursor) bool {
 	return true
 }
 
+// Distance returns how many numbers lie between the cursor and a later one.
+func (c *Cursor) Distance(to *Cursor) (n int) {
+	for rank, at := range c.at {
+		n += int(max(to.at[rank], at) - at)
+	}
+	return n
+}
+
 // AppendAll is Append with the transient lanes too, for a cursor that is not stored.
 func (c *Cursor) AppendAll(b []byte) []byte {
 	for _, at := range c.at {
@@ -103,6 +111,9 @@ func (m Logged) Number() (epoch, number uint64) {
 
 // Size returns the size of the body.
 func (m Logged) Size() int64 { return m.ref.slot().size }
+
+// Count returns how many messages the publication stands for.
+func (m Logged) Count() int64 { return int64(m.ref.slot().messages) }
 
 // Spooled reports whether the body is in the spool.
 func (m Logged) Spooled() bool { return m.ref.slot().spooled }
@@ -220,3 +231,6 @@ func (tx *Tx) HeldInLane(q *Queue, h *message.Header) Load {
 
 // OnRoom calls wake once, after the next commit that frees space. wake must not block.
 func (tx *Tx) OnRoom(wake func()) { tx.unit.waiters = append(tx.unit.waiters, wake) }
+
+// SetPolicy gives q the policy that the host would now answer with, without asking for that of every queue.
+func (tx *Tx) SetPolicy(q *Queue, p Policy) { q.setPolicy(p) }

@@ -112,6 +112,8 @@ func (c *connection) complete(cmd *cobra.Command, args []string, _ string) ([]st
 		list = namesFrom(admin.ListQueues, func(q admin.Queue) string { return q.Name })
 	case "PEER":
 		list = namesFrom(admin.ListChannels, func(c admin.Channel) string { return c.Peer })
+	case "GROUP":
+		list = namesFrom(admin.ListConsumers, func(c admin.Consumer) string { return c.Name })
 	case "NODE":
 		list = namesFrom(admin.ListRoutes, func(r admin.Route) string { return r.Node })
 	default:

@@ -61,6 +61,8 @@ func (a *app) root() *cobra.Command {
 	section("Operate:",
 		a.statusCommand(),
 		a.queueCommand(),
+		a.topicCommand(),
+		a.consumerCommand(),
 		a.channelCommand(),
 		a.routeCommand(),
 		a.clusterCommand(),

@@ -52,6 +52,9 @@ type Network struct {
 	Topics   []*Topic   // In file order, then an entry for "**" with the defaults.
 	Users    []*User    // By name.
 
+	// QueueDefaults is `defaults.queue`, which consumer groups follow too.
+	QueueDefaults *Queue
+
 	// SystemQueues exist on every node: sys.events and each unit's dead letters.
 	SystemQueues []*Queue `json:"-"`
 	// Digest is equal for files that mean the same, whatever their comments,
@@ -74,6 +77,9 @@ type Unit struct {
 func New(n *Network) *Network {
 	if !slices.ContainsFunc(n.Units, func(u *Unit) bool { return u.Name == DefaultUnit }) {
 		n.Units = append(n.Units, &Unit{Name: DefaultUnit})
+	}
+	if n.QueueDefaults == nil {
+		n.QueueDefaults = NewQueue("")
 	}
 	n.Topics = append(n.Topics, NewTopic("**"))
 	n.sort()

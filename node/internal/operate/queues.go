@@ -12,6 +12,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -99,19 +101,15 @@ func (o *Operator) purge(ctx context.Context, s admin.Selection) (admin.Count, e
 
 // redrive sends dead letters to where they were going. Given another queue, it takes that queue's dead letters.
 func (o *Operator) redrive(ctx context.Context, s admin.Selection) (count admin.Count, err error) {
-	v, only := o.View(), ""
-	from, err := v.Destination(cmp.Or(s.Queue, plan.SysDead))
+	unit, only, err := o.deadLettersOf(cmp.Or(s.Queue, plan.SysDead))
 	if err != nil {
 		return count, err
 	}
-	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.Self}) {
-		only = from.Address.String()
-	}
-	u, err := o.Units.Get(from.Unit)
+	u, err := o.Units.Get(unit)
 	if err != nil {
 		return count, err
 	}
-	dead, err := u.Queue(queue.Name{Queue: plan.DeadQueue(from.Unit)})
+	dead, err := u.Queue(queue.Name{Queue: plan.DeadQueue(unit)})
 	if err != nil {
 		return count, err
 	}
@@ -135,12 +133,38 @@ func (o *Operator) redrive(ctx context.Context, s admin.Selection) (count admin.
 	return count, err
 }
 
-func (o *Operator) sendAgain(tx *queue.Tx, m *queue.Stored) error {
+// deadLettersOf returns the unit that has the dead letters of name and, unless that is all of them, their destination.
+func (o *Operator) deadLettersOf(name string) (unit, only string, err error) {
+	if psbroker.IsAddress(name) {
+		unit, err = o.Broker.UnitOf(name)
+		return unit, name, err
+	}
+	from, err := o.View().Destination(name)
+	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.Self}) {
+		only = from.Address.String()
+	}
+	return from.Unit, only, err
+}
+
+func (o *Operator) placeAgain(tx *queue.Tx, m *queue.Stored) (*queue.Queue, error) {
+	if psbroker.IsAddress(m.For) {
+		return o.Broker.Place(tx, m.For)
+	}
 	to, err := o.View().Destination(m.For)
+	if err != nil {
+		return nil, err
+	}
+	return o.Place(tx, &to, &m.Header), nil
+}
+
+func (o *Operator) sendAgain(tx *queue.Tx, m *queue.Stored) error {
+	if _, prepared := session.TopicOf(m.For); prepared {
+		return o.Broker.Commit(tx, new(revived(m)), &m.Header)
+	}
+	q, err := o.placeAgain(tx, m)
 	if err != nil {
 		return err
 	}
-	q := o.Place(tx, &to, &m.Header)
 	if err := tx.Admit(q, queue.LoadOf(&m.Header, len(m.Record)), queue.StepDelivery); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/psbroker"
 )
 
 // A relayed call is a question for a node that is not a neighbour. Unlike a message, it is never stored.
@@ -42,7 +43,10 @@ func (r *Router) callNeighbour(peer string) admin.Caller {
 }
 
 // Answer implements channel.Host.
-func (r *Router) Answer(ctx context.Context, _, name string, request []byte) ([]byte, error) {
+func (r *Router) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	if psbroker.IsCall(name) {
+		return r.Broker.Answer(ctx, peer, name, request)
+	}
 	call := relayed{To: r.Self, Name: name, Args: request}
 	if name == relayCall {
 		call = relayed{}

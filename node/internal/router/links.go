@@ -60,7 +60,10 @@ func (l *links) forget(peer string) {
 }
 
 // Changed implements channel.Host.
-func (r *Router) Changed(string) { r.links.changed.fire() }
+func (r *Router) Changed(peer string) {
+	r.links.changed.fire()
+	r.Broker.Changed(peer)
+}
 
 func (r *Router) hearLinks(_ context.Context, adverts []advert) (admin.None, error) {
 	l, v := &r.links, r.View()

@@ -3,6 +3,7 @@ package router
 import (
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/events"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -18,6 +19,9 @@ func (r *Router) Limits(unit string) queue.Limits {
 
 // Policy implements queue.Host. A queue that has left the file gets the defaults.
 func (r *Router) Policy(name queue.Name) queue.Policy {
+	if psbroker.Owns(name) {
+		return r.Broker.Policy(name)
+	}
 	v := r.View()
 	switch name.Kind {
 	case queue.Send:

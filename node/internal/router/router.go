@@ -16,6 +16,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/route"
 	"github.com/postroad-mq/postroad/node/internal/events"
 	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -24,6 +25,7 @@ type Router struct {
 	Self     string
 	Units    *units.Set
 	Channels *channel.Manager
+	Broker   *psbroker.Broker
 	// Peers holds what other nodes can ask of this one through Ask. Fill it before Start.
 	Peers admin.Mux
 
@@ -59,6 +61,8 @@ func New(network *plan.Network, self string, recorder *events.Recorder) *Router 
 	tellLinks.Handle(r.Peers, r.hearLinks)
 	askNextHop.Handle(r.Peers, r.answerNextHop)
 	askDepth.Handle(r.Peers, r.answerDepth)
+	r.Broker = psbroker.New(network, self, brokerHost{r})
+	r.Broker.RegisterCalls(r.Peers)
 	return r
 }
 
@@ -89,6 +93,7 @@ func (r *Router) Close() {
 // Reload switches to another network file, which must have this node.
 func (r *Router) Reload(network *plan.Network) {
 	r.adopt(network)
+	r.Broker.Reload(network)
 	for _, u := range r.Units.All() {
 		u.Reconfigure()
 	}

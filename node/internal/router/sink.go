@@ -12,11 +12,15 @@ import (
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // Intake implements channel.Host.
 func (r *Router) Intake(peer string, id queue.FlowID) (*queue.Intake, error) {
+	if psbroker.IsAddress(id.To) {
+		return r.Broker.Intake(peer, id)
+	}
 	v, unit := r.View(), plan.DefaultUnit
 	if to, err := v.Destination(id.To); err == nil {
 		unit = to.Unit

@@ -32,6 +32,9 @@ func leasesOf(c Consumer) *queue.Consumer {
 
 // Consume opens a consumer with no credit. For a Reading with patterns it is a Subscription.
 func (s *Session) Consume(r Reading) (Consumer, error) {
+	if len(r.Patterns) > 0 || r.Group != "" || r.Patterns != nil && r.Queue == "" {
+		return s.subscribe(r)
+	}
 	c, err := s.consumeQueue(r)
 	if err != nil {
 		return nil, err

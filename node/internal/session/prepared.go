@@ -9,7 +9,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -78,11 +77,14 @@ func findPrepared(tx *queue.Tx, id string, visit func(*queue.Stored)) (found boo
 func (s *Session) decide(tx *queue.Tx, m *queue.Stored, commit bool) error {
 	r := s.service.router
 	v := r.View()
-	address, _ := plan.ParseAddress(m.For) // the node wrote it
-	if err := s.mayUseQueue(v, plan.Put, address, m.Header.Producer); err != nil {
+	if err := s.mayPutTo(v, m.For, m.Header.Producer); err != nil {
 		return err
 	}
-	if commit {
+	if _, publication := TopicOf(m.For); commit && publication {
+		if err := r.Broker.Commit(tx, &message.Entry{Record: m.Record, Age: m.Age}, &m.Header); err != nil {
+			return err
+		}
+	} else if commit {
 		to, err := v.Destination(m.For)
 		if err != nil {
 			return err
@@ -201,12 +203,11 @@ func (s *Service) askAbout(q *queue.Queue) {
 func (s *Service) ask(e message.Entry) {
 	var h message.Header
 	_ = e.Record.DecodeHeader(&h) // it is stored, so it decodes
-	address, _ := plan.ParseAddress(e.For)
 	s.checks.mu.Lock()
 	members := slices.Clone(s.checks.answerers[h.Producer])
 	s.checks.mu.Unlock()
 	members = slices.DeleteFunc(members, func(a answerer) bool {
-		return a.session.mayUseQueue(s.router.View(), plan.Put, address, h.Producer) != nil
+		return a.session.mayPutTo(s.router.View(), e.For, h.Producer) != nil
 	})
 	if len(members) > 0 {
 		members[e.Attempts%len(members)].ask(e)

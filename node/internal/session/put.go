@@ -62,7 +62,10 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 		if st.upload != nil {
 			st.upload.releaseRoom(tx)
 		}
-		p := placed{st, s.service.router.Place(tx, &st.to, &st.header), st.load()}
+		p := placed{staged: st, load: st.load()}
+		if p.queue, err = st.place(s.service.router, tx, &st.header, p.load); err != nil {
+			return err
+		}
 		for _, earlier := range slices.Backward(places) {
 			if earlier.queue == p.queue {
 				p.load = p.load.Plus(earlier.load)
@@ -76,7 +79,11 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 	}
 	for _, p := range places {
 		s.remember(tx, p.staged)
-		tx.Append(p.queue, &p.entry, &p.header)
+		if p.log != nil {
+			p.log.Publish(tx, &p.entry, &p.header)
+		} else {
+			tx.Append(p.queue, &p.entry, &p.header)
+		}
 	}
 	return nil
 }

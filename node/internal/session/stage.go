@@ -16,6 +16,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -23,9 +24,17 @@ import (
 type target struct {
 	to   plan.Destination
 	unit *queue.Unit
+	// For a publication, instead of to.
+	topic string
+	log   *psbroker.Log
 }
 
-func (t *target) name() string { return t.to.Address.String() }
+func (t *target) name() string {
+	if t.log != nil {
+		return topicMark + t.topic
+	}
+	return t.to.Address.String()
+}
 
 // A staged put is checked and encoded, with any large body in the spool. All that is left is one turn at the unit.
 type staged struct {
@@ -50,7 +59,7 @@ func (st *staged) release() {
 
 func (s *Session) target(v *router.View, address string, h *message.Header) (t target, err error) {
 	if h.Topic != "" {
-		return t, fault.New(fault.NotFound, "node %s has no broker", v.Self.Name)
+		return s.topicTarget(v, address, h)
 	}
 	if _, err := s.lookUp(v); err != nil {
 		return t, err
@@ -120,6 +129,9 @@ func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err 
 	if st.entry.Record, err = message.Append(st.buf[:0], h, body); err == nil {
 		st.buf = st.entry.Record
 	}
+	if err == nil && st.log != nil {
+		err = psbroker.CheckRecord(st.entry.Record)
+	}
 	return err
 }
 
@@ -164,6 +176,11 @@ func (s *Session) pace(ctx context.Context, v *router.View, address string, st *
 	}
 	if q := v.Self.Queue(address); q != nil && q.IsRemote() && q.Rate > 0 {
 		if err := rates.wait(ctx, "queue "+address, q.Rate, messages); err != nil {
+			return err
+		}
+	}
+	if st.log != nil && st.log.Entry().Rate > 0 {
+		if err := rates.wait(ctx, "topics "+st.log.Entry().Match, st.log.Entry().Rate, messages); err != nil {
 			return err
 		}
 	}

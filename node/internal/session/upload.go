@@ -107,8 +107,11 @@ func (u *Upload) open() (err error) {
 func (u *Upload) reserve(end int64) error {
 	return u.unit.Update(func(tx *queue.Tx) error {
 		q := tx.Queue(PreparedQueue) // stands in for a queue that is not chosen yet
-		if u.to.Queue != nil {
-			q = u.session.service.router.Place(tx, &u.to, &u.header)
+		if u.to.Cluster == nil {
+			var err error
+			if q, err = u.place(u.session.service.router, tx, &u.header, queue.Load{Disk: max(end-u.reserved, 0)}); err != nil {
+				return err
+			}
 		}
 		// The repeat of a put with its own id is confirmed even by a full queue.
 		if u.header.ID == "" {

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+)
+
+func (a *app) consumerCommand() *cobra.Command {
+	rm := operation(&cobra.Command{Use: "rm GROUP", Short: "Remove a consumer group and its backlog", Args: argCount(1, 1)},
+		func(ctx context.Context, call admin.Caller, args []string) error {
+			name := admin.ConsumerName{Name: args[0]}
+			if _, err := admin.RemoveConsumer.Call(ctx, call, name); err != nil {
+				return err
+			}
+			return printResult(a, name, "removed %s", name.Name)
+		})
+	return noun("consumer", "List and manage consumer groups",
+		listing(a, "List the node's consumer groups", admin.ListConsumers, "NAME PATTERNS MEMBERS LAG LEASED RETRIES", consumerCells),
+		rm,
+		a.rewindCommand(),
+		a.selectionCommand("redrive GROUP", "Send a consumer group's dead letters to it again", "redrove", 1, 1,
+			func(ctx context.Context, call admin.Caller, s admin.Selection, _ []string) (admin.Count, error) {
+				s.Queue = admin.GroupAddress + s.Queue
+				return admin.RedriveQueue.Call(ctx, call, s)
+			}),
+	)
+}
+
+func consumerCells(c admin.Consumer) []string {
+	lag := formatCount(c.Lag)
+	if c.History {
+		lag += "+"
+	}
+	return []string{
+		c.Name, strings.Join(c.Patterns, ","), formatCount(c.Members), lag, formatCount(c.Leased), formatCount(c.Retries),
+	}
+}
+
+func (a *app) rewindCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rewind GROUP --to TIME",
+		Short: "Have a consumer group start again from a time",
+		Long: "Have a consumer group start again with what was published from TIME on, as far as the brokers in reach " +
+			"retain it. What it has not had from before TIME is skipped.",
+		Example: "  postroad consumer rewind billing --to 2h\n  postroad consumer rewind billing --to '2026-12-25 08:30'",
+	}
+	to := cmd.Flags().String("to", "", "the `TIME`: RFC 3339, a local date and time, 2026-12-25#08:30:00:000, or 2h for that long ago")
+	var at time.Time
+	cmd.Args = func(cmd *cobra.Command, args []string) (err error) {
+		if err := argCount(1, 1)(cmd, args); err != nil {
+			return err
+		}
+		if *to == "" {
+			return usagef("--to is missing; give a time, as in --to 2h")
+		}
+		if at, err = parseTime(*to, time.Now()); err != nil {
+			return usagef("--to: %v", err)
+		}
+		if at.After(time.Now()) {
+			return usagef("--to: %s lies in the future; use --to 0 to skip the whole backlog", at.Format(time.RFC3339))
+		}
+		return nil
+	}
+	return operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
+		rewind := admin.Rewind{Name: args[0], AgoSeconds: max(time.Since(at), 0).Seconds()}
+		if _, err := admin.RewindConsumer.Call(ctx, call, rewind); err != nil {
+			return err
+		}
+		return printResult(a, rewind, "rewound %s to %s", rewind.Name, at.Local().Format(time.RFC3339))
+	})
+}

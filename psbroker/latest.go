@@ -1,0 +1,148 @@
+package psbroker
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// latest is the note that says where a topic's latest publication lies. A transient publication has a transient note,
+// so after a restart the latest persistent one counts again.
+type latest struct {
+	kept  bool // in the queue of kept publications, not in the log
+	place queue.Place
+}
+
+type latestState struct {
+	hasTransient bool
+	superseded   bool         // something was published since the sweep of kept publications began
+	sweep        queue.Cursor // how far that has come
+	sweeping     bool
+	sweepNow     bool // it goes on without a rest while it finds mostly stale ones
+}
+
+func (l *Log) latest(tx *queue.Tx, topic string, transient bool) (at latest, ok bool) {
+	in := binenc.NewReader(tx.Notes(transient).Get(l.note("latest", topic)))
+	at = latest{in.Bool(), queue.ReadPlace(&in)}
+	return at, in.Err() == nil
+}
+
+// setLatest does not read the old note, since that would slow every publication. sweepKept clears up instead.
+func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at latest) {
+	var keep time.Duration
+	if h.TTL > 0 {
+		keep = h.TTL + time.Second
+	}
+	var buf [12]byte
+	note := l.note("latest", h.Topic)
+	tx.Notes(h.Transient).Set(note, at.place.Append(binenc.AppendBool(buf[:0], at.kept)), keep)
+	if at.kept {
+		return
+	}
+	if l.hasTransient && !h.Transient {
+		tx.Notes(true).Delete(note)
+	}
+	l.superseded, l.hasTransient = true, l.hasTransient || h.Transient
+}
+
+func (l *Log) isLatest(tx *queue.Tx, m queue.Logged, kept bool) bool {
+	at, ok := l.latest(tx, m.Topic(), m.Place().Lane()&queue.TransientLanes != 0)
+	return ok && at == latest{kept, m.Place()}
+}
+
+// keepIfLatest copies a publication that is leaving the log, if it is its topic's latest. It is moved, not left in
+// place, because one record would keep its whole segment on disk.
+func (l *Log) keepIfLatest(tx *queue.Tx, m queue.Logged, h *message.Header) {
+	if !l.isLatest(tx, m, false) {
+		return
+	}
+	e := m.Entry()
+	if h.Transient && tx.Admit(l.kept, queue.LoadOf(h, len(e.Record)), queue.StepTransit) != nil {
+		tx.Notes(true).Delete(l.note("latest", h.Topic))
+		return
+	}
+	l.setLatest(tx, h, latest{true, tx.NextPlace(l.kept, h)})
+	tx.Append(l.kept, &e, h)
+}
+
+// sweepKept looks at the next few kept publications, and removes those that are no longer the latest.
+func (l *Log) sweepKept(tx *queue.Tx) {
+	if !l.sweeping {
+		l.sweep, l.sweeping, l.superseded = queue.Cursor{}, l.superseded, false
+	}
+	if l.sweepNow = l.sweeping; !l.sweeping {
+		return
+	}
+	live := 0
+	l.sweeping = !tx.Scan(l.kept, queue.Span{At: &l.sweep}, func(m queue.Logged) queue.Verdict {
+		if live == 1000 || tx.Full() {
+			return queue.Stop
+		}
+		if l.isLatest(tx, m, true) {
+			live++
+		} else {
+			tx.Drop(m)
+		}
+		return queue.Pass
+	})
+	l.sweepNow = l.sweeping && live < 1000
+}
+
+// latestOf returns a topic's latest publication, unless that lies in the log at or after end.
+func (l *Log) latestOf(tx *queue.Tx, topic string, end *queue.Cursor) (queue.Logged, bool) {
+	at, ok := l.latest(tx, topic, true)
+	if !ok {
+		at, ok = l.latest(tx, topic, false)
+	}
+	switch {
+	case ok && at.kept:
+		return tx.At(l.kept, at.place)
+	case ok && end.Passed(at.place):
+		return tx.At(l.queue, at.place)
+	}
+	return queue.Logged{}, false
+}
+
+// topicsPerTurn bounds how long a walk through the topics holds the lock.
+const topicsPerTurn = 256
+
+// topicsAfter returns, in order, the next few topics that begin like one of the patterns. None means the end.
+func (l *Log) topicsAfter(tx *queue.Tx, prefixes []string, after string) (topics []string) {
+	base := l.note("latest", "")
+	for _, prefix := range prefixes {
+		if after > prefix && !strings.HasPrefix(after, prefix) {
+			continue
+		}
+		for _, transient := range [...]bool{false, true} {
+			for _, note := range tx.Notes(transient).Names(base+prefix, base+after+"\x00", topicsPerTurn) {
+				topics = append(topics, note[len(base):])
+			}
+		}
+		if len(topics) > 0 {
+			break
+		}
+	}
+	slices.Sort(topics)
+	topics = slices.Compact(topics)
+	return topics[:min(len(topics), topicsPerTurn)]
+}
+
+// prefixesOf returns what the topics that match the patterns begin with: in order, and none the start of another.
+func prefixesOf(patterns []string) (prefixes []string) {
+	var all []string
+	for _, pattern := range patterns {
+		literal, _, _ := strings.Cut(pattern, "*")
+		all = append(all, strings.TrimSuffix(literal, "."))
+	}
+	slices.Sort(all)
+	for _, prefix := range all {
+		if n := len(prefixes); n == 0 || !strings.HasPrefix(prefix, prefixes[n-1]) {
+			prefixes = append(prefixes, prefix)
+		}
+	}
+	return prefixes
+}

@@ -1,0 +1,187 @@
+package psbroker
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// The calls between brokers. The first two are between neighbours; the others are relayed.
+const (
+	callPrefix   = "broker."
+	callInterest = callPrefix + "interest"
+	callSurvey   = callPrefix + "survey"
+	callHistory  = "history"
+	callBody     = "history.body"
+)
+
+const (
+	callTimeout = 30 * time.Second
+	dialWait    = 5 * time.Second // for a channel that is idle or making its first attempt
+)
+
+// IsCall reports whether a neighbour's call is for Answer.
+func IsCall(name string) bool { return strings.HasPrefix(name, callPrefix) }
+
+// Answer serves a call from a neighbour.
+func (b *Broker) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	n := lookup[neighbour](&b.neighbours, peer)
+	if n == nil || n.former() {
+		return nil, fault.New(fault.Conflict, "%s is not next to %s in the broker tree there; "+
+			"reload both with the same network file", peer, b.self)
+	}
+	switch name {
+	case callInterest:
+		var news interest
+		if err := decodeRequest(request, &news); err != nil {
+			return nil, err
+		}
+		agreed, err := n.hear(ctx, news)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(agreed)
+	case callSurvey:
+		reached, err := b.survey(ctx, peer)
+		if err != nil {
+			return nil, err
+		}
+		if err := n.tell(ctx); err != nil {
+			return nil, err
+		}
+		return json.Marshal(reached)
+	}
+	return nil, fault.New(fault.NotFound, "%s does not know the call %q; upgrade it", b.self, name)
+}
+
+func decodeRequest[T any](request []byte, into *T) error {
+	if err := json.Unmarshal(request, into); err != nil {
+		return fault.New(fault.Invalid, "a broker's request cannot be read: %v", err)
+	}
+	return nil
+}
+
+func call[R, A any](ctx context.Context, n *neighbour, name string, args A) (result R, err error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	data, err := json.Marshal(args)
+	if err == nil {
+		data, err = n.broker.host.Call(ctx, n.name, name, data)
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &result)
+	}
+	return result, err
+}
+
+// A reach is a broker that a survey came to.
+type reach struct {
+	Node string   `json:"node"`
+	Cut  []string `json:"cut,omitempty"`  // its neighbours that it could not ask
+	Logs []logID  `json:"logs,omitempty"` // those that hold anything
+}
+
+// known waits until every broker in reach knows what is wanted here.
+func (b *Broker) known(ctx context.Context) error {
+	_, err := b.survey(ctx, "")
+	return err
+}
+
+// survey visits the brokers in reach, other than by way of asker. When it returns, they know what is wanted here and
+// this broker knows what they want. Whatever they publish from then on flows here, and the rest is their history.
+func (b *Broker) survey(ctx context.Context, asker string) ([]reach, error) {
+	asked := map[*neighbour]*round{}
+	for n := range each[*neighbour](&b.neighbours) {
+		if n.name != asker && !n.former() {
+			asked[n] = n.nextRound()
+		}
+	}
+	reached := []reach{{Node: b.self}}
+	for n, r := range asked {
+		select {
+		case <-r.done:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-b.ctx.Done():
+		}
+		if b.ctx.Err() != nil {
+			return nil, b.errStopping()
+		}
+		if reached = append(reached, r.reached...); r.reached == nil {
+			reached[0].Cut = append(reached[0].Cut, n.name)
+		}
+	}
+	for id, l := range *b.logs.Load() {
+		_ = l.unit.View(func(tx *queue.Tx) { // a unit that is out of service has no history to give
+			if tx.Held(l.queue).Messages+tx.Held(l.kept).Messages > 0 {
+				reached[0].Logs = append(reached[0].Logs, id)
+			}
+		})
+	}
+	return reached, nil
+}
+
+// A round is one survey of a neighbour's side. All who ask while one is under way share the next.
+type round struct {
+	reached []reach // nil if the neighbour could not be asked
+	done    chan struct{}
+}
+
+type rounds struct {
+	mu      sync.Mutex
+	next    *round
+	running bool
+}
+
+func (n *neighbour) nextRound() *round {
+	n.rounds.mu.Lock()
+	defer n.rounds.mu.Unlock()
+	if n.rounds.next == nil {
+		n.rounds.next = &round{done: make(chan struct{})}
+	}
+	n.rounds.running = n.rounds.running || n.broker.spawn(n.runRounds)
+	return n.rounds.next
+}
+
+func (n *neighbour) runRounds() {
+	for {
+		n.rounds.mu.Lock()
+		r := n.rounds.next
+		n.rounds.next, n.rounds.running = nil, r != nil
+		n.rounds.mu.Unlock()
+		if r == nil {
+			return
+		}
+		if n.awaitChannel() && n.tell(n.ctx) == nil {
+			if reached, err := call[[]reach](n.ctx, n, callSurvey, struct{}{}); err == nil {
+				r.reached = reached
+			}
+		}
+		close(r.done)
+	}
+}
+
+// awaitChannel dials an idle channel if it can, and reports whether the channel is up.
+func (n *neighbour) awaitChannel() bool {
+	b := n.broker
+	for deadline := time.Now().Add(dialWait); ; {
+		state := b.host.State(n.name)
+		if state == channel.Idle {
+			if c := b.network().Channel(b.self, n.name); c == nil || len(c.LinesFrom(b.self)) == 0 {
+				return false
+			}
+			b.host.Wake(n.name)
+		} else if state != channel.Connecting {
+			return state == channel.Up
+		}
+		if time.Now().After(deadline) || !pause(n.ctx, 10*time.Millisecond) {
+			return false
+		}
+	}
+}

@@ -1,0 +1,178 @@
+package psbroker
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// addressMark begins the destination of a broker's flow. It cannot occur in a queue's name.
+const addressMark = "#"
+
+// linger is how long a former neighbour is still served after it has been reached through the new tree. That lets
+// the publications pass that set out while it was on its way there.
+var linger = 10 * time.Second
+
+const treeNote = "tree/"
+
+// A tree is one version of the network file, as this broker sees it.
+type tree struct {
+	network    *plan.Network
+	neighbours []string
+	toward     map[string]string // for every other broker, the neighbour that leads to it
+	all        *route.Tree
+}
+
+func newTree(network *plan.Network, self string) *tree {
+	all := route.BrokerTree(network)
+	return &tree{network, all.Neighbours(self), all.Toward(self), all}
+}
+
+func (t *tree) adjacent(node string) bool { return t.toward[node] == node && node != "" }
+
+// share names the send queue for what a broker wants of a log. That broker is the next hop too, unless a reload has
+// moved it.
+func (t *tree) share(match, broker string) queue.Name {
+	return queue.Name{Kind: queue.Send, Queue: addressMark + match + "@" + broker, Via: t.toward[broker]}
+}
+
+func parseShare(address string) (match, broker string, ok bool) {
+	rest, marked := strings.CutPrefix(address, addressMark)
+	match, broker, ok = strings.Cut(rest, "@")
+	return match, broker, ok && marked
+}
+
+// setTree switches to another tree. A broker that is no longer a neighbour stays a reader with the patterns that it
+// had, and its share takes the new way to it, until the new tree knows what it wants. So the change loses nothing,
+// and what comes both ways is recognised. Broker.mu must be held.
+func (b *Broker) setTree(t *tree) {
+	b.noteMoves(t)
+	b.tree.Store(t)
+	for _, name := range t.neighbours {
+		b.neighbour(name)
+	}
+	// Every node has the file, so the feeds behind a neighbour are served even if it has never connected.
+	fixed := map[string][]string{}
+	for _, node := range t.network.Nodes {
+		for _, s := range node.Subscriptions {
+			fixed[t.toward[node.Name]] = append(fixed[t.toward[node.Name]], s.Topic)
+		}
+	}
+	for n := range each[*neighbour](&b.neighbours) {
+		switch {
+		case t.toward[n.name] == "":
+			b.dropNeighbour(n)
+		case t.adjacent(n.name):
+			n.reachedAt = time.Time{}
+			n.setFixed(fixed[n.name])
+			b.Changed(n.name)
+		}
+	}
+}
+
+// noteMoves records the time if two brokers that were neighbours are both still there and no longer are.
+func (b *Broker) noteMoves(t *tree) {
+	var links []byte
+	for _, node := range t.network.Nodes {
+		for _, peer := range t.all.Neighbours(node.Name) {
+			if node.Name < peer {
+				links = binenc.AppendBytes(binenc.AppendBytes(links, node.Name), peer)
+			}
+		}
+	}
+	b.updateHome(func(tx *queue.Tx) {
+		in := binenc.NewReader(tx.Notes(false).Get(treeNote))
+		movedAt := in.Int()
+		for in.Len() > 0 {
+			one, other := in.Text(), in.Text()
+			_, joined := slices.BinarySearch(t.all.Neighbours(one), other)
+			if !joined && t.network.Node(one) != nil && t.network.Node(other) != nil {
+				movedAt = time.Now().Unix()
+			}
+		}
+		b.movedAt.Store(movedAt)
+		tx.Notes(false).Set(treeNote, append(binenc.AppendInt(nil, movedAt), links...), 0)
+	})
+}
+
+// updateHome changes the notes that belong to no log. It does nothing if the default unit is out of service: that
+// has been reported, and neighbours state their interest again whenever they connect.
+func (b *Broker) updateHome(change func(*queue.Tx)) (ok bool) {
+	home, err := b.host.Unit(plan.DefaultUnit)
+	return err == nil && home.Update(func(tx *queue.Tx) error { change(tx); return nil }, nil) == nil
+}
+
+// tendTree finishes the changes of the tree.
+func (b *Broker) tendTree() {
+	var tended *tree
+	for pause(b.ctx, 250*time.Millisecond) {
+		if t := b.tree.Load(); t != tended && b.rerouteShares(t) {
+			tended = t
+		}
+		var former []*neighbour
+		for n := range each[*neighbour](&b.neighbours) {
+			if n.former() {
+				former = append(former, n)
+			}
+		}
+		if len(former) > 0 {
+			b.dismiss(former)
+			pause(b.ctx, time.Second)
+		}
+	}
+}
+
+// dismiss drops the former neighbours that the new tree serves, once they have had their share.
+func (b *Broker) dismiss(former []*neighbour) {
+	reached, err := b.survey(b.ctx, "")
+	if err != nil {
+		return
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, n := range former {
+		switch {
+		case !n.former() || lookup[neighbour](&b.neighbours, n.name) != n:
+		case n.reachedAt.IsZero():
+			if slices.ContainsFunc(reached, func(r reach) bool { return r.Node == n.name }) {
+				n.reachedAt = time.Now()
+			}
+		case time.Since(n.reachedAt) > linger && !n.reader.stalled():
+			b.dropNeighbour(n)
+		}
+	}
+}
+
+// rerouteShares moves the shares that wait for the wrong next hop, and reports whether it finished. It need not ask
+// whether that hop has some already, since brokers recognise a repeat.
+func (b *Broker) rerouteShares(t *tree) (finished bool) {
+	finished = true
+	for _, unit := range b.host.Units() {
+		for _, q := range queuesOf(unit) {
+			match, broker, ok := parseShare(q.Name().Queue)
+			better := t.share(match, broker)
+			if !ok || q.Name() == better {
+				continue
+			}
+			moved, err := q.Sweep(b.ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+				if better.Via != "" {
+					tx.Append(tx.Queue(better), &m.Entry, &m.Header)
+				}
+				return true, nil
+			})
+			if finished = finished && err == nil; moved > 0 && better.Via == "" {
+				b.host.Event(event.Event{Kind: event.Purged, Queue: q.Name().Queue, Text: fmt.Sprintf(
+					"node %s has left the network file, so the %d publications that waited for it are dropped", broker, moved)})
+			}
+		}
+	}
+	return finished
+}
