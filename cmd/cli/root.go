@@ -64,6 +64,7 @@ func (a *app) root() *cobra.Command {
 		a.topicCommand(),
 		a.consumerCommand(),
 		a.channelCommand(),
+		a.transferCommand(),
 		a.routeCommand(),
 		a.clusterCommand(),
 		a.preparedCommand(),

@@ -3,6 +3,14 @@ package admin
 // ListTransfers lists the bodies that are on their way to or from a neighbour.
 var ListTransfers = Op[None, []Transfer]{Name: "transfer.ls"}
 
+// CancelTransfer removes a message from the node's send queues, however much of it has been sent.
+var CancelTransfer = Op[MessageID, Count]{Name: "transfer.cancel", Changes: true}
+
+// MessageID names a message.
+type MessageID struct {
+	ID string `json:"id"`
+}
+
 // Transfer is a row of `transfer ls`: the body of one file, large message or group, on one channel.
 type Transfer struct {
 	ID             string  `json:"id"`

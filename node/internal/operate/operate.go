@@ -31,6 +31,8 @@ func (o *Operator) Register(mux admin.Mux) {
 	list(mux, admin.GetStatus, o.Status)
 	list(mux, admin.ListQueues, o.queues)
 	list(mux, admin.ListChannels, o.Channels.Status)
+	list(mux, admin.ListTransfers, o.transfers)
+	admin.CancelTransfer.Handle(mux, o.cancel)
 	list(mux, admin.ListRoutes, o.Routes)
 	list(mux, admin.ListPrepared, o.prepared)
 	admin.ListClusters.Handle(mux, func(ctx context.Context, _ admin.None) ([]admin.Member, error) {

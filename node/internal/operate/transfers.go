@@ -1,0 +1,54 @@
+package operate
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// maxTransferSearch is how many waiting messages are looked through for bodies that are not moving yet.
+const maxTransferSearch = 10_000
+
+func isSend(name queue.Name) bool { return name.Kind == queue.Send }
+
+// transfers lists the bodies that are moving, and then those that wait in the send queues.
+func (o *Operator) transfers() []admin.Transfer {
+	moving := o.Channels.Transfers()
+	list, looked := append([]admin.Transfer{}, moving...), 0
+	browse(o.nonEmpty(isSend), message.Selector{}, func(q *queue.Queue, m *queue.Stored) bool {
+		h, name := &m.Header, q.Name()
+		if h.Spooled && !slices.ContainsFunc(moving, func(t admin.Transfer) bool { return t.ID == h.ID && t.Peer == name.Via }) {
+			list = append(list, admin.Transfer{
+				ID: h.ID, Name: h.Path, Destination: name.Queue, Peer: name.Via, Direction: "out", Size: h.Size,
+			})
+		}
+		looked++
+		return looked < maxTransferSearch && len(list) < maxFound
+	})
+	return list
+}
+
+func (o *Operator) cancel(ctx context.Context, m admin.MessageID) (count admin.Count, err error) {
+	if m.ID != "" {
+		count, err = sweep(ctx, o.nonEmpty(isSend), message.Selector{ID: m.ID}, func(*queue.Tx, *queue.Stored) error { return nil })
+	}
+	if count.Messages > 0 {
+		o.Event(event.Event{Kind: event.Purged, Text: fmt.Sprintf("an operator cancelled the transfer of %q", m.ID)})
+	}
+	if count.Messages > 0 || err != nil {
+		return count, err
+	}
+	for _, t := range o.Channels.Transfers() {
+		if t.ID == m.ID {
+			return count, fault.New(fault.Invalid, "%s is sending that message and would only offer it again; cancel it at %[1]s", t.Peer)
+		}
+	}
+	return count, fault.New(fault.NotFound, "no message with the id %q is waiting to leave %s; `postroad transfer ls` lists them",
+		m.ID, o.Self)
+}

@@ -1,0 +1,390 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/rig"
+)
+
+const tree = `network: acme
+topology: tree
+roles:
+  leaf: {queues: {inbox: {}, private: {accept_from: [hq]}}}
+nodes:
+  hq: {listen: $HQ, client: $hq}
+  north: {parent: hq, listen: $NORTH, client: $north}
+  south: {parent: hq, listen: $SOUTH, client: $south}
+  oslo: {parent: north, role: leaf, client: $oslo}
+  rome: {parent: south, role: leaf, client: $rome}
+`
+
+func startAll(t *testing.T, file string, names ...string) (*rig.Network, []*rig.Node) {
+	t.Parallel()
+	network := rig.New(t, file)
+	network.Start(names...)
+	nodes := make([]*rig.Node, len(names))
+	for i, name := range names {
+		nodes[i] = network.Node(name)
+	}
+	return network, nodes
+}
+
+func TestLeafToLeafWhileEachRelayIsKilled(t *testing.T) {
+	network, nodes := startAll(t, tree, "oslo", "rome", "north", "hq", "south")
+	oslo, rome := nodes[0], nodes[1]
+	var want []string
+	hashes := map[string]string{}
+	for _, relay := range nodes[2:] {
+		lines, group, file := numbered(relay.Name+" line ", 5000), numbered(relay.Name+" member ", 20_000), relay.Name+".bin"
+		hashes[file] = randomFile(t, network.Path(file), 8<<20)
+		before := rome.Depth("inbox")
+		oslo.PutLines("inbox@rome", lines, "-q")
+		oslo.Run("put", "inbox@rome", "--file", file)
+		oslo.PutLines("inbox@rome", group, "--group", "-q")
+		rig.Until(t, func() error {
+			if rome.Depth("inbox") == before {
+				return fmt.Errorf("nothing has passed %s", relay.Name)
+			}
+			return nil
+		})
+		restart(relay)
+		want = slices.Concat(want, lines, []string{"out/" + file}, group)
+	}
+	rome.AwaitDepth("inbox", len(want))
+	sameLines(t, rome.Run("get", "inbox", "--all", "--out", "out").Lines(), want)
+	for file, hash := range hashes {
+		awaitFile(t, network.Path("out", file), hash)
+	}
+	for _, n := range nodes {
+		n.AwaitDepth("inbox@rome", 0)
+	}
+	rig.Until(t, func() error {
+		if r := oslo.Try(nil, "trace", "rome"); r.Code != 0 || len(r.Lines()) != 6 {
+			return fmt.Errorf("trace: %+v", r)
+		}
+		return nil
+	})
+	mentions(t, oslo.Run("route", "ls").Out, "oslo > north > hq > south > rome")
+	refused(t, oslo.Try(nil, "put", "private@rome", "x"), 1, "accept_from")
+}
+
+func TestMessagesGoAsFarAsTheyCan(t *testing.T) {
+	network, nodes := startAll(t, tree, "oslo", "north", "hq")
+	oslo, hq := nodes[0], nodes[2]
+	oslo.Run("put", "inbox@rome", "low", "--priority", "1")
+	oslo.Run("put", "inbox@rome", "high", "--priority", "8")
+	oslo.Run("put", "inbox@rome", "ends at the relay", "--ttl", "2s")
+	oslo.AwaitDepth("inbox@rome", 0)
+	hq.AwaitLog("event=expired")
+	hq.AwaitDepth("inbox@rome", 2)
+	network.Start("south", "rome")
+	drain(t, network.Node("rome"), "inbox", []string{"high", "low"})
+}
+
+// diamond has two ways from a to d, of which the one through b is cheaper. a reaches b through $PROXY.
+const diamond = `network: acme
+topology: custom
+nodes:
+  a: {client: $a}
+  b: {listen: $LISTEN, client: $b}
+  c: {listen: $C, client: $c}
+  d: {client: $d, queues: {inbox: }}
+channels:
+  - {from: a, to: b, lines: [$PROXY]}
+  - {from: a, to: c, cost: 2}
+  - {from: d, to: b}
+  - {from: d, to: c}
+`
+
+func awaitRoute(t *testing.T, n *rig.Node, to, via string) {
+	t.Helper()
+	rig.Until(t, func() error {
+		routes := rig.Ask(n, admin.ListRoutes, admin.None{})
+		if !slices.ContainsFunc(routes, func(r admin.Route) bool { return r.Node == to && r.Via == via && r.Up }) ||
+			n.Channel(via).State != "up" {
+			return fmt.Errorf("no route to %s through %s: %+v", to, via, routes)
+		}
+		return nil
+	})
+}
+
+func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
+	t.Parallel()
+	for _, failure := range []string{"node", "link"} {
+		t.Run(failure, func(t *testing.T) {
+			network, nodes := startAll(t, diamond, "a", "b", "c", "d")
+			link, a, b, d := proxy(network), nodes[0], nodes[1], nodes[3]
+			awaitRoute(t, a, "d", "b")
+			awaitRoute(t, d, "a", "b")
+			producer, sent := a.Dial(), 0
+			put := func() {
+				_, err := producer.Put(t.Context(), client.Message{Queue: "inbox@d", Body: fmt.Append(nil, sent)})
+				rig.Must(t, err)
+				sent++
+			}
+			put()
+			d.AwaitDepth("inbox", 1)
+
+			began := time.Now()
+			if link.Cut(failure == "link"); failure == "node" {
+				b.Kill()
+			}
+			rig.Until(t, func() error {
+				if put(); d.Depth("inbox") == 1 {
+					return fmt.Errorf("none of %d new messages has arrived", sent-1)
+				}
+				return nil
+			})
+			t.Logf("new messages arrived after %s", time.Since(began))
+
+			if link.Cut(false); failure == "node" {
+				b.Start()
+			}
+			awaitRoute(t, a, "d", "b")
+			put()
+			a.AwaitDepth("inbox@d", 0)
+			d.AwaitDepth("inbox", sent)
+			got, want := d.Run("get", "inbox", "--all").Lines(), numbered("", sent)
+			slices.Sort(got)
+			slices.Sort(want)
+			sameLines(t, got, want)
+		})
+	}
+}
+
+func TestBoundMessagesWaitUntilReleased(t *testing.T) {
+	network, nodes := startAll(t, diamond, "a", "b", "c", "d")
+	link, a, d := proxy(network), nodes[0], nodes[3]
+	awaitRoute(t, a, "d", "b")
+	a.Run("put", "inbox@d", "opens the flow")
+	drain(t, d, "inbox", []string{"opens the flow"})
+	refused(t, a.Try(nil, "put", "inbox@e", "x"), 1, `"e"`)
+
+	link.Cut(true)
+	_, err := a.Dial().Put(t.Context(), client.Message{Queue: "inbox@d", Body: []byte("in doubt")})
+	rig.Must(t, err)
+	restart(a)
+	awaitRoute(t, a, "d", "c")
+	a.Run("put", "inbox@d", "goes round")
+	drain(t, d, "inbox", []string{"goes round"})
+	a.AwaitDepth("inbox@d", 1)
+	mentions(t, a.Run("channel", "release", "b").Err, "duplicates")
+	drain(t, d, "inbox", []string{"in doubt"})
+}
+
+func TestLineBackupTakesOverInMidFile(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites+"channels: [{from: shop, to: hq, lines: [$PROXY, $LISTEN]}]\n")
+	link := proxy(network)
+	link.CutAfter.Store(8 << 20)
+	network.Start("hq", "shop")
+	awaitLine := func(name string) {
+		rig.Until(t, func() error {
+			if c := shop.Channel("hq"); c.State != "up" || c.Line != network.Address(name) {
+				return fmt.Errorf("the channel is %+v", c)
+			}
+			return nil
+		})
+	}
+	awaitLine("PROXY")
+	hash := randomFile(t, network.Path("big"), 16<<20)
+	shop.Run("put", "files@hq", "--file", "big")
+	awaitFile(t, network.Path("in", "big"), hash)
+	awaitLine("LISTEN")
+	if received := hq.Channel("shop").ReceivedBytes; received > 18<<20 {
+		t.Fatalf("%d bytes were received", received)
+	}
+	link.Cut(false)
+	awaitLine("PROXY")
+}
+
+func TestOnDemandChannelDialsHangsUpAndPolls(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites+"defaults: {channel: {mode: on_demand, idle: 1s, poll: 3s}}\n")
+	network.Start("hq", "shop")
+	shop.AwaitChannel("hq", "idle")
+	shop.Run("put", "orders", "dials")
+	drain(t, hq, "orders", []string{"dials"})
+	hq.AwaitChannel("shop", "idle")
+	hq.Run("put", "prices@shop", "is polled for")
+	hq.Run("status", "--check")
+	drain(t, shop, "prices", []string{"is polled for"})
+}
+
+func TestPausedChannelOutlastsARestart(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites)
+	network.Start("hq", "shop")
+	shop.Run("channel", "pause", "hq")
+	shop.Run("put", "orders", "waits")
+	restart(shop)
+	shop.AwaitChannel("hq", "paused")
+	shop.AwaitDepth("orders@hq", 1)
+	shop.Run("channel", "resume", "hq")
+	drain(t, hq, "orders", []string{"waits"})
+}
+
+const workers = `network: acme
+topology: mesh
+nodes:
+  a: {listen: $A, client: $a, queues: {jobs: {}, few: {max_messages: 5}}}
+  b: {listen: $B, client: $b, queues: {jobs: {}, few: {max_messages: 5}}}
+  c: {listen: $C, client: $c, queues: {jobs: {}, more: {}}}
+clusters:
+  spill: {policy: failover, members: [{queue: few@b}, {queue: jobs@c}]}
+  work:
+    members:
+      - {queue: jobs@a, weight: 1}
+      - {queue: jobs@b, weight: 2}
+      - {queue: jobs@c, weight: 3}
+`
+
+func awaitMembers(t *testing.T, n *rig.Node, down int) {
+	t.Helper()
+	rig.Until(t, func() error {
+		members := rig.Ask(n, admin.ListClusters, admin.None{})
+		if len(slices.DeleteFunc(slices.Clone(members), func(m admin.Member) bool { return m.Cluster != "work" || m.State == "up" })) != down {
+			return fmt.Errorf("%s sees %+v", n.Name, members)
+		}
+		return nil
+	})
+}
+
+func TestClusterSharesFollowTheWeights(t *testing.T) {
+	network, nodes := startAll(t, workers, "a", "b", "c")
+	a, b, c := nodes[0], nodes[1], nodes[2]
+	shares := func(from *rig.Node, total int, want ...int) {
+		t.Helper()
+		from.PutLines("work", numbered("job ", total), "-q")
+		for i, share := range want {
+			if share > 0 {
+				nodes[i].AwaitDepth("jobs", share)
+				nodes[i].Run("queue", "purge", "jobs")
+			}
+		}
+	}
+	for _, from := range nodes {
+		awaitMembers(t, from, 0)
+		shares(from, 6000, 1000, 2000, 3000)
+	}
+	b.Stop()
+	awaitMembers(t, a, 1)
+	shares(a, 400, 100, 0, 300)
+	b.Start()
+	awaitMembers(t, a, 0)
+	shares(a, 600, 100, 200, 300)
+
+	network.Write(workers + "      - {queue: more@c, weight: 4}\n")
+	a.Run("reload")
+	shares(a, 1000, 100, 200, 300)
+	c.AwaitDepth("more", 400)
+}
+
+func TestClusterPassesOverFullAndDeadMembers(t *testing.T) {
+	network, nodes := startAll(t, workers, "a", "b", "c")
+	a, b, c := nodes[0], nodes[1], nodes[2]
+	awaitMembers(t, a, 0)
+	a.PutLines("spill", numbered("job ", 20))
+	b.AwaitDepth("few", 5)
+	c.AwaitDepth("jobs", 15)
+
+	// With no member up, messages wait for the first, and go to whichever comes back.
+	b.Run("queue", "purge", "few")
+	b.Stop()
+	c.Stop()
+	awaitMembers(t, a, 2)
+	a.PutLines("spill", numbered("waits ", 3))
+	network.Start("c")
+	c.AwaitDepth("jobs", 18)
+	a.AwaitDepth("few@b", 0)
+}
+
+func TestReloadUnderTraffic(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites)
+	network.Start("hq", "shop")
+	producer, sent := shop.Dial(), 0
+	traffic := func() {
+		for range 2000 {
+			_, err := producer.PutAsync(t.Context(), client.Message{Queue: "orders", Body: fmt.Append(nil, sent)})
+			rig.Must(t, err)
+			sent++
+		}
+	}
+	changed := strings.Replace(twoSites, "      capped:", "      added:\n      capped:", 1)
+	for _, file := range []string{twoSites, changed} {
+		network.Write(file)
+		traffic()
+		shop.Run("reload")
+		traffic()
+	}
+
+	// hq does not know the new queue yet.
+	shop.Run("put", "added@hq", "waits for the reload")
+	rig.Until(t, func() error {
+		if out := shop.Run("status").Out; !strings.Contains(out, "different network file") || !strings.Contains(out, "unknown destination") {
+			return fmt.Errorf("status: %s", out)
+		}
+		return nil
+	})
+	hq.Signal(syscall.SIGHUP)
+	traffic()
+	drain(t, hq, "added", []string{"waits for the reload"})
+
+	network.WriteAs("network.yaml", changed+"topolgy: star\n")
+	if r := shop.Try(nil, "reload"); r.Code == 0 || !strings.Contains(r.Err, `"topology"`) {
+		t.Fatalf("the reload of an invalid file gave %+v", r)
+	}
+	traffic()
+	rig.Must(t, producer.Flush(t.Context()))
+	drain(t, hq, "orders", numbered("", sent))
+	if strings.Contains(shop.Log(), "channel_down") {
+		t.Fatal("a reload took the channel down")
+	}
+}
+
+func TestRemovedQueueKeepsItsMessages(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites+"unknown_destination_wait: 1s\n")
+	network.Start("hq", "shop")
+	hq.Run("put", "capped", "a", "b")
+	network.Write(strings.Replace(twoSites, "      capped: {max_messages: 100}\n", "", 1) + "unknown_destination_wait: 1s\n")
+	hq.Run("reload")
+	shop.Run("put", "capped@hq", "too late")
+	mentions(t, views(t, shop, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "unknown destination")
+
+	restart(hq)
+	mentions(t, hq.Run("status").Out, "capped holds 2 messages", "no longer in the network file")
+	hq.Run("queue", "move", "capped", "prices@shop")
+	drain(t, shop, "prices", []string{"a", "b"})
+	hq.Run("status", "--check")
+}
+
+func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites)
+	network.Run("cert", "renew", "shop", "--lifetime", "3s")
+	network.Start("hq", "shop")
+	hq.AwaitLog("shop.*expired")
+	shop.AwaitChannel("hq", "down")
+	shop.Run("put", "orders", "waits")
+	mentions(t, shop.Run("status").Out, "expired")
+	network.Run("cert", "renew", "shop")
+	shop.Run("reload")
+	drain(t, hq, "orders", []string{"waits"})
+}
+
+func TestCloneIsRefusedWhileTheOriginalLives(t *testing.T) {
+	network, hq, shop := twoNodes(t, twoSites)
+	network.Start("hq", "shop")
+	hq.AwaitChannel("shop", "up")
+	network.WriteAs("clone.yaml", strings.Replace(twoSites, "$shop", "$clone", 1)+"data: cloned\n")
+	clone := network.Command("run", "-c", "clone.yaml", "--node", "shop")
+	rig.Must(t, clone.Start())
+	defer func() { _ = clone.Process.Signal(os.Kill); _ = clone.Wait() }() // it may have ended
+	hq.AwaitLog(`127\.0\.0\.1:\d+.*127\.0\.0\.1:\d+.*event=peer_re`)
+	shop.Run("put", "orders", "from the original")
+	drain(t, hq, "orders", []string{"from the original"})
+}
