@@ -365,7 +365,7 @@ func TestRemovedQueueKeepsItsMessages(t *testing.T) {
 
 func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
-	network.Run("cert", "renew", "shop", "--lifetime", "3s")
+	network.Run("cert", "renew", "shop", "--valid-for", "3s")
 	network.Start("hq", "shop")
 	hq.AwaitLog("shop.*expired")
 	shop.AwaitChannel("hq", "down")
