@@ -69,7 +69,7 @@ func (p *peer) adopt(c *candidate) error {
 	p.refusal.Store(nil)
 	p.update(func(v *view) { v.lastError, v.counting = "", s })
 	p.session.Store(s) // before the flows are listed, so that none which grows is missed
-	m.opts.Host.Greeted(p.name, Hello{Store: c.theirs.Store, Starts: c.theirs.Starts})
+	m.opts.Host.Greeted(p.name, Hello{Store: c.theirs.Store, Starts: c.theirs.Starts, Process: c.theirs.Process})
 	was := p.view.Load().state
 	p.setState(Up)
 	m.running.Go(func() { s.run(m.opts.Host.Flows(p.name)) })

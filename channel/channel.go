@@ -36,6 +36,8 @@ type Host interface {
 type Hello struct {
 	Store  uint64 // the folder's identity
 	Starts uint64 // how often a node was started on it
+	// Process tells two starts with the same count apart. The Manager draws its own.
+	Process uint64
 }
 
 // Options describe a Manager.

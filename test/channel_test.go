@@ -228,7 +228,7 @@ func TestForeignCertificateIsRefused(t *testing.T) {
 	shop.File = "foreign.yaml"
 	network.Start("hq", "shop")
 	hq.AwaitLog("not issued by this network's CA")
-	shop.AwaitLog("hq.*certificate")
+	shop.AwaitLog("certificate refused.*not issued by this network's CA")
 	shop.AwaitChannel("hq", "down")
 	mentions(t, shop.Channel("hq").LastError, "certificate")
 }

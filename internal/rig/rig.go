@@ -15,7 +15,7 @@ import (
 )
 
 // Patience is how long a condition may take. It is generous, because tests share the machine.
-const Patience = 60 * time.Second
+const Patience = 45 * time.Second
 
 // Binary is the postroad binary that networks run. Main sets it.
 var Binary string

@@ -80,6 +80,11 @@ type attempt struct {
 	sent, acked, removed uint64 // the last message that was read, that the peer has, and that the source was told of
 	leaving              []leaver
 
+	// The backlog that a flow opens with counts as unsent until it is stored, so that after an outage priority 9
+	// arrives first and 0 last, and not only leaves so. Later messages do not, or a trickle would stop the others.
+	caughtUp   bool
+	backlogEnd uint64
+
 	blocked    string
 	blockedSeq uint64 // the message that the peer is waiting to store
 
@@ -234,7 +239,10 @@ func (f *outflow) step() {
 	moving := f.phase != closed && f.blocked == ""
 	held := f.scheduler.hold && f.name.Priority != urgent
 	chunks, cutting := f.nextOffer() != nil, len(f.batch.Data) > 0
-	f.scheduler.set(f, moving && (f.phase != open || f.unread > 0 || cutting || chunks || f.unasked > 0),
+	if !f.caughtUp && f.phase == open && f.unread == 0 {
+		f.caughtUp, f.backlogEnd = true, f.sent
+	}
+	f.scheduler.set(f, moving && (f.phase != open || f.unread > 0 || cutting || chunks || f.unasked > 0 || f.acked < f.backlogEnd),
 		cutting || moving && (chunks || f.readable()))
 	if moving && !held {
 		if want, due := f.credit.ask(f.wish()); due {

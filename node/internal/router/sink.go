@@ -166,18 +166,18 @@ func (r *Router) Greeted(peer string, hello channel.Hello) {
 	_ = u.Update(func(tx *queue.Tx) error { // without the unit there is nothing to compare with
 		notes, name := tx.Notes(false), "peer/"+peer
 		in := binenc.NewReader(notes.Get(name))
-		before := channel.Hello{Store: in.Uint(), Starts: in.Uint()}
+		before := channel.Hello{Store: in.Uint(), Starts: in.Uint(), Process: in.Uint()}
 		switch {
 		case before == hello:
 			return nil
 		case before.Store != 0 && before.Store != hello.Store:
 			r.Event(event.Event{Kind: event.PeerReset, Peer: peer, Text: peer + " has a new data folder: " +
 				"it was wiped, restored or replaced, and what only the old folder held is gone; traffic goes on"})
-		case hello.Starts < before.Starts:
+		case hello.Starts <= before.Starts:
 			r.Event(event.Event{Kind: event.PeerReset, Peer: peer,
-				Text: peer + " was restored from an older copy of its data folder; traffic goes on"})
+				Text: peer + " was restored or cloned from a copy of its data folder; traffic goes on"})
 		}
-		notes.Set(name, binenc.AppendUint(binenc.AppendUint(nil, hello.Store), hello.Starts), 0)
+		notes.Set(name, binenc.AppendUint(binenc.AppendUint(binenc.AppendUint(nil, hello.Store), hello.Starts), hello.Process), 0)
 		return nil
 	}, nil)
 }
