@@ -14,7 +14,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/internal/wire"
 )
 
 func (a *app) backupCommand() *cobra.Command {
@@ -40,12 +39,12 @@ func (a *app) backupCommand() *cobra.Command {
 		if path == "-" {
 			return operator.Backup(cmd.Context(), a.stdout)
 		}
-		return a.backup(cmd.Context(), operator, path)
+		return a.backup(cmd.Context(), operator.Backup, path)
 	}
 	return cmd
 }
 
-func (a *app) backup(ctx context.Context, operator *wire.Operator, path string) error {
+func (a *app) backup(ctx context.Context, write func(context.Context, io.Writer) error, path string) error {
 	dir, err := folder.Open(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -56,7 +55,7 @@ func (a *app) backup(ctx context.Context, operator *wire.Operator, path string) 
 
 	archive, sink := io.Pipe()
 	defer archive.Close()
-	go func() { sink.CloseWithError(operator.Backup(ctx, sink)) }()
+	go func() { sink.CloseWithError(write(ctx, sink)) }()
 	counted := &progressReader{in: archive, bar: &progress{}}
 	if err := part.Write(ctx, 0, counted, folder.Attributes{Private: true}); err != nil {
 		return err
