@@ -11,6 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/native"
+	"github.com/postroad-mq/postroad/node/internal/web"
 )
 
 // A way is one kind of listener for applications.
@@ -24,7 +25,12 @@ type way struct {
 func (n *Node) ways(self *plan.Node) []way {
 	return []way{
 		{"client", n.client, func(ctx context.Context, l net.Listener) error { return native.Serve(ctx, l, n.sessions, n.log) }},
+		{"http", self.HTTP, n.serveHTTP},
 	}
+}
+
+func (n *Node) serveHTTP(ctx context.Context, l net.Listener) error {
+	return web.Serve(ctx, l, web.Options{Sessions: n.sessions, Ops: n.ops, View: n.router.View, Log: n.log})
 }
 
 // listen binds the listeners for applications, and returns the functions that serve them.

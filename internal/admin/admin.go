@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"reflect"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 )
@@ -39,15 +40,25 @@ func (op Op[A, R]) Call(ctx context.Context, call Caller, args A) (R, error) {
 // A Mux holds a node's operations by name. Fill it before it is used.
 type Mux map[string]Handler
 
+// Call runs an operation with no check of who asks. It is a Caller.
+func (mux Mux) Call(ctx context.Context, name string, args []byte) ([]byte, error) {
+	handler, ok := mux[name]
+	if !ok {
+		return nil, fault.New(fault.NotFound, "there is no operation %q", name)
+	}
+	return handler.Run(ctx, args)
+}
+
 // A Handler runs one operation on encoded arguments.
 type Handler struct {
 	Changes bool
+	Args    reflect.Type
 	Run     func(ctx context.Context, args []byte) ([]byte, error)
 }
 
 // Handle makes run the node's implementation of op.
 func (op Op[A, R]) Handle(mux Mux, run func(context.Context, A) (R, error)) {
-	mux[op.Name] = Handler{Changes: op.Changes, Run: func(ctx context.Context, in []byte) ([]byte, error) {
+	mux[op.Name] = Handler{Changes: op.Changes, Args: reflect.TypeFor[A](), Run: func(ctx context.Context, in []byte) ([]byte, error) {
 		var args A
 		if len(bytes.TrimSpace(in)) > 0 {
 			// A misspelt argument must not widen a purge, so unknown ones are refused.

@@ -75,6 +75,12 @@ func (s *Session) CheckLogin() error {
 // CheckAdmin fails unless the session may administer the node.
 func (s *Session) CheckAdmin() error { return s.mayAdminister(s.service.router.View()) }
 
+// CheckMonitor fails unless the session may read the node's events, which also entitles it to the metrics.
+func (s *Session) CheckMonitor() error {
+	v := s.service.router.View()
+	return s.mayUseQueue(v, plan.Get, plan.Address{Queue: plan.SysEvents, Node: v.Self.Name}, "")
+}
+
 // follow runs the two operations with which any user can see whether a message has left the node: finding it by its
 // id, and listing why queues wait. Both show only the user's queues, and nothing of a message but where it is.
 func (s *Session) follow(ctx context.Context, name string, args []byte, refusal error) ([]byte, error) {
@@ -89,9 +95,7 @@ func (s *Session) follow(ctx context.Context, name string, args []byte, refusal 
 			return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, to.Address)
 		})
 	}
-	call := func(ctx context.Context, name string, args []byte) ([]byte, error) {
-		return s.service.ops[name].Run(ctx, args)
-	}
+	call := s.service.ops.Call
 	switch name {
 	case admin.Find.Name:
 		var search, byID admin.Search

@@ -89,7 +89,7 @@ type Reading struct {
 // times out or the consumer closes, a held message is retried after its backoff, and any other goes back uncounted.
 // Plain subscribers and peeks have no leases, but must still settle a delivery with a spooled body, to let go of it.
 type Consumer interface {
-	// Grant allows n more deliveries. A group counts as one.
+	// Grant allows n more deliveries. A group counts as one. A negative n takes back credit that is unused.
 	Grant(n int)
 	// Probe asks for a batch with Drained set, once everything available within the credit has been delivered.
 	Probe()
