@@ -100,6 +100,9 @@ func (u *Unit) commitAndUnlock(upkeepAt instant) (err error) {
 		b.done = append(b.done, u.seal().done...)
 	} else {
 		u.disk.Settle()
+		if u.space.unseen >= measureBytes {
+			u.measureDisk()
+		}
 		u.publish(&b)
 		u.wakeBy(earliest(earliest(u.areas[0].nextTimer, u.areas[1].nextTimer), earliest(u.leaseCheck, upkeepAt)))
 		if u.pending() {

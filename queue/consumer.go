@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -39,11 +37,12 @@ type Consumer struct {
 }
 
 type lease struct {
-	lane *lane
-	seq  uint64
-	key  string
-	ends instant
-	held bool
+	lane    *lane
+	seq     uint64
+	key     string
+	ends    instant
+	held    bool
+	checked bool // its spooled body has matched its hash
 }
 
 // Consume opens a consumer with no credit.
@@ -180,33 +179,6 @@ func (c *Consumer) leased(tag uint64) ref {
 func (c *Consumer) errLeaseLost() error {
 	return fault.New(fault.LeaseLost, "the lease on a message of %s has ended, so it may be delivered again; "+
 		"acknowledge sooner, extend the lease or raise ack_timeout", c.queue)
-}
-
-// Open returns the spooled body of a leased message.
-func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
-	var h message.Header
-	c.while(func() {
-		if r := c.leased(tag); r.ok() {
-			r.header(&h)
-		}
-	})
-	if !h.Spooled {
-		return nil, c.errLeaseLost()
-	}
-	f, err := c.queue.unit.OpenBody(h.Hash)
-	if err != nil {
-		return nil, err
-	}
-	return f, nil
-}
-
-// OpenBody opens a body in the unit's spool.
-func (u *Unit) OpenBody(hash message.Hash) (*os.File, error) {
-	f, err := os.Open(u.spool.Path(hash))
-	if err != nil {
-		return nil, fault.New(fault.Damaged, "the body of the message cannot be read from the spool: %v", err)
-	}
-	return f, nil
 }
 
 // Settle ends leases. If some are lost, the others are settled and done gets fault.LeaseLost. done may be nil.

@@ -129,7 +129,7 @@ func (l *lane) count(r ref, sign int64, h *message.Header) {
 	if sign < 0 {
 		load = load.negated()
 	} else {
-		l.unit().space.freeDisk -= records
+		l.unit().space.wrote(records)
 	}
 	l.account(load, sign*records)
 }

@@ -223,7 +223,9 @@ func (s *segment) setTimer(t instant) {
 // remove deletes a segment whose records are all done.
 func (s *segment) remove() {
 	l, a := s.lane, s.lane.area()
-	a.Delete(s.key)
+	if a.Delete(s.key); !l.transient {
+		l.unit().disk.Freed(len(s.data))
+	}
 	if s.stated {
 		a.Delete(key(statePrefix, l.id, s.end()-1))
 	}

@@ -4,7 +4,6 @@ import (
 	"math"
 	"sync/atomic"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -39,13 +38,21 @@ type space struct {
 	bodies   int64 // bytes of the spool; a body counts once however many records share it
 	reserved int64 // promised to bodies on their way
 	freeDisk int64 // as last measured, less what has been written since
+	unseen   int64 // bytes written since then
 	low      bool
 }
+
+// measureBytes is how much a unit writes before it measures the disk again, which other units may be filling too.
+const measureBytes = 256 << 10
+
+func (s *space) wrote(bytes int64) { s.freeDisk, s.unseen = s.freeDisk-bytes, s.unseen+bytes }
+
+func (s *space) minFree() int64 { return max(s.limits.MinFreeDisk, store.MinFree) }
 
 func (s *space) used() int64 { return s.records + s.bodies }
 
 func (s *space) quota() int64 {
-	quota := max(s.used()+s.freeDisk-s.limits.MinFreeDisk, 0)
+	quota := max(s.used()+s.freeDisk-s.minFree(), 0)
 	if s.limits.MaxBytes > 0 {
 		return min(quota, s.limits.MaxBytes)
 	}
@@ -54,14 +61,15 @@ func (s *space) quota() int64 {
 
 func (u *Unit) measureDisk() {
 	s := &u.space
-	if free, err := store.FreeDisk(u.opts.Dir); err == nil { // a disk that cannot answer will fail a commit
+	if free, err := u.disk.Free(); err == nil { // a disk that cannot answer will fail a commit
+		free = max(free-int64(u.open.bytes), 0)
 		u.open.freed = u.open.freed || free > s.freeDisk
-		s.freeDisk = free
+		s.freeDisk, s.unseen = free, 0
 	}
 	was := s.low
-	if s.low = s.freeDisk < s.limits.MinFreeDisk+s.limits.MinFreeDisk/4; s.low && !was {
+	if s.low = s.freeDisk < s.minFree()+s.minFree()/4; s.low && !was {
 		u.event(event.DiskLow, "", "unit %s has %s of disk left and stops at %s; free some space",
-			u.opts.Name, names.FormatSize(s.freeDisk), names.FormatSize(s.limits.MinFreeDisk))
+			u.opts.Name, names.FormatSize(s.freeDisk), names.FormatSize(s.minFree()))
 	}
 }
 
@@ -181,40 +189,4 @@ func (r *Reservation) Cancel() {
 	if r != nil {
 		_ = r.queue.unit.Update(func(tx *Tx) error { tx.Release(r); return nil }, nil) // a stopped unit counts nothing
 	}
-}
-
-// countBody adds delta to the number of records that refer to a body.
-func (u *Unit) countBody(h *message.Header, delta int64) {
-	a, key := u.area(h.Transient), bodyPrefix+string(h.Hash[:])
-	value, err := a.Get(key)
-	if err != nil {
-		return // an unreadable count keeps its body for good, which is the safe side
-	}
-	in := binenc.NewReader(value)
-	before := in.Int()
-	if after := before + delta; after > 0 {
-		a.Set(key, binenc.AppendInt(nil, after))
-	} else {
-		a.Delete(key)
-	}
-	if (before == 0 || before+delta == 0) && !h.Transient {
-		u.space.bodies += delta * h.Size
-		u.open.totals = true
-	}
-	u.changing[h.Hash] = u.commits
-}
-
-// refersTo reports whether a record refers to the body, or would again after a crash.
-func (u *Unit) refersTo(hash message.Hash) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if _, ok := u.changing[hash]; ok || u.failure != nil {
-		return true
-	}
-	for i := range u.areas {
-		if value, err := u.areas[i].Get(bodyPrefix + string(hash[:])); value != nil || err != nil {
-			return true
-		}
-	}
-	return false
 }

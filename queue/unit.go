@@ -36,6 +36,12 @@ type Host interface {
 	Event(e event.Event)
 }
 
+// The folders of a unit.
+const (
+	storeName = "store"
+	spoolName = "spool"
+)
+
 // Options describe a unit.
 type Options struct {
 	Node, Name string
@@ -86,6 +92,7 @@ type Unit struct {
 	commitCount int64
 	commitTime  time.Duration
 
+	backups sync.WaitGroup
 	alarm   *time.Timer
 	wake    chan struct{}
 	stopped chan struct{}
@@ -104,11 +111,13 @@ func Open(opts Options) (*Unit, error) {
 	if opts.Wall == nil {
 		opts.Wall = time.Now
 	}
-	dir := filepath.Join(opts.Dir, "store")
+	dir := filepath.Join(opts.Dir, storeName)
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
-	disk, err := store.Open(dir, opts.Log)
+	disk, err := store.Open(dir, opts.Log, func(text string) {
+		opts.Host.Event(event.Event{Kind: event.Damage, Text: fmt.Sprintf("unit %s: %s; check the disk", opts.Name, text)})
+	})
 	if err != nil {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
@@ -121,7 +130,7 @@ func Open(opts Options) (*Unit, error) {
 	}
 	u.room.L, u.tx.unit = &u.mu, u
 	if err = u.load(); err == nil {
-		u.spool, err = spool.Open(filepath.Join(opts.Dir, "spool"), u.refersTo)
+		u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("unit %s in %s: %w", opts.Name, opts.Dir, errors.Join(err, disk.Close()))
@@ -150,7 +159,7 @@ func (u *Unit) load() error {
 	u.clock = startClock(u.opts.Wall, u.stored.distance, u.stored.at)
 	u.now = u.clock.now()
 	u.space.limits = u.opts.Host.Limits(u.opts.Name)
-	if u.space.freeDisk, err = store.FreeDisk(u.opts.Dir); err != nil {
+	if u.space.freeDisk, err = u.disk.Free(); err != nil {
 		return err
 	}
 	for _, key := range u.areas[0].keys(lanePrefix, "", -1) {
@@ -158,7 +167,7 @@ func (u *Unit) load() error {
 			return fmt.Errorf("lane %d: %w", keyNumber(key, 0), err)
 		}
 	}
-	return nil
+	return u.disk.Err()
 }
 
 func (u *Unit) storeTotals() {
@@ -195,6 +204,7 @@ func (u *Unit) Close() error {
 	u.signal()
 	u.mu.Unlock()
 	<-u.stopped
+	u.backups.Wait()
 	u.spool.Close()
 	return errors.Join(u.failure, u.disk.Close())
 }

@@ -22,6 +22,7 @@ const Format = 1
 const (
 	labelName = "node.json"
 	lockName  = "lock"
+	spareName = "spare" // holds room for the next label, so that a node starts on a full disk
 	unitsName = "units"
 	stateName = "state"
 )
@@ -80,7 +81,7 @@ func Restore(dir, node string, fill func(*Dir) error) error {
 		return err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != lockName && name != "lost+found" {
+		if name := entry.Name(); name != lockName && name != spareName && name != "lost+found" {
 			return fmt.Errorf("the data folder %s is not empty, and a restore never overwrites; move it aside first", dir)
 		}
 	}
@@ -147,8 +148,13 @@ func (d *Dir) readLabel() error {
 
 func (d *Dir) writeLabel() error {
 	text, err := json.MarshalIndent(label{Format, d.Node, d.Store, d.Starts, d.ResetKey[:], d.restored}, "", "  ")
-	if err == nil {
-		err = durable.WriteFile(filepath.Join(d.Path, labelName), append(text, '\n'), 0o600)
+	path, spare := filepath.Join(d.Path, labelName), filepath.Join(d.Path, spareName)
+	if err == nil && durable.WriteFile(path, append(text, '\n'), 0o600) != nil {
+		_ = os.Remove(spare)
+		err = durable.WriteFile(path, append(text, '\n'), 0o600)
+	}
+	if info, statErr := os.Stat(spare); statErr != nil || info.Size() == 0 {
+		_ = os.WriteFile(spare, text, 0o600) // into the room that the old label has left
 	}
 	if err != nil {
 		return fmt.Errorf("write to the data folder: %w; check that its disk has room", err)

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/zeebo/blake3"
+
 	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/message"
 )
@@ -60,6 +62,29 @@ func (s *Spool) Close() {
 
 // Path returns where the body with this hash lies.
 func (s *Spool) Path(hash message.Hash) string { return filepath.Join(s.bodies, hash.String()) }
+
+// Open opens a body, and fails with ErrMismatch if it has another size or, with check, another hash. Such a body is
+// removed, so that the same content can arrive afresh.
+func (s *Spool) Open(hash message.Hash, size int64, check bool) (*os.File, error) {
+	f, err := os.Open(s.Path(hash))
+	if err != nil {
+		return nil, err
+	}
+	info, err := f.Stat()
+	found := hash
+	if err == nil && check {
+		hasher := blake3.New()
+		_, err = io.CopyBuffer(hasher, io.NewSectionReader(f, 0, size), make([]byte, min(size+1, 128<<10)))
+		found = message.Hash(hasher.Sum(nil))
+	}
+	if err == nil && (info.Size() != size || found != hash) {
+		err = errors.Join(ErrMismatch, os.Remove(f.Name()))
+	}
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return f, nil
+}
 
 // A Pin keeps a body in the spool.
 type Pin struct {

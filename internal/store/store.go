@@ -1,9 +1,11 @@
 // Package store keeps a unit's keys in Badger. It is the only package that knows Badger.
 //
 // Writes gather in an open batch, where reads already see them. The owner's committer then calls Seal, Commit and
-// Settle in turn. Only Commit may overlap with other calls, which is how a unit goes on working during an fsync.
+// Settle in turn. Only Commit and Maintain may overlap with other calls, which is how a unit goes on working during
+// an fsync.
 //
 // Every value carries a CRC32C of its key and itself, because Badger can return a damaged value as an empty one.
+// Keys that start with the byte 0x00 or 0xFF are the store's own.
 package store
 
 import (
@@ -12,6 +14,12 @@ import (
 	"fmt"
 	"hash/crc32"
 	"log/slog"
+	"math"
+	"os"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -21,29 +29,52 @@ import (
 var ErrDamaged = errors.New("stored value fails its checksum")
 
 const (
-	memTableBytes = 16 << 20 // never lower this: an existing store would not open
+	memTableBytes = 8 << 20 // never lower this: an existing store would not open
+	valueLogBytes = 16 << 20
 	// A commit whose values all lie below the threshold syncs once, not twice. This one covers a lone 1 KiB message.
 	valueThreshold = 1536
 
-	// MaxCost is the Cost at which a batch must stop taking operations. Badger's transactions hold 15% of a
-	// memtable, which leaves twice as much again for the operation that crosses this line.
-	MaxCost = memTableBytes * 5 / 100
+	// MaxCost is the Cost at which a batch should stop taking operations. Badger's transactions hold 15% of a
+	// memtable. A batch that does not fit one is still atomic, but is written twice.
+	MaxCost = memTableBytes * 10 / 100
 	// KeyCost is the least that one write costs, and MaxWriteCost the most, for a key of ordinary length.
 	KeyCost      = 100
 	MaxWriteCost = KeyCost + valueThreshold
+
+	// newest reads whatever Badger has. A commit that it has only in part is hidden behind the sealed batch.
+	newest = math.MaxUint64
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Store is a Table on disk.
 type Store struct {
+	dir          string
 	db           *badger.DB
+	log          *slog.Logger
 	open, sealed batch
+	failure      atomic.Pointer[error]
+
+	writing  sync.Mutex // held to commit, and guards the rest of this group
+	version  uint64     // of the last commit
+	files    logFiles
+	witness  *os.File // see noteVersion
+	unsynced bool     // the witness has changed
+	ballast  atomic.Bool
+
+	snapshotsMu sync.Mutex
+	snapshots   map[*Snapshot]struct{}
+
+	mapped  sync.RWMutex // shared by every call that may make Badger unmap a log; see shed
+	touched atomic.Int64 // about how many mapped bytes have become resident since the last shed
+
+	reclaimer reclaimer
 }
 
 type batch struct {
 	writes map[string]write
 	cost   int
+	freed  int64
 }
 
 type write struct {
@@ -51,26 +82,129 @@ type write struct {
 	discarded bool
 }
 
-// Open opens or creates the store in dir.
-func Open(dir string, log *slog.Logger) (*Store, error) {
-	db, err := badger.Open(badger.DefaultOptions(dir).
-		WithSyncWrites(true).WithMemTableSize(memTableBytes).WithNumMemtables(2).WithNumCompactors(2).
-		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithValueThreshold(valueThreshold).
-		WithValueLogFileSize(64 << 20).WithCompression(options.None).WithBlockCacheSize(0).
-		WithDetectConflicts(false).WithMetricsEnabled(false).WithChecksumVerificationMode(options.OnBlockRead).
-		WithLogger(nil))
-	if err != nil {
-		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
+// Open opens or creates the store in dir. It calls damaged for damage that it finds and can go on after.
+func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, error) {
+	s := &Store{
+		dir: dir, log: log, snapshots: map[*Snapshot]struct{}{},
+		open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}},
 	}
-	log.Debug("store open", "dir", dir)
-	return &Store{db: db, open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}}}, nil
+	if err := s.start(damaged); err != nil {
+		return nil, fmt.Errorf("open the store in %s: %w", dir, errors.Join(err, s.closeFiles()))
+	}
+	s.reclaimer.start(s)
+	return s, nil
 }
 
-// Close drops what is not committed.
-func (s *Store) Close() error { return s.db.Close() }
+func (s *Store) start(damaged func(string)) (err error) {
+	defer catch(&err, debug.SetPanicOnFault(true))
+	if err := s.makeRoomToOpen(); err != nil {
+		return err
+	}
+	witnessed, err := s.openWitness()
+	if err != nil {
+		return err
+	}
+	if err := inspect(s.dir, witnessed, damaged); err != nil {
+		return err
+	}
+	// Versions are managed here, because otherwise every read would wait for the commit that is being synced.
+	// Badger's own check of table blocks stays off, because it takes a bad block for the end of its table: inspect
+	// and the values' checksums do that job. Its check of the value log is on, because without it a damaged length
+	// leaves a lock held.
+	db, err := badger.OpenManaged(badger.DefaultOptions(s.dir).
+		WithSyncWrites(true).WithMemTableSize(memTableBytes).WithNumMemtables(2).WithNumCompactors(2).
+		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithValueThreshold(valueThreshold).
+		WithValueLogFileSize(valueLogBytes).WithCompression(options.None).WithBlockCacheSize(0).
+		WithDetectConflicts(false).WithMetricsEnabled(false).WithVerifyValueChecksum(true).WithLogger(logger{s}))
+	if err != nil {
+		return err
+	}
+	s.db = db
+	if s.version = db.MaxVersion(); s.version < witnessed {
+		damaged(fmt.Sprintf("the last %d commits in %s are lost to damage, so messages that they stored are missing and "+
+			"messages that they acknowledged will be delivered again", witnessed-s.version, s.dir))
+		s.noteVersion()
+	}
+	if err := errors.Join(s.files.scan(s.dir), s.replayJournal()); err != nil {
+		return err
+	}
+	s.restoreBallast()
+	s.shed(true)
+	return nil
+}
 
-func checksum(key string, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum([]byte(key), castagnoli), castagnoli, value)
+// Close drops what is not committed. Snapshots must have been closed.
+func (s *Store) Close() error {
+	s.reclaimer.stop()
+	_ = s.checkRoom(0) // frees the ballast if need be, since closing writes a table
+	return s.closeFiles()
+}
+
+func (s *Store) closeFiles() (err error) {
+	if s.db != nil {
+		err = s.db.Close()
+	}
+	if s.witness != nil {
+		err = errors.Join(err, s.witness.Sync(), s.witness.Close())
+	}
+	return err
+}
+
+// catch is deferred. It turns a panic of Badger over damaged data, or a fault in a mapped file, into an error.
+func catch(err *error, panicOnFault bool) {
+	debug.SetPanicOnFault(panicOnFault)
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("the store's files cannot be read: %.200v", cause)
+	}
+}
+
+func (s *Store) fail(err error) {
+	if err != nil {
+		s.failure.CompareAndSwap(nil, &err)
+	}
+}
+
+// Err returns why the store can no longer be trusted, or nil. From then on every commit fails.
+func (s *Store) Err() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// logger watches Badger's log, which is the only place where it reports a failed sync of the value log.
+type logger struct{ store *Store }
+
+func (l logger) Errorf(format string, args ...any) {
+	for _, aboutOneValue := range []string{"Unable to read", "Key: ", "Invalid read"} {
+		if strings.HasPrefix(format, aboutOneValue) {
+			return // Get reports it
+		}
+	}
+	l.store.fail(errors.New(strings.TrimSpace(fmt.Sprintf(format, args...))))
+}
+
+func (l logger) Warningf(format string, args ...any) {
+	l.store.log.Warn("store", "dir", l.store.dir, "text", strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+func (logger) Infof(string, ...any)  {}
+func (logger) Debugf(string, ...any) {}
+
+func checksum(key, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
+}
+
+func appendChecksum(key, value []byte) []byte {
+	return binary.LittleEndian.AppendUint32(value, checksum(key, value))
+}
+
+// verified returns a stored value without its checksum, or nil if it is damaged.
+func verified(key, stored []byte) []byte {
+	end := len(stored) - crc32.Size
+	if end < 0 || binary.LittleEndian.Uint32(stored[end:]) != checksum(key, stored[:end]) {
+		return nil
+	}
+	return stored[:end:end]
 }
 
 func (s *Store) pending(key string) (write, bool) {
@@ -81,27 +215,36 @@ func (s *Store) pending(key string) (write, bool) {
 	return w, ok
 }
 
-func (s *Store) Get(key string) (value []byte, err error) {
+func (s *Store) Get(key string) ([]byte, error) {
 	if w, ok := s.pending(key); ok {
 		return w.value, nil
 	}
-	err = s.db.View(func(txn *badger.Txn) error {
-		item, err := txn.Get([]byte(key))
-		if err == nil {
-			value, err = item.ValueCopy(nil)
-		}
-		return err
-	})
-	end := len(value) - crc32.Size
+	raw := []byte(key)
+	stored, err := s.read(raw, newest)
 	switch {
 	case errors.Is(err, badger.ErrKeyNotFound):
 		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	case end < 0 || binary.LittleEndian.Uint32(value[end:]) != checksum(key, value[:end]):
-		return nil, ErrDamaged
 	}
-	return value[:end:end], nil
+	if value := verified(raw, stored); value != nil {
+		return value, nil
+	}
+	return nil, ErrDamaged
+}
+
+func (s *Store) read(key []byte, version uint64) (stored []byte, err error) {
+	defer func() { s.touch(len(stored)) }()
+	defer catch(&err, debug.SetPanicOnFault(true))
+	s.mapped.RLock()
+	defer s.mapped.RUnlock()
+	txn := s.db.NewTransactionAt(version, false)
+	defer txn.Discard()
+	item, err := txn.Get(key)
+	if err != nil {
+		return nil, err
+	}
+	return item.ValueCopy(nil)
 }
 
 // Set may use the spare capacity of value for its checksum.
@@ -114,6 +257,9 @@ func (s *Store) Set(key string, value []byte) {
 
 func (s *Store) Delete(key string)  { s.record(key, write{}) }
 func (s *Store) Discard(key string) { s.record(key, write{discarded: true}) }
+
+// Freed says that the open batch deletes values of so many bytes, which tells the store when to reclaim space.
+func (s *Store) Freed(bytes int) { s.open.freed += int64(bytes) }
 
 func (s *Store) record(key string, w write) {
 	if old, ok := s.open.writes[key]; ok {
@@ -133,21 +279,28 @@ func (w write) cost(key string) int {
 	return max(KeyCost, len(key)+len(w.value)+32)
 }
 
+// Scan takes the store out of service if it cannot go on, so nothing is committed that was concluded from half a scan.
 func (s *Store) Scan(prefix, from string, visit func(key string) bool) {
-	txn := s.db.NewTransaction(false)
+	s.fail(s.scan(prefix, from, newest, func(key string) bool {
+		w, ok := s.pending(key)
+		return ok && w.value == nil || visit(key)
+	}))
+}
+
+func (s *Store) scan(prefix, from string, version uint64, visit func(key string) bool) (err error) {
+	defer s.touch(0)
+	defer catch(&err, debug.SetPanicOnFault(true))
+	s.mapped.RLock()
+	defer s.mapped.RUnlock()
+	txn := s.db.NewTransactionAt(version, false)
 	defer txn.Discard()
 	// Without Prefix, a seek walks over the tombstones of other prefixes too.
 	it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
 	defer it.Close()
-	for it.Seek([]byte(max(prefix, from))); it.Valid(); it.Next() {
-		key := string(it.Item().Key())
-		if w, ok := s.pending(key); ok && w.value == nil {
-			continue
-		}
-		if !visit(key) {
-			return
-		}
+	for it.Seek([]byte(max(prefix, from))); it.Valid() && visit(string(it.Item().Key())); {
+		it.Next()
 	}
+	return nil
 }
 
 // Cost measures the open batch against MaxCost.
@@ -159,51 +312,12 @@ func (s *Store) Seal() bool {
 	return len(s.sealed.writes) > 0
 }
 
-// Commit writes the sealed batch in one transaction and syncs it. After an error the store must not be written again.
-func (s *Store) Commit() error {
-	txn := s.db.NewTransaction(true)
-	defer func() { txn.Discard() }()
-	for key, w := range s.sealed.writes {
-		var err error
-		if w.value != nil {
-			err = txn.Set([]byte(key), binary.LittleEndian.AppendUint32(w.value, checksum(key, w.value)))
-		} else if !w.discarded {
-			err = txn.Delete([]byte(key))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	for key, w := range s.sealed.writes {
-		if !w.discarded {
-			continue
-		}
-		err := txn.Delete([]byte(key))
-		if errors.Is(err, badger.ErrTxnTooBig) {
-			if err := txn.Commit(); err != nil {
-				return err
-			}
-			txn = s.db.NewTransaction(true)
-			err = txn.Delete([]byte(key))
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return txn.Commit()
-}
-
 // Settle forgets the sealed batch, which reads now find on disk.
 func (s *Store) Settle() {
-	clear(s.sealed.writes)
-	s.sealed.cost = 0
-}
-
-// Maintain does the store's periodic upkeep. The committer calls it about once a second, between commits,
-// and like Commit it may overlap with reads.
-func (s *Store) Maintain() error {
-	if err := s.db.RunValueLogGC(0.5); err != nil && !errors.Is(err, badger.ErrNoRewrite) {
-		return err
+	if len(s.sealed.writes) > 1024 { // clearing and walking a map take as long as it ever was large
+		s.sealed.writes = map[string]write{}
 	}
-	return nil
+	clear(s.sealed.writes)
+	s.reclaimer.garbage.Add(s.sealed.freed)
+	s.sealed.cost, s.sealed.freed = 0, 0
 }

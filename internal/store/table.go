@@ -16,7 +16,7 @@ type Table interface {
 	// Discard deletes a key whose survival after a crash would do no harm. It does not count toward a commit's size.
 	Discard(key string)
 	// Scan visits the keys with the prefix, in order, starting at from, until visit returns false.
-	// It may miss keys that are not committed yet. visit must not change the table.
+	// It may miss keys that are not committed yet. visit must not use the table.
 	Scan(prefix, from string, visit func(key string) bool)
 }
 

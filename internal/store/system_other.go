@@ -1,0 +1,15 @@
+//go:build !linux
+
+package store
+
+import (
+	"math"
+	"os"
+)
+
+func dataEnd(*os.File) int64 { return math.MaxInt64 }
+
+func allocate(f *os.File, bytes int64) error { return writeZeros(f, bytes) }
+
+// advise does nothing here, so mapped pages stay resident until the system needs them.
+func (s *Store) advise() {}
