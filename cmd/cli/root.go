@@ -72,6 +72,7 @@ func (a *app) root() *cobra.Command {
 		a.findCommand(),
 		a.reloadCommand(),
 		a.backupCommand(),
+		a.restoreCommand(),
 	)
 	return root
 }
