@@ -272,8 +272,8 @@ func (p *peer) retryLater() {
 // lost handles the end of the session's link.
 func (p *peer) lost() {
 	s := p.endSession("")
-	err := s.link.Err()
-	reason := ""
+	p.refusal.Store(nil)
+	err, reason := s.link.Err(), ""
 	if closed, ok := errors.AsType[*link.PeerClosedError](err); ok {
 		reason = closed.Reason
 	}
