@@ -17,7 +17,7 @@ import (
 )
 
 func TestMessagesOfEverySizeCrossBothWays(t *testing.T) {
-	for _, keys := range []string{"transport: quic", "transport: tcp, compression: s2", "chunk_size: 512, compression: none"} {
+	for _, keys := range []string{"transport: quic", "transport: tcp, compression: s2", "chunk_size: 512B, compression: none"} {
 		t.Run(keys, func(t *testing.T) {
 			t.Parallel()
 			shop, hq := pair(t, keys)

@@ -249,7 +249,7 @@ func (s *site) take(from string, n int, see func(e *message.Entry, body []byte))
 		var tags []uint64
 		for _, d := range batch.Deliveries {
 			body := d.Record.Body()
-			if len(body) == 0 {
+			if h := new(message.Header); len(body) == 0 && d.Record.Decode(h) == nil && h.Spooled {
 				file := must(c.Open(d.Tag))
 				body = must(io.ReadAll(file))
 				file.Close()
