@@ -20,6 +20,8 @@ type Node struct {
 	Name   string
 	Client string // its address for applications
 	File   string // the network file that it runs, in the network's folder
+	// Namespace, if set, is the network namespace in which it runs.
+	Namespace string
 
 	network *Network
 	cmd     *exec.Cmd
@@ -51,6 +53,11 @@ func (n *Node) launch() {
 	Must(t, err)
 	defer log.Close()
 	cmd, ended := n.network.Command("run", "-c", n.File, "--node", n.Name), make(chan struct{})
+	if n.Namespace != "" {
+		cmd.Path, err = exec.LookPath("ip")
+		Must(t, err)
+		cmd.Args = append([]string{"ip", "netns", "exec", n.Namespace}, cmd.Args...)
+	}
 	cmd.Stderr, n.logFrom = log, len(n.Log())
 	Must(t, cmd.Start())
 	n.cmd, n.ended = cmd, ended
@@ -87,6 +94,9 @@ func (n *Node) Running() bool {
 		return true
 	}
 }
+
+// PID returns the id of the node's latest process.
+func (n *Node) PID() int { return n.cmd.Process.Pid }
 
 // Signal sends a signal to the running node.
 func (n *Node) Signal(signal os.Signal) {
