@@ -41,6 +41,7 @@ type group struct {
 	mu       sync.Mutex // a leaf, which may be taken with a unit locked
 	members  int
 	fetching bool   // its history is still coming, and live traffic waits
+	begun    bool   // every source has given its first page
 	resting  bool   // the fetch is waiting for room or for a broker
 	waitsFor string // that broker
 }
@@ -230,7 +231,7 @@ func (g *group) restart(ctx context.Context, start message.Start) error {
 	if start.From != message.FromNew {
 		history = new(newProgress(start))
 	}
-	g.set(func() { g.fetching = true })
+	g.set(func() { g.fetching, g.resting = true, false })
 	defer g.resume()
 	// The order makes a crash harmless: a stored history that has not begun empties the group again.
 	store := func() error {

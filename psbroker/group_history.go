@@ -14,7 +14,7 @@ func (g *group) resume() {
 	var history *progress
 	_ = g.queue.Unit().View(func(tx *queue.Tx) { history = readDefinition(tx, g.queue).History }) // or nothing can go on
 	pending := history != nil && !history.Done
-	if g.set(func() { g.fetching, g.resting, g.waitsFor = pending, false, "" }); !pending {
+	if g.set(func() { g.fetching, g.begun, g.resting, g.waitsFor = pending, false, false, "" }); !pending {
 		return
 	}
 	ctx, cancel := context.WithCancel(g.broker.ctx)
@@ -29,6 +29,7 @@ func (g *group) resume() {
 // goes out of reach. Its progress is stored in the same commits, so a restart repeats nothing.
 func (g *group) fetchHistory(ctx context.Context, history progress) {
 	if !history.Surveyed && g.empty(ctx) != nil {
+		g.set(func() { g.resting = true }) // a unit has stopped
 		return
 	}
 	f := g.broker.newFetch(g.patterns, history, 0)
@@ -36,7 +37,7 @@ func (g *group) fetchHistory(ctx context.Context, history progress) {
 	for delay := time.Millisecond; !f.Done; {
 		err := f.fill(ctx)
 		if err == nil {
-			g.set(func() { g.resting, g.waitsFor = false, "" })
+			g.set(func() { g.begun, g.resting, g.waitsFor = true, false, "" })
 			err = g.takeHistory(ctx, f)
 		}
 		if err == nil {

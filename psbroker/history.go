@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,8 +14,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/internal/spool"
-	"github.com/postroad-mq/postroad/queue"
 )
 
 const (
@@ -24,7 +22,7 @@ const (
 )
 
 // plainPatience is how long a plain subscriber waits for a broker that goes out of reach while giving history.
-var plainPatience = 30 * time.Second
+const plainPatience = 30 * time.Second
 
 var errNoRoom = errors.New("no room")
 
@@ -54,17 +52,26 @@ func newProgress(start message.Start) progress {
 	return p
 }
 
-// A source is one log of one broker.
+// A part is a run of a log's history that is in order by priority and then by age.
+type part struct {
+	Kept      bool `json:"kept,omitempty"`
+	Transient bool `json:"transient,omitempty"`
+}
+
+// A source is one part of one broker's log or, for FromRetained, all of it.
 type source struct {
-	Node  string   `json:"node"`
-	Log   logID    `json:"log"`
-	Cut   []string `json:"cut,omitempty"`
-	Until []byte   `json:"until,omitempty"`
+	part
+	Node  string           `json:"node"`
+	Log   logID            `json:"log"`
+	Cut   []string         `json:"cut,omitempty"`
+	Until []byte           `json:"until,omitempty"`
+	Gone  map[string]int64 `json:"gone,omitempty"` // see pageRequest
 
 	at           []byte
 	after        string
 	items        []item
 	done         bool
+	lost         int64
 	failingSince time.Time
 }
 
@@ -82,7 +89,7 @@ func (i *item) entry() message.Entry { return message.Entry{Record: i.Record, Ag
 // it, and nothing that it brings enters a log.
 //
 // Each origin's publications come from one broker: the origin itself or, if that is out of reach, the nearest to it.
-// So they come once and in order, and a mark for each epoch says where live traffic must take over. Sources are
+// The reader's own broker adds the older ones that the origin has lost. So they come in order, and a mark for each epoch says where live traffic must take over. Sources are
 // merged by priority and age. For FromRetained every broker gives its latest on each topic, and the newest wins.
 type fetch struct {
 	progress
@@ -90,7 +97,7 @@ type fetch struct {
 	patterns []string
 	patience time.Duration     // for a source that fails; 0 is no end
 	waiting  func(node string) // if set, hears of each such failure
-	lost     int64             // bodies and sources that were given up
+	lost     int64             // publications that went while it ran, and sources that were given up
 	id       string
 }
 
@@ -119,20 +126,20 @@ func (f *fetch) fill(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, r := range reached {
-			for _, log := range r.Logs {
-				if slices.ContainsFunc(f.patterns, func(p string) bool { return names.Overlap(log.Match, p) }) {
-					f.Sources = append(f.Sources, &source{Node: r.Node, Log: log, Cut: r.Cut})
-				}
-			}
-		}
-		f.Surveyed = true
+		f.chooseSources(reached)
 	}
-	var lost atomic.Int64
+	// The kept publications are asked for second, so that one that moves there meanwhile is not missed in both.
+	if err := f.fillParts(ctx, false); err != nil {
+		return err
+	}
+	return f.fillParts(ctx, true)
+}
+
+func (f *fetch) fillParts(ctx context.Context, kept bool) error {
 	var pages errgroup.Group
 	pages.SetLimit(fetchesAtOnce)
 	for _, s := range f.Sources {
-		if len(s.items) > 0 || s.done {
+		if len(s.items) > 0 || s.done || s.Kept != kept {
 			continue
 		}
 		pages.Go(func() error {
@@ -142,16 +149,51 @@ func (f *fetch) fill(ctx context.Context) error {
 				} else if again, err := f.awaitRetry(ctx, s); err != nil {
 					return err
 				} else if !again {
-					s.done = true
-					lost.Add(1)
+					s.done, s.lost = true, s.lost+1
 				}
 			}
 			return nil
 		})
 	}
 	err := pages.Wait()
-	f.lost += lost.Load()
+	for _, s := range f.Sources {
+		f.lost, s.lost = f.lost+s.lost, 0
+	}
 	return err
+}
+
+func (f *fetch) chooseSources(reached []reach) {
+	for _, r := range reached {
+		for _, log := range r.Logs {
+			if !slices.ContainsFunc(f.patterns, func(p string) bool { return names.Overlap(log.Match, p) }) {
+				continue
+			}
+			parts, gone := []part{{}}, map[string]int64(nil)
+			if f.From != message.FromRetained {
+				if parts = append(parts, part{Kept: true}); log.Transient {
+					parts = append(parts, part{Transient: true}, part{Kept: true, Transient: true})
+				}
+				if r.Node == f.broker.self {
+					gone = goneFrom(reached, log.logID)
+				}
+			}
+			for _, p := range parts {
+				f.Sources = append(f.Sources, &source{part: p, Node: r.Node, Log: log.logID, Cut: r.Cut, Gone: gone})
+			}
+		}
+	}
+	f.Surveyed = true
+}
+
+func goneFrom(reached []reach, id logID) map[string]int64 {
+	gone := map[string]int64{}
+	for _, r := range reached {
+		gone[r.Node] = math.MaxInt64
+		if i := slices.IndexFunc(r.Logs, func(log holding) bool { return log.logID == id }); i >= 0 {
+			gone[r.Node] = r.Logs[i].Since
+		}
+	}
+	return gone
 }
 
 // awaitRetry follows a failed call to s, and reports whether to try again.
@@ -182,7 +224,7 @@ func ask[A any](ctx context.Context, b *Broker, node, name string, args A) ([]by
 
 func (f *fetch) page(ctx context.Context, s *source) error {
 	r := pageRequest{
-		Log: s.Log, Patterns: f.patterns, From: f.From, Cut: s.Cut, At: s.at, Until: s.Until, After: s.after,
+		part: s.part, Log: s.Log, Patterns: f.patterns, From: f.From, Cut: s.Cut, Gone: s.Gone, At: s.at, Until: s.Until, After: s.after,
 		MaxBytes: fetchBytes / len(f.Sources),
 	}
 	if f.From == message.FromTime {
@@ -203,23 +245,34 @@ func (f *fetch) page(ctx context.Context, s *source) error {
 			return err
 		}
 		h := &i.header
-		valid := h.Check() == nil && names.CheckTopic(h.Topic, false) == nil && matchesAny(f.patterns, h.Topic)
-		if valid && (f.From == message.FromRetained || h.Number > f.Marks[h.Epoch]) {
+		if h.Check() == nil && names.CheckTopic(h.Topic, false) == nil && matchesAny(f.patterns, h.Topic) {
 			items = append(items, i)
 		}
 	}
 	s.items, s.at, s.Until, s.after, s.done = items, p.at, p.until, p.after, p.done
+	s.lost += p.removed
 	return nil
 }
 
 // peek returns the next publication, or nil if it takes fill to know which that is.
 func (f *fetch) peek() (first *item) {
 	for _, s := range f.Sources {
+		for f.From != message.FromRetained && len(s.items) > 0 && s.items[0].header.Number <= f.Marks[s.items[0].header.Epoch] {
+			s.items = s.items[1:]
+		}
 		if len(s.items) == 0 && !s.done {
 			return nil
 		}
 		if len(s.items) > 0 && (first == nil || f.precedes(&s.items[0], first)) {
 			first = &s.items[0]
+		}
+	}
+	// Ages from different pages can be a little off, and within an epoch the order must be exact.
+	for _, s := range f.Sources {
+		if f.From != message.FromRetained && len(s.items) > 0 {
+			if h := &s.items[0].header; h.Epoch == first.header.Epoch && h.Number < first.header.Number {
+				first = &s.items[0]
+			}
 		}
 	}
 	return first
@@ -263,69 +316,4 @@ func (f *fetch) pop(i *item) {
 
 func (f *fetch) finished() bool {
 	return f.Surveyed && !slices.ContainsFunc(f.Sources, func(s *source) bool { return len(s.items) > 0 || !s.done })
-}
-
-// body brings an item's spooled body into a unit's spool. With neither a pin nor an error, the body is lost.
-func (f *fetch) body(ctx context.Context, i *item, unit *queue.Unit) (*spool.Pin, error) {
-	if pin := unit.Spool().Pin(i.header.Hash); pin != nil {
-		return pin, nil
-	}
-	var room *queue.Reservation
-	err := unit.Update(func(tx *queue.Tx) (err error) {
-		standIn := tx.Queue(queue.Name{Kind: queue.Topic, Queue: i.source.Log.Match, Via: viaFetched})
-		room, err = tx.Reserve(standIn, queue.Load{Disk: i.header.Size}, queue.StepTransit)
-		return err
-	}, nil)
-	if fault.CodeOf(err) == fault.TooLarge {
-		f.lost += i.header.Count()
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer room.Cancel()
-	part, err := unit.Spool().Part(spool.Client, "history/"+f.id+"/"+i.header.Hash.String())
-	if err != nil {
-		return nil, err
-	}
-	for again := true; again; {
-		if err = f.download(ctx, i, part); err == nil {
-			pin, err := part.Finish(i.header.Size, i.header.Hash)
-			if errors.Is(err, spool.ErrMismatch) {
-				f.lost += i.header.Count()
-				return nil, nil
-			}
-			return pin, err
-		} else if fault.CodeOf(err) == fault.NotFound {
-			break
-		}
-		if again, err = f.awaitRetry(ctx, i.source); err != nil {
-			part.Suspend()
-			return nil, err
-		}
-	}
-	part.Discard()
-	f.lost += i.header.Count()
-	return nil, nil
-}
-
-func (f *fetch) download(ctx context.Context, i *item, part *spool.Part) error {
-	pieces, ctx := errgroup.WithContext(ctx)
-	pieces.SetLimit(fetchesAtOnce / 4)
-	for _, missing := range part.Have().Missing(i.header.Size) {
-		for offset := missing.Start; offset < missing.End && ctx.Err() == nil; offset += maxPageBytes {
-			pieces.Go(func() error {
-				r := bodyRequest{i.source.Log, i.header.Hash[:], offset, min(missing.End-offset, maxPageBytes)}
-				data, err := ask(ctx, f.broker, i.source.Node, callBody, r)
-				if err == nil {
-					_, err = part.WriteAt(data[:min(int64(len(data)), r.Length)], offset)
-				}
-				return err
-			})
-		}
-	}
-	stopped := ctx.Err()
-	if err := pieces.Wait(); err != nil {
-		return err
-	}
-	return stopped
 }

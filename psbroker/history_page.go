@@ -20,35 +20,32 @@ const (
 
 // A pageRequest asks one log for the next part of its history. It carries all the state there is.
 type pageRequest struct {
+	part
 	Log      logID         `json:"log"`
 	Patterns []string      `json:"patterns"`
 	From     message.From  `json:"from"`
 	Ago      time.Duration `json:"ago,omitempty"`
 	Cut      []string      `json:"cut,omitempty"` // the neighbours for whose side the broker answers too
 	MaxBytes int           `json:"max_bytes"`
+	// Gone has, for some origins, the time of put before which the broker gives its copies, as they have none.
+	Gone map[string]int64 `json:"gone,omitempty"`
 	// As the last page gave them.
 	At    []byte `json:"at,omitempty"`
 	Until []byte `json:"until,omitempty"`
 	After string `json:"after,omitempty"`
 }
 
-type bodyRequest struct {
-	Log    logID  `json:"log"`
-	Hash   []byte `json:"hash"`
-	Offset int64  `json:"offset"`
-	Length int64  `json:"length"`
-}
-
 type page struct {
 	at, until []byte
 	after     string
 	done      bool
+	removed   int64 // publications, on any topic, that retention took from the rest of the log since the last page
 	entries   []message.Entry
 }
 
 func (p *page) encode() []byte {
 	b := binenc.AppendBytes(binenc.AppendBytes(binenc.AppendBytes(nil, p.at), p.until), p.after)
-	b = binenc.AppendBool(b, p.done)
+	b = binenc.AppendUint(binenc.AppendBool(b, p.done), uint64(p.removed))
 	for i := range p.entries {
 		b = message.AppendEntry(b, &p.entries[i])
 	}
@@ -58,6 +55,7 @@ func (p *page) encode() []byte {
 func readPage(data []byte) (page, error) {
 	in := binenc.NewReader(data)
 	p := page{at: slices.Clone(in.Bytes()), until: slices.Clone(in.Bytes()), after: in.Text(), done: in.Bool()}
+	p.removed = in.Max(1 << 40)
 	for in.Len() > 0 {
 		p.entries = append(p.entries, message.ReadEntry(&in))
 	}
@@ -70,34 +68,12 @@ func (b *Broker) RegisterCalls(peers admin.Mux) {
 	peers[callBody] = admin.Handler{Run: b.answerBody}
 }
 
-func (b *Broker) answerBody(_ context.Context, request []byte) ([]byte, error) {
-	var r bodyRequest
-	if err := decodeRequest(request, &r); err != nil {
-		return nil, err
-	}
-	l, gone := (*b.logs.Load())[r.Log], fault.New(fault.NotFound, "%s no longer has that body", b.self)
-	if len(r.Hash) != len(message.Hash{}) || r.Length < 0 || r.Length > maxPageBytes {
-		return nil, fault.New(fault.Invalid, "a request for a body needs its hash, and may ask for %d bytes", maxPageBytes)
-	} else if l == nil {
-		return nil, gone
-	}
-	file, err := l.unit.OpenBody(message.Hash(r.Hash))
-	if err != nil {
-		return nil, gone
-	}
-	defer file.Close()
-	data := make([]byte, r.Length)
-	if _, err := file.ReadAt(data, r.Offset); err != nil {
-		return nil, gone
-	}
-	return data, nil
-}
-
-// A search is a pageRequest at work. Its cursors are for the kept publications, and then for the log.
+// A search is a pageRequest at work.
 type search struct {
 	pageRequest
 	log       *Log
-	at, until [2]queue.Cursor
+	queue     *queue.Queue
+	at, until queue.Cursor
 	page      page
 	room      int
 	full      bool
@@ -114,11 +90,14 @@ func (b *Broker) answerPage(ctx context.Context, request []byte) ([]byte, error)
 	if s.log = (*b.logs.Load())[s.Log]; s.log == nil {
 		return (&page{done: true}).encode(), nil
 	}
-	s.at, s.until, s.room = readCursors(s.At), readCursors(s.Until), min(max(s.MaxBytes, minPageBytes), maxPageBytes)
+	if s.queue = s.log.queue; s.Kept {
+		s.queue = s.log.kept
+	}
+	s.at, s.until, s.room = readCursor(s.At), readCursor(s.Until), min(max(s.MaxBytes, minPageBytes), maxPageBytes)
 	if len(s.Until) == 0 {
 		// What is appended but not yet synced might have passed the readers' patterns before they were known.
 		err := s.log.unit.UpdateWait(ctx, func(tx *queue.Tx) error {
-			s.until = [...]queue.Cursor{tx.End(s.log.kept), tx.End(s.log.queue)}
+			s.until = tx.End(s.queue)
 			return nil
 		})
 		if err != nil {
@@ -128,21 +107,21 @@ func (b *Broker) answerPage(ctx context.Context, request []byte) ([]byte, error)
 	step := s.scan
 	if s.From == message.FromRetained {
 		step = s.walkTopics
+	} else if err := s.log.unit.View(s.skipRemoved); err != nil {
+		return nil, err
 	}
 	for began := time.Now(); !s.page.done && !s.full && time.Since(began) < pageTime; {
 		if err := s.log.unit.View(step); err != nil {
 			return nil, err
 		}
 	}
-	s.page.at, s.page.until, s.page.after = appendCursors(s.at), appendCursors(s.until), s.After
+	s.page.at, s.page.until, s.page.after = s.at.AppendAll(nil), s.until.AppendAll(nil), s.After
 	return s.page.encode(), nil
 }
 
-func appendCursors(c [2]queue.Cursor) []byte { return c[1].AppendAll(c[0].AppendAll(nil)) }
-
-func readCursors(data []byte) [2]queue.Cursor {
+func readCursor(data []byte) queue.Cursor {
 	in := binenc.NewReader(data) // the first request has none, and reads zeros
-	return [...]queue.Cursor{queue.ReadAllOfCursor(&in), queue.ReadAllOfCursor(&in)}
+	return queue.ReadAllOfCursor(&in)
 }
 
 // add puts a publication on the page if it fits. The first always does.
@@ -156,30 +135,43 @@ func (s *search) add(m queue.Logged) bool {
 	return true
 }
 
-func (s *search) scan(tx *queue.Tx) {
-	l, t := s.log, s.log.broker.tree.Load()
-	var h message.Header
-	for i, q := range [...]*queue.Queue{l.kept, l.queue} {
-		finished := tx.Scan(q, queue.Span{At: &s.at[i], Until: &s.until[i]}, func(m queue.Logged) queue.Verdict {
-			if s.From == message.FromTime && m.Age() > s.Ago || !matchesAny(s.Patterns, m.Topic()) {
-				return queue.Pass
-			}
-			if m.Entry().For != "" {
-				// It came from another broker, and is given only if its origin cannot be asked.
-				if m.Header(&h); t.toward[h.Origin] != "" && !slices.Contains(s.Cut, t.toward[h.Origin]) {
-					return queue.Pass
-				}
-			}
-			if q == l.kept && !l.isLatest(tx, m, true) || s.add(m) {
-				return queue.Pass
-			}
-			return queue.Stop
-		})
-		if !finished {
-			return
-		}
+func (s *search) span() queue.Span {
+	span := queue.Span{At: &s.at, Until: &s.until, Skip: queue.TransientLanes}
+	if s.Transient {
+		span.Skip = ^span.Skip
 	}
-	s.page.done = true
+	return span
+}
+
+func (s *search) skipRemoved(tx *queue.Tx) {
+	if removed := tx.SkipRemoved(s.queue, s.span()); len(s.At) > 0 && !s.Kept {
+		s.page.removed = removed
+	}
+}
+
+func (s *search) scan(tx *queue.Tx) {
+	t := s.log.broker.tree.Load()
+	var h message.Header
+	s.page.done = tx.Scan(s.queue, s.span(), func(m queue.Logged) queue.Verdict {
+		if s.From == message.FromTime && m.Age() > s.Ago || !matchesAny(s.Patterns, m.Topic()) {
+			return queue.Pass
+		}
+		if m.Entry().For != "" {
+			if m.Header(&h); !s.standsIn(t, &h) {
+				return queue.Pass
+			}
+		}
+		if s.Kept && !s.log.isLatest(tx, m, true) || s.add(m) {
+			return queue.Pass
+		}
+		return queue.Stop
+	})
+}
+
+// standsIn reports whether the broker gives its copy of another's publication, because the origin will not.
+func (s *search) standsIn(t *tree, h *message.Header) bool {
+	next := t.toward[h.Origin]
+	return next == "" || slices.Contains(s.Cut, next) || h.PutAt.Add(h.Delay).UnixMilli() < s.Gone[h.Origin]
 }
 
 func (s *search) walkTopics(tx *queue.Tx) {
@@ -187,7 +179,7 @@ func (s *search) walkTopics(tx *queue.Tx) {
 	s.page.done = len(topics) == 0
 	for _, topic := range topics {
 		if matchesAny(s.Patterns, topic) {
-			if m, ok := s.log.latestOf(tx, topic, &s.until[1]); ok && !s.add(m) {
+			if m, ok := s.log.latestOf(tx, topic, &s.until); ok && !s.add(m) {
 				return
 			}
 		}

@@ -54,13 +54,14 @@ func (l *Log) isLatest(tx *queue.Tx, m queue.Logged, kept bool) bool {
 	return ok && at == latest{kept, m.Place()}
 }
 
-// keepIfLatest copies a publication that is leaving the log, if it is its topic's latest. It is moved, not left in
+// keepIfLatest copies a publication that retention has come to, if it is its topic's latest. It is moved, not left in
 // place, because one record would keep its whole segment on disk.
-func (l *Log) keepIfLatest(tx *queue.Tx, m queue.Logged, h *message.Header) {
+func (l *Log) keepIfLatest(tx *queue.Tx, m queue.Logged) {
 	if !l.isLatest(tx, m, false) {
 		return
 	}
-	e := m.Entry()
+	e, h := m.Entry(), new(message.Header)
+	m.Header(h)
 	if h.Transient && tx.Admit(l.kept, queue.LoadOf(h, len(e.Record)), queue.StepTransit) != nil {
 		tx.Notes(true).Delete(l.note("latest", h.Topic))
 		return

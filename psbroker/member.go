@@ -32,8 +32,21 @@ func newMember(g *group) (*Member, error) {
 	return m, nil
 }
 
-// Known waits until every broker in reach knows the group's patterns.
-func (m *Member) Known(ctx context.Context) error { return m.group.broker.known(ctx) }
+// Known waits until every broker in reach knows the group's patterns, and any history has begun.
+func (m *Member) Known(ctx context.Context) error {
+	for !m.group.hasBegun() && m.ctx.Err() == nil {
+		if !pause(ctx, time.Millisecond) {
+			return ctx.Err()
+		}
+	}
+	return m.group.broker.known(ctx)
+}
+
+func (g *group) hasBegun() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return !g.fetching || g.begun || g.resting
+}
 
 // SetPatterns refuses: the patterns belong to the group.
 func (m *Member) SetPatterns([]string, message.Start) error {

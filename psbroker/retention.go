@@ -105,12 +105,13 @@ func (l *Log) shed(tx *queue.Tx, span queue.Span, drop bool, due func(queue.Logg
 		switch {
 		case needed && !stuck:
 			return queue.SkipLane // its reader is about to take it
-		case needed && !drop:
-			l.pinned += m.Size()
 		case tx.Full():
 			return queue.Stop
+		case needed && !drop:
+			l.pinned += m.Size()
+			l.keepIfLatest(tx, m) // now, so that the kept publications stay in order
 		default:
-			l.retire(tx, m)
+			l.retire(tx, m, nil)
 		}
 		return queue.Pass
 	})
@@ -144,22 +145,17 @@ func (l *Log) release(tx *queue.Tx, m queue.Logged, taker *position) {
 }
 
 // retire takes a publication out of the log, and counts it for each reader that will now never get it.
-func (l *Log) retire(tx *queue.Tx, m queue.Logged, served ...*position) {
-	var h message.Header
-	m.Header(&h)
+func (l *Log) retire(tx *queue.Tx, m queue.Logged, taker *position) {
 	l.retired++
-	for _, p := range served {
-		p.counted = l.retired
-	}
-	for _, branch := range l.trie.match(h.Topic) {
+	for _, branch := range l.trie.match(m.Topic()) {
 		for p, w := range branch.wants {
-			if p.counted != l.retired && p.needs(m.Place()) && p.admits(w, m) {
+			if p != taker && p.counted != l.retired && p.needs(m.Place()) && p.admits(w, m) {
 				p.counted = l.retired
-				l.miss(p.reader, h.Count())
+				l.miss(p.reader, m.Count())
 			}
 		}
 	}
-	l.keepIfLatest(tx, m, &h)
+	l.keepIfLatest(tx, m)
 	tx.Drop(m)
 }
 
@@ -207,6 +203,7 @@ func (l *Log) makeRoom(tx *queue.Tx, h *message.Header, load queue.Load, step qu
 	if fault.CodeOf(tx.Admit(l.queue, load, step)) != fault.Full {
 		return nil
 	}
+	l.follow(tx)
 	skip, held := queue.TransientLanes, tx.Held(l.queue)
 	if h.Transient {
 		skip = ^skip

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -44,7 +45,9 @@ type Subscriber struct {
 type pendingHistory struct {
 	*fetch
 	join   *join
-	except []string // earlier patterns, whose topics the subscriber gets already
+	except []string      // earlier patterns, whose topics the subscriber gets already
+	turn   chan struct{} // holds a value while Known or Next is using the fetch
+	begun  atomic.Bool   // every source has given its first page
 }
 
 // A body is a spooled body that is kept for a delivery.
@@ -92,14 +95,55 @@ func (s *Subscriber) SetPatterns(patterns []string, start message.Start) error {
 		except := slices.DeleteFunc(patterns, func(old string) bool {
 			return s.reader.patterns[old] == j || !slices.ContainsFunc(added, func(p string) bool { return names.Overlap(old, p) })
 		})
-		s.fetches = append(s.fetches, &pendingHistory{b.newFetch(added, newProgress(start), plainPatience), j, except})
+		s.fetches = append(s.fetches, &pendingHistory{
+			fetch: b.newFetch(added, newProgress(start), plainPatience), join: j, except: except, turn: make(chan struct{}, 1),
+		})
 		s.reader.wake.ring()
 	}
 	return nil
 }
 
-// Known waits until every broker in reach knows the current patterns.
-func (s *Subscriber) Known(ctx context.Context) error { return s.broker.known(ctx) }
+// Known waits until every broker in reach knows the current patterns. By then their history has begun, so what is
+// published afterwards cannot take the place of a retained publication.
+func (s *Subscriber) Known(ctx context.Context) error {
+	s.mu.Lock()
+	fetches := slices.Clone(s.fetches)
+	s.mu.Unlock()
+	for _, h := range fetches {
+		if h.begun.Load() {
+			continue
+		}
+		if err := s.withHistory(ctx, h, func(context.Context) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return s.broker.known(ctx)
+}
+
+// withHistory fills a fetch, and runs use while no one else has it.
+func (s *Subscriber) withHistory(ctx context.Context, h *pendingHistory, use func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.ctx, cancel)()
+	select {
+	case h.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() {
+		s.reader.missed.Add(h.lost)
+		h.lost = 0
+		<-h.turn
+	}()
+	if h.Done {
+		return nil
+	}
+	if err := h.fill(ctx); err != nil {
+		return err
+	}
+	h.begun.Store(true)
+	return use(ctx)
+}
 
 // Grant allows n more deliveries.
 func (s *Subscriber) Grant(n int) {
@@ -137,7 +181,8 @@ func (s *Subscriber) Next(ctx context.Context) (batch message.Batch, err error) 
 		}
 		s.mu.Unlock()
 		if history != nil && room > 0 {
-			more, err = true, s.readHistory(ctx, history, &batch, room)
+			more = true
+			err = s.withHistory(ctx, history, func(ctx context.Context) error { return s.readHistory(ctx, history, &batch, room) })
 		}
 		if s.ctx.Err() != nil {
 			return message.Batch{}, s.errClosed()
@@ -229,18 +274,8 @@ func (s *Subscriber) label(d *message.Delivery) {
 	d.Tag, d.Attempts, d.For = s.lastTag, 1, ""
 }
 
-// readHistory delivers what it can of the first pending history without more than one wait for other brokers.
+// readHistory delivers what has been fetched of the first pending history.
 func (s *Subscriber) readHistory(ctx context.Context, h *pendingHistory, batch *message.Batch, room int) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(s.ctx, cancel)()
-	defer func() {
-		s.reader.missed.Add(h.lost)
-		h.lost = 0
-	}()
-	if err := h.fill(ctx); err != nil {
-		return err
-	}
 	wanted := s.stillWanted(h)
 	for bytes := 0; len(batch.Deliveries) < room && bytes < maxBatchBytes; {
 		item := h.peek()
@@ -258,7 +293,7 @@ func (s *Subscriber) readHistory(ctx context.Context, h *pendingHistory, batch *
 		}
 		h.pop(item)
 	}
-	if h.finished() || len(wanted) == 0 {
+	if h.Done = h.finished() || len(wanted) == 0; h.Done {
 		h.join.marks.Store(&h.Marks)
 		s.mu.Lock()
 		s.fetches = slices.Delete(s.fetches, 0, 1)

@@ -82,10 +82,20 @@ func call[R, A any](ctx context.Context, n *neighbour, name string, args A) (res
 
 // A reach is a broker that a survey came to.
 type reach struct {
-	Node string   `json:"node"`
-	Cut  []string `json:"cut,omitempty"`  // its neighbours that it could not ask
-	Logs []logID  `json:"logs,omitempty"` // those that hold anything
+	Node string    `json:"node"`
+	Cut  []string  `json:"cut,omitempty"` // its neighbours that it could not ask
+	Logs []holding `json:"logs,omitempty"`
 }
+
+// A holding is a log that is not empty.
+type holding struct {
+	logID
+	Since     int64 `json:"since"`               // it lacks what its node published before this, in Unix milliseconds by that node's clock
+	Transient bool  `json:"transient,omitempty"` // it holds some transient ones
+}
+
+// clockSlack covers the difference between a publication's time of put and the start of its age.
+const clockSlack = 20 * time.Millisecond
 
 // known waits until every broker in reach knows what is wanted here.
 func (b *Broker) known(ctx context.Context) error {
@@ -119,8 +129,9 @@ func (b *Broker) survey(ctx context.Context, asker string) ([]reach, error) {
 	}
 	for id, l := range *b.logs.Load() {
 		_ = l.unit.View(func(tx *queue.Tx) { // a unit that is out of service has no history to give
-			if tx.Held(l.queue).Messages+tx.Held(l.kept).Messages > 0 {
-				reached[0].Logs = append(reached[0].Logs, id)
+			if held := tx.Held(l.queue).Plus(tx.Held(l.kept)); held.Messages > 0 {
+				since := time.Now().Add(-tx.OldestAge(l.queue) - clockSlack)
+				reached[0].Logs = append(reached[0].Logs, holding{id, since.UnixMilli(), held.Memory > 0})
 			}
 		})
 	}

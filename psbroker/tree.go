@@ -19,7 +19,7 @@ const addressMark = "#"
 
 // linger is how long a former neighbour is still served after it has been reached through the new tree. That lets
 // the publications pass that set out while it was on its way there.
-var linger = 10 * time.Second
+const linger = 10 * time.Second
 
 const treeNote = "tree/"
 

@@ -221,6 +221,16 @@ func (q *Queue) nextSegment(span *Span) (best *segment) {
 	return best
 }
 
+// SkipRemoved moves span.At up to the oldest record that each lane holds, within the span, and returns how far.
+func (tx *Tx) SkipRemoved(q *Queue, span Span) (records int64) {
+	for _, l := range q.lanes {
+		if at, head := &span.At.at[l.rank()], min(l.head, span.end(l)); *at < head && span.Skip&(1<<l.rank()) == 0 {
+			records, *at = records+int64(head-*at), head
+		}
+	}
+	return records
+}
+
 // Held returns what q holds.
 func (tx *Tx) Held(q *Queue) Load { return q.held }
 

@@ -1,0 +1,242 @@
+package psbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/config"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+
+const patience = 30 * time.Second
+
+// A site is one broker, hq, on a real unit. Its channels are down.
+type site struct {
+	*Broker
+	t      testing.TB
+	dir    string
+	plan   *plan.Network
+	unit   *queue.Unit
+	calls  admin.Mux
+	ids    *message.IDs
+	mu     sync.Mutex
+	events []event.Event
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// newSite starts hq. The network file is a star around it, with more after its line under `nodes`.
+func newSite(t testing.TB, more string) *site {
+	s := &site{t: t, dir: t.TempDir(), ids: message.NewIDs()}
+	file := filepath.Join(s.dir, "network.yaml")
+	must(t, os.WriteFile(file, []byte("network: t\ntopology: star\nhub: hq\nnodes:\n  hq: {listen: 127.0.0.1:1}\n"+more), 0o600))
+	loaded, err := config.Load(file)
+	must(t, err)
+	s.plan = plan.Open(loaded)
+	s.open()
+	t.Cleanup(s.close)
+	return s
+}
+
+func (s *site) open() {
+	s.Broker, s.calls = New(s.plan, "hq", host{s}), admin.Mux{}
+	s.RegisterCalls(s.calls)
+	var err error
+	s.unit, err = queue.Open(queue.Options{
+		Node: "hq", Name: plan.DefaultUnit, Dir: s.dir, DeadQueue: plan.SysDead, Host: host{s}, Memory: &queue.Memory{},
+		Log: slog.New(slog.DiscardHandler),
+	})
+	must(s.t, err)
+	must(s.t, s.Start())
+}
+
+func (s *site) close() {
+	s.Close()
+	must(s.t, s.unit.Close())
+}
+
+func (s *site) restart() {
+	s.close()
+	s.open()
+}
+
+type host struct{ *site }
+
+func (h host) Limits(unit string) queue.Limits {
+	return queue.Limits{MaxBytes: h.plan.Unit(unit).MaxBytes, MaxTransientBytes: 1 << 20}
+}
+func (host) Route(*queue.Tx, string) *queue.Queue { return nil }
+func (host) Sendable(*queue.Flow)                 {}
+func (h host) Unit(string) (*queue.Unit, error)   { return h.unit, nil }
+func (h host) Units() []*queue.Unit               { return []*queue.Unit{h.unit} }
+func (host) CheckArrival(*queue.Incoming) error   { return nil }
+func (host) State(string) channel.State           { return channel.Down }
+func (host) Wake(string)                          {}
+
+func (host) Call(context.Context, string, string, []byte) ([]byte, error) { return nil, fault.Closed }
+
+func (host) Place(tx *queue.Tx, to *plan.Destination, _ *message.Header) *queue.Queue {
+	return tx.Queue(queue.Name{Queue: to.Address.Queue})
+}
+
+func (h host) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, header message.Header) error {
+	tx.Append(h.Place(tx, to, &header), &e, &header)
+	return nil
+}
+
+func (h host) Ask(string, bool) admin.Caller {
+	return func(ctx context.Context, name string, args []byte) ([]byte, error) {
+		return h.calls[name].Run(ctx, args)
+	}
+}
+
+func (h host) Event(e event.Event) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.events = append(h.events, e)
+}
+
+// publish does what a session does, and does not wait for the commit unless done does.
+func (s *site) publish(h message.Header, body []byte, done func(error)) error {
+	l, err := s.Log(h.Topic)
+	if err != nil {
+		return err
+	}
+	h.ID, h.Origin, h.PutAt, h.Size = s.ids.Next(), "hq", time.Now(), int64(len(body))
+	record, err := message.Encode(&h, body)
+	if err != nil {
+		return err
+	}
+	return l.Unit().Update(func(tx *queue.Tx) error {
+		load := queue.LoadOf(&h, len(record))
+		q, err := l.Choose(tx, &h, load)
+		if err == nil {
+			err = tx.Admit(q, load, queue.StepPut)
+		}
+		if err == nil {
+			l.Publish(tx, &message.Entry{Record: record}, &h)
+		}
+		return err
+	}, done)
+}
+
+func (s *site) try(h message.Header, body string) error {
+	return errors.Join(s.publish(h, []byte(body), nil), s.unit.Sync(context.Background()))
+}
+
+// pub publishes and waits for the confirmation.
+func (s *site) pub(topic string, bodies ...string) {
+	s.t.Helper()
+	for _, body := range bodies {
+		must(s.t, s.publish(message.Header{Topic: topic}, []byte(body), nil))
+	}
+	must(s.t, s.unit.Sync(context.Background()))
+}
+
+type consumer interface {
+	Grant(int)
+	Probe()
+	Next(context.Context) (message.Batch, error)
+	Settle([]uint64, message.Outcome, string, func(error))
+	Close()
+}
+
+func (s *site) sub(from message.From, patterns ...string) *Subscriber {
+	s.t.Helper()
+	sub, err := s.Subscribe(patterns, message.Start{From: from})
+	must(s.t, err)
+	s.t.Cleanup(sub.Close)
+	return sub
+}
+
+func (s *site) join(group string, from message.From, patterns ...string) *Member {
+	s.t.Helper()
+	m, err := s.Join(group, patterns, message.Start{From: from}, nil)
+	must(s.t, err)
+	s.t.Cleanup(m.Close)
+	return m
+}
+
+func next(t testing.TB, c consumer) message.Batch {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	batch, err := c.Next(ctx)
+	must(t, err)
+	return batch
+}
+
+// drain acknowledges all that c can get now, and returns the bodies and how many it was told it missed.
+func drain(t testing.TB, c consumer) (bodies []string, missed int64) {
+	t.Helper()
+	for before := -1; before < len(bodies); {
+		before = len(bodies)
+		c.Grant(queue.MaxPrefetch)
+		c.Probe()
+		for drained := false; !drained; {
+			batch := next(t, c)
+			for _, d := range batch.Deliveries {
+				bodies = append(bodies, string(d.Record.Body()))
+				c.Settle([]uint64{d.Tag}, message.Ack, "", nil)
+			}
+			drained, missed = batch.Drained, missed+batch.Missed
+		}
+	}
+	return bodies, missed
+}
+
+func expect(t testing.TB, c consumer, want ...string) {
+	t.Helper()
+	if got, missed := drain(t, c); !slices.Equal(got, want) || missed != 0 {
+		t.Fatalf("got %d: %.20q and missed %d, want %d: %.20q", len(got), got[:min(len(got), 20)], missed, len(want), want[:min(len(want), 20)])
+	}
+}
+
+func until(t testing.TB, what string, met func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !met(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+func (s *site) held(name queue.Name) (load queue.Load) {
+	must(s.t, s.unit.View(func(tx *queue.Tx) { load = tx.Held(tx.Queue(name)) }))
+	return load
+}
+
+func logOf(match string) queue.Name { return queue.Name{Kind: queue.Topic, Queue: match} }
+
+// numbered returns n bodies of 1 KiB.
+func numbered(n int) (bodies []string) {
+	for i := range n {
+		bodies = append(bodies, fmt.Sprintf("%-1024d", i))
+	}
+	return bodies
+}
+
+func (h host) Policy(name queue.Name) queue.Policy { return h.site.Policy(name) }

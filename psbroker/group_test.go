@@ -1,0 +1,118 @@
+package psbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+func TestAGroupKeepsItsPlaceAcrossRestarts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	s.pub("a", "before")
+	m := s.join("g", message.FromNew, "a")
+	s.pub("a", "1")
+	expect(t, m, "1")
+	m.Close()
+	s.pub("a", "2", "3")
+	s.restart()
+	s.pub("a", "4")
+	expect(t, s.join("g", message.FromFirst, "a"), "2", "3", "4")
+	s.restart()
+	expect(t, s.join("g", message.FromFirst, "a"))
+}
+
+func TestAGroupsHistorySurvivesARestart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	var want []string
+	for i := range 2 * windowBytes / (200 << 10) {
+		want = append(want, fmt.Sprint(i, strings.Repeat(".", 200<<10)))
+	}
+	s.pub("a", want...)
+	s.join("g", message.FromFirst, "a").Close()
+	s.pub("a", "live")
+	until(t, "the window is full", func() bool { return s.held(queue.Name{Kind: queue.Group, Queue: "g"}).Bytes >= windowBytes })
+	s.restart()
+	m := s.join("g", message.FromNew, "a")
+	var got []string
+	until(t, "all have come", func() bool {
+		more, _ := drain(t, m)
+		got = append(got, more...)
+		return len(got) > len(want)
+	})
+	if !slices.Equal(got, append(want, "live")) {
+		t.Fatalf("got %d of %d, or in another order", len(got), len(want)+1)
+	}
+}
+
+func TestOtherPatternsAreRefusedWithBothLists(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	s.join("g", message.FromNew, "b", "a")
+	s.join("g", message.FromNew, "a", "b", "a")
+	_, err := s.Join("g", []string{"a", "c.*"}, message.Start{}, nil)
+	if !errors.Is(err, fault.Conflict) || !strings.Contains(err.Error(), "[a, b]") || !strings.Contains(err.Error(), "[a, c.*]") {
+		t.Fatal(err)
+	}
+}
+
+func TestKeysStayWithOneMemberAndASpareTakesOver(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "topics: [{match: a, ordered: true}]")
+	members := []*Member{s.join("g", message.FromNew, "a"), s.join("g", message.FromNew, "a"), s.join("g", message.FromNew, "a")}
+	publish := func(round int) {
+		for i := range 6 {
+			key := string(rune('x' + i%2))
+			must(t, s.try(message.Header{Topic: "a", Key: key}, fmt.Sprint(key, 3*round+i/2)))
+		}
+	}
+	publish(0)
+	// The first member has no credit yet. Its key waits for it, and holds up no other.
+	expect(t, members[2])
+	expect(t, members[1], "y0", "y1", "y2")
+	expect(t, members[0], "x0", "x1", "x2")
+	publish(1)
+	members[0].Close()
+	expect(t, members[1], "y3", "y4", "y5")
+	expect(t, members[2], "x3", "x4", "x5")
+}
+
+func TestRewindAndRemove(t *testing.T) {
+	t.Parallel()
+	s, ctx := newSite(t, ""), context.Background()
+	s.pub("a", "1")
+	m := s.join("g", message.FromNew, "a")
+	s.pub("a", "2")
+	expect(t, m, "2")
+	m.Close()
+	s.pub("a", "3")
+	must(t, s.rewindGroup(ctx, "g", time.Hour))
+	s.pub("a", "4")
+	m = s.join("g", message.FromNew, "a")
+	expect(t, m, "1", "2", "3", "4")
+	if err := s.removeGroup(ctx, "g"); !errors.Is(err, fault.Conflict) {
+		t.Fatalf("removing a group with a member: %v", err)
+	}
+	m.Close()
+	s.pub("a", "skipped")
+	must(t, s.rewindGroup(ctx, "g", 0))
+	if lag := s.consumers()[0].Lag; lag != 0 {
+		t.Fatalf("the lag is %d", lag)
+	}
+	s.pub("a", "dropped")
+	must(t, s.removeGroup(ctx, "g"))
+	s.restart()
+	if err := s.removeGroup(ctx, "g"); !errors.Is(err, fault.NotFound) {
+		t.Fatalf("after a restart: %v", err)
+	}
+	expect(t, s.join("g", message.FromNew, "*"))
+}

@@ -1,0 +1,184 @@
+package psbroker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/names"
+)
+
+func TestTrieAgreesWithMatchTopic(t *testing.T) {
+	path := func(levels ...string) *rapid.Generator[string] {
+		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(levels), 1, 5), func(l []string) string { return strings.Join(l, ".") })
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		var tr trie
+		readers := map[string]*position{}
+		for _, pattern := range rapid.SliceOfN(path("a", "b", "*", "**"), 1, 40).Draw(t, "toggled") {
+			if p := readers[pattern]; p != nil {
+				tr.remove(pattern, p)
+				delete(readers, pattern)
+			} else {
+				readers[pattern] = &position{}
+				tr.add(pattern, readers[pattern], want{})
+			}
+			topic, found := path("a", "b", "c").Draw(t, "topic"), map[*position]int{}
+			for _, branch := range tr.match(topic) {
+				for p := range branch.wants {
+					found[p]++
+				}
+			}
+			for pattern, p := range readers {
+				if matches := names.MatchTopic(pattern, topic); matches && found[p] != 1 || !matches && found[p] != 0 {
+					t.Fatalf("%s was found %d times for %s", pattern, found[p], topic)
+				}
+			}
+		}
+		for pattern, p := range readers {
+			tr.remove(pattern, p)
+		}
+		if len(tr.root.children) > 0 {
+			t.Fatal("branches outlive their patterns")
+		}
+	})
+}
+
+func TestOverlappingPatternsGiveOneCopy(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	s.pub("a.b", "before")
+	sub := s.sub(message.FromNew, "a.*", "a.**", "*.b")
+	s.pub("a.b", "1")
+	s.pub("c.d", "other")
+	s.pub("a", "2")
+	expect(t, sub, "1", "2")
+}
+
+func TestPatternsChangeOnASubscriberThatIsBehind(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	sub := s.sub(message.FromNew, "a", "gone")
+	s.pub("a", "a1")
+	s.pub("b", "too early")
+	s.pub("gone", "unwanted")
+	s.pub("c", "c1", "c2")
+	s.pub("a", "a2")
+	must(t, sub.SetPatterns([]string{"a", "b"}, message.Start{}))
+	s.pub("b", "b1")
+	expect(t, sub, "a1", "a2", "b1")
+
+	must(t, sub.SetPatterns([]string{"a", "b", "*"}, message.Start{From: message.FromRetained}))
+	must(t, sub.Known(context.Background()))
+	s.pub("c", "c3", "c4")
+	expect(t, sub, "c2", "unwanted", "c3", "c4")
+}
+
+func TestAPublicationWakesOnlyItsSubscribers(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	wanted, other := s.sub(message.FromNew, "a"), s.sub(message.FromNew, "b.**")
+	s.pub("a", "1")
+	expect(t, wanted, "1")
+	if len(other.reader.wake) > 0 || other.reader.places()[0].behind.Load() {
+		t.Fatal("an unrelated subscriber was woken")
+	}
+}
+
+func TestStarts(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "topics: [{match: b.**}]")
+	s.pub("a", "a1", "a2")
+	s.pub("b.x", "b1")
+	old := time.Now()
+	until(t, "they have aged", func() bool { return time.Since(old) > 400*time.Millisecond })
+	s.pub("b.x", "b2")
+	recent, err := s.Subscribe([]string{"**"}, message.Start{From: message.FromTime, Ago: time.Since(old) - 200*time.Millisecond})
+	must(t, err)
+	defer recent.Close()
+	expect(t, recent, "b2")
+	s.restart()
+	expect(t, s.sub(message.FromRetained, "**"), "a2", "b2")
+	expect(t, s.sub(message.FromFirst, "a"), "a1", "a2")
+	expect(t, s.sub(message.FromNew, "**"))
+}
+
+func TestHistoryJoinsLiveTraffic(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	want := numbered(3000)
+	s.pub("a", want[:1000]...)
+	published := make(chan error)
+	go func() {
+		var err error
+		for _, body := range want[1000:] {
+			err = errors.Join(err, s.publish(message.Header{Topic: "a"}, []byte(body), nil))
+		}
+		published <- errors.Join(err, s.unit.Sync(context.Background()))
+	}()
+	sub, member := s.sub(message.FromFirst, "a"), s.join("g", message.FromFirst, "a")
+	must(t, errors.Join(sub.Known(context.Background()), <-published))
+	expect(t, sub, want...)
+	expect(t, member, want...)
+}
+
+func TestRetainedAcrossManyTopics(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	var want []string
+	for i := range 3 * topicsPerTurn {
+		topic := fmt.Sprintf("%c.%04d", 'a'+i%3, i)
+		must(t, s.publish(message.Header{Topic: topic}, []byte("old"), nil))
+		must(t, s.publish(message.Header{Topic: topic, Transient: i%2 == 0}, []byte(topic), nil))
+		if i%3 != 1 {
+			want = append(want, topic)
+		}
+	}
+	s.pub("b", "other")
+	slices.Sort(want)
+	expect(t, s.sub(message.FromRetained, "c.*", "a.**", "a.0003"), want...)
+}
+
+func TestPrioritiesLifetimesAndDelays(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	sub := s.sub(message.FromNew, "a")
+	must(t, s.try(message.Header{Topic: "a", TTL: time.Millisecond}, "expired"))
+	must(t, s.try(message.Header{Topic: "a", Priority: 1}, "low"))
+	must(t, s.try(message.Header{Topic: "a", Priority: 9}, "high"))
+	until(t, "the lifetime has ended", func() bool { return s.held(logOf("**")).Messages == 2 })
+	expect(t, sub, "high", "low")
+
+	began := time.Now()
+	must(t, s.try(message.Header{Topic: "a", Delay: 300 * time.Millisecond}, "late"))
+	if batch := next(t, sub); string(batch.Deliveries[0].Record.Body()) != "late" || time.Since(began) < 300*time.Millisecond {
+		t.Fatalf("after %s came %q", time.Since(began), batch.Deliveries[0].Record.Body())
+	}
+}
+
+func TestSubscriptionLimits(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	many := make([]string, MaxPatterns+1)
+	for i := range many {
+		many[i] = fmt.Sprint("t", i)
+	}
+	for _, patterns := range [][]string{{"a..b"}, {"a*"}, many} {
+		if _, err := s.Subscribe(patterns, message.Start{}); !errors.Is(err, fault.Invalid) {
+			t.Errorf("%.20q: %v", patterns[0], err)
+		}
+	}
+	sub := s.sub(message.FromNew, many[1:]...)
+	sub.Close()
+	if _, err := sub.Next(context.Background()); !errors.Is(err, fault.Closed) || len(s.wanted)+len(s.readers) > 0 {
+		t.Fatalf("after Close: %v, with %d patterns left", err, len(s.wanted))
+	}
+}
