@@ -215,9 +215,7 @@ func TestMessageTooLargeForTheReceiverIsDeadLetteredOnce(t *testing.T) {
 	drain(t, hq, "orders", []string{"before", "after"})
 	shop.AwaitDepth("sys.dead", 1)
 	mentions(t, shop.Run("get", "sys.dead", "--json").Out, large, "max_message_size", `"queue":"orders@hq"`)
-	if connections := strings.Count(shop.Log(), "channel_up"); connections != 1 {
-		t.Fatalf("the channel came up %d times", connections)
-	}
+	connectedOnce(t, shop)
 }
 
 func TestForeignCertificateIsRefused(t *testing.T) {
@@ -277,7 +275,12 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 
 	shop.Run("put", "orders", "still here")
 	drain(t, hq, "orders", []string{"still here"})
-	if strings.Contains(shop.Log(), "channel_down") {
-		t.Fatal("the channel went down")
+	connectedOnce(t, shop)
+}
+
+func connectedOnce(t *testing.T, n *rig.Node) {
+	t.Helper()
+	if connections := strings.Count(n.Log(), "channel_up"); connections != 1 {
+		t.Fatalf("the channel came up %d times", connections)
 	}
 }

@@ -176,9 +176,7 @@ func TestUrgentMessageOvertakesAFileOnASlowLine(t *testing.T) {
 	awaitReceived(t, hq, 24<<10)
 	shop.Run("put", "orders", "urgent", "--priority", "9")
 	drain(t, hq, "orders", []string{"urgent"})
-	if strings.Contains(shop.Log(), "channel_down") {
-		t.Fatal("the channel went down")
-	}
+	connectedOnce(t, shop)
 }
 
 func TestDefaultsWorkOnPathsThatDropUDP(t *testing.T) {

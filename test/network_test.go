@@ -342,9 +342,7 @@ func TestReloadUnderTraffic(t *testing.T) {
 	traffic()
 	rig.Must(t, producer.Flush(t.Context()))
 	drain(t, hq, "orders", numbered("", sent))
-	if strings.Contains(shop.Log(), "channel_down") {
-		t.Fatal("a reload took the channel down")
-	}
+	connectedOnce(t, shop)
 }
 
 func TestRemovedQueueKeepsItsMessages(t *testing.T) {

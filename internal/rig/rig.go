@@ -2,12 +2,15 @@
 package rig
 
 import (
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +25,8 @@ var Binary string
 
 // Main builds the binary, runs the tests and exits. Call it from TestMain. POSTROAD_BINARY names one to use instead.
 func Main(m *testing.M) {
+	// These tests mostly wait, so more of them run at once than there are cores. A -parallel flag still wins.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // package testing has defined it
 	dir, err := os.MkdirTemp("", "postroad-test")
 	if Binary = os.Getenv("POSTROAD_BINARY"); err == nil && Binary == "" {
 		Binary, err = Build(dir)

@@ -6,6 +6,7 @@ const (
 	minWindowBytes     = 2 << 10
 	initialWindowBytes = 8 << 10 // a second of the slowest link
 	smallWindowBytes   = 384 << 10
+	nearWindowBytes    = 1 << 20
 	maxWindowBytes     = 64 << 20
 
 	widePieceBytes = 16 << 10
@@ -13,6 +14,7 @@ const (
 
 	// nearRTT is the round trip below which a path counts as one site's network.
 	nearRTT       = time.Millisecond
+	nearDelay     = 250 * time.Millisecond
 	minTarget     = 5 * time.Millisecond
 	maxTarget     = 2 * time.Second
 	minRound      = 10 * time.Millisecond
@@ -221,6 +223,9 @@ func (w *window) adjust(now time.Time, acked float64) {
 	// Less than the path delivers with no queue would only waste it: the delay
 	// is then jitter, or a busy processor.
 	floor := w.rate * max(w.minRTT*3/4, minTarget).Seconds()
+	if w.near { // within a site, a busy processor is the likeliest cause of even a long delay
+		floor = max(floor, min(w.rate*nearDelay.Seconds(), nearWindowBytes))
+	}
 	w.bytes = min(max(w.bytes, floor, minWindowBytes), maxWindowBytes)
 }
 
