@@ -163,7 +163,7 @@ func TestLargePutWithALostConfirmationIsStoredOnce(t *testing.T) {
 func TestLargePutCutWhileTheNodeStoresItIsStoredOnce(t *testing.T) {
 	ctx, c, p := setup(t)
 	// The rate limit keeps the first connection at work on the put, and the node is not told that it has ended.
-	putAll(ctx, c, "slow", "first")
+	putAll(ctx, c, "slow", "first", "second")
 	var put sync.WaitGroup
 	const body, header = 1 << 20, 8 << 10
 	put.Go(func() {
@@ -176,7 +176,7 @@ func TestLargePutCutWhileTheNodeStoresItIsStoredOnce(t *testing.T) {
 	p.cutClientSide()
 	put.Wait()
 	putAll(ctx, c, "slow", "last")
-	if got := drain(ctx, c, "slow"); len(got) != 3 {
+	if got := drain(ctx, c, "slow"); len(got) != 4 {
 		t.Errorf("got %d messages", len(got))
 	}
 }

@@ -36,7 +36,7 @@ const queues = `
       small: {max_messages: 2}
       quick: {retry_delay: 1ms, max_retry_delay: 1ms}
       short: {ack_timeout: 1s, retry_delay: 1ms}
-      slow: {rate: 1/s}
+      slow: {rate: 2/s}
 `
 
 // address is that of the node which the examples use.

@@ -114,6 +114,18 @@ func TestLeaseTimesOutWithoutExtension(t *testing.T) {
 	wantError(t, c.Flush(ctx), client.ErrLeaseLost)
 }
 
+func TestMessageThatExpiresInThePrefetchIsNotHandedOut(t *testing.T) {
+	ctx, c, _ := setup(t)
+	const ttl = time.Second
+	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	must(c.Put(ctx, client.Message{Queue: "orders", Body: []byte("brief"), TTL: ttl}))
+	putAll(ctx, c, "orders", "lasting")
+	waitFor(ctx, func() bool { return r.Buffered() > 0 })
+	arrived := time.Now()
+	waitFor(ctx, func() bool { return time.Since(arrived) > ttl })
+	wantNext(ctx, t, r, "lasting", 1)
+}
+
 func TestGoroutinesShareAReceiver(t *testing.T) {
 	ctx, c, _ := setup(t)
 	var want, got []string

@@ -185,6 +185,9 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 			return d, nil
 		}
 		if err = d.loadBody(ctx); err == nil {
+			if d.stream.lease == 0 {
+				d.AckAsync() // The node need not keep the body for a reader that has it.
+			}
 			return d, nil
 		}
 		r.client.mu.Lock()
