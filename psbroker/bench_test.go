@@ -25,7 +25,7 @@ func publishAll(b *testing.B, s *site, topics []string) {
 
 func BenchmarkPublish(b *testing.B) {
 	for _, size := range []struct{ topics, subscriptions int }{{1, 1}, {100_000, 10_000}} {
-		for _, limit := range []string{"1GiB", "128MiB"} { // the smaller log is being trimmed all the time
+		for _, limit := range []string{"1GiB", "128MiB", "32MiB"} { // the smaller logs are being trimmed all the time
 			b.Run(fmt.Sprintf("topics=%d/subscriptions=%d/log=%s", size.topics, size.subscriptions, limit), func(b *testing.B) {
 				s := newSite(b, "topics: [{match: '**', max_bytes: "+limit+"}]")
 				topics := make([]string, size.topics)

@@ -1,6 +1,7 @@
 package psbroker
 
 import (
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +18,14 @@ type latest struct {
 	place queue.Place
 }
 
+// maxRecent bounds the notes that a log also keeps in memory, at about 40 bytes each. Retention asks about every
+// publication that it removes, and a look in the store would cost as much as the publication did.
+const maxRecent = 200_000
+
+var topicSeed = maphash.MakeSeed()
+
 type latestState struct {
+	recent       map[uint64]latest // persistent notes, by the hash of their topic
 	hasTransient bool
 	superseded   bool         // something was published since the sweep of kept publications began
 	sweep        queue.Cursor // how far that has come
@@ -26,6 +34,9 @@ type latestState struct {
 }
 
 func (l *Log) latest(tx *queue.Tx, topic string, transient bool) (at latest, ok bool) {
+	if at, ok := l.recent[maphash.String(topicSeed, topic)]; ok && !transient {
+		return at, true
+	}
 	in := binenc.NewReader(tx.Notes(transient).Get(l.note("latest", topic)))
 	at = latest{in.Bool(), queue.ReadPlace(&in)}
 	return at, in.Err() == nil
@@ -40,6 +51,9 @@ func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at latest) {
 	var buf [12]byte
 	note := l.note("latest", h.Topic)
 	tx.Notes(h.Transient).Set(note, at.place.Append(binenc.AppendBool(buf[:0], at.kept)), keep)
+	if !h.Transient {
+		l.remember(h.Topic, at)
+	}
 	if at.kept {
 		return
 	}
@@ -47,6 +61,15 @@ func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at latest) {
 		tx.Notes(true).Delete(note)
 	}
 	l.superseded, l.hasTransient = true, l.hasTransient || h.Transient
+}
+
+func (l *Log) remember(topic string, at latest) {
+	if l.recent[maphash.String(topicSeed, topic)] = at; len(l.recent) > maxRecent {
+		for other := range l.recent {
+			delete(l.recent, other)
+			break
+		}
+	}
 }
 
 func (l *Log) isLatest(tx *queue.Tx, m queue.Logged, kept bool) bool {

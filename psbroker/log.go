@@ -73,7 +73,7 @@ func openLog(b *Broker, unit *queue.Unit, id logID) (*Log, error) {
 		l.delayed = tx.Queue(queue.Name{Kind: queue.Topic, Queue: id.Match, Via: viaDelayed})
 		in := binenc.NewReader(tx.Notes(false).Get(l.note("tail", ""))) // a new log has none, and reads zeros
 		l.tail = queue.ReadCursor(&in)
-		l.superseded = true
+		l.superseded, l.recent = true, map[uint64]latest{}
 	})
 }
 
