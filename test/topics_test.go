@@ -242,7 +242,7 @@ func TestAPublicationCrossesALinkOnceOrNotAtAll(t *testing.T) {
 }
 
 func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
-	network, nodes := startBrokers(t, oneBroker+"topics: [{match: ticks, max_bytes: 8MiB}]\n", "hq")
+	network, nodes := startBrokers(t, oneBroker+"topics: [{match: ticks, max_bytes: 4MiB}]\n", "hq")
 	hq, lines := nodes[0], noise(2000)
 	// Its output is a pipe that no one reads.
 	frozen := network.Command("sub", "ticks", "-s", hq.Client)
@@ -258,13 +258,13 @@ func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
 	others := []*client.Subscription{
 		subscribe(t, hq, client.SubscribeOptions{}, "ticks"), subscribe(t, hq, client.SubscribeOptions{Consumer: "g"}, "ticks"),
 	}
-	for range 20 {
+	for range 12 {
 		publish(t, hq, "ticks", lines)
 		for _, s := range others {
 			sameLines(t, hear(t, s, len(lines)), lines)
 		}
 	}
-	if used := hq.Status().Units[0].UsedBytes; used > 16<<20 {
+	if used := hq.Status().Units[0].UsedBytes; used > 8<<20 {
 		t.Fatalf("the unit holds %d bytes for it", used)
 	}
 	var reading sync.WaitGroup
@@ -532,20 +532,16 @@ topics: [{match: "orders.**", publish_from: [b]}]
 }
 
 func TestATopicsRateChangesByReload(t *testing.T) {
-	network, nodes := startBrokers(t, oneBroker+"topics: [{match: slow, rate: 1/h}]\n", "hq")
-	hq := nodes[0]
-	s := subscribe(t, hq, client.SubscribeOptions{}, "*")
-	hq.Run("pub", "slow", "1")
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	if _, err := hq.Dial().Put(ctx, client.Message{Topic: "slow", Body: []byte("2")}); err == nil {
-		t.Fatal("a second publication passed within the hour")
+	network, nodes := startBrokers(t, oneBroker+"topics: [{match: slow, rate: 10/s}]\n", "hq")
+	hq, began := nodes[0], time.Now()
+	if publish(t, hq, "slow", numbered("", 6)); time.Since(began) < 450*time.Millisecond {
+		t.Fatal("six publications passed faster than the rate")
 	}
-	hq.Run("pub", "fast", "3")
-	sameLines(t, hear(t, s, 2), []string{"1", "3"})
+	// At the old rate, each of these would outlast the test.
+	publish(t, hq, "other", numbered("", 10_000))
 	network.Write(oneBroker + "topics: [{match: slow}]\n")
 	hq.Run("reload")
-	publish(t, hq, "slow", numbered("", 100))
+	publish(t, hq, "slow", numbered("", 10_000))
 }
 
 func TestTenThousandPatternsReachABrokerThatStartsLater(t *testing.T) {
