@@ -100,7 +100,7 @@ func (s scrape) ofQueues(queues []admin.Queue) {
 		add(gauge, "dead_letters", "Messages in the unit's dead-letter queue.", func(q row) float64 { return float64(q.Messages) })
 
 	t := table[row]{s, fullest(s, "queues", stored, func(q row) int64 { return q.Messages }),
-		[]string{"queue", "kind", "via"}, func(q row) []string { return []string{q.Name, q.Kind, q.Via} }}
+		[]string{"queue", "kind", "via", "unit"}, func(q row) []string { return []string{q.Name, q.Kind, q.Via, q.Unit} }}
 	t.add(gauge, "queue_messages", "Messages in the queue.", func(q row) float64 { return float64(q.Messages) })
 	t.add(gauge, "queue_bytes", "Size of those messages.", func(q row) float64 { return float64(q.Bytes) })
 	t.add(gauge, "queue_oldest_age_seconds", "Age of the oldest message.", func(q row) float64 { return q.OldestAgeSeconds })
@@ -126,4 +126,15 @@ func (s scrape) ofChannels(channels []admin.Channel) {
 			s.out <- prometheus.MustNewConstMetric(states, gauge, oneIf(c.State == state), c.Peer, state)
 		}
 	}
+}
+
+func (s scrape) ofConsumers(groups []admin.Consumer) {
+	type row = admin.Consumer
+	t := table[row]{s, fullest(s, "consumers", groups, func(g row) int64 { return g.Lag }),
+		[]string{"consumer"}, func(g row) []string { return []string{g.Name} }}
+	t.add(gauge, "consumer_lag", "Publications that the group has not acknowledged.", func(g row) float64 { return float64(g.Lag) })
+	t.add(gauge, "consumer_members", "Connected members.", func(g row) float64 { return float64(g.Members) })
+	t.add(counter, "consumer_out_total", "Publications acknowledged.", func(g row) float64 { return float64(g.Out) })
+	t.add(counter, "consumer_dead_total", "Publications that became dead letters.", func(g row) float64 { return float64(g.Dead) })
+	t.add(counter, "consumer_dropped_total", "Publications that a full topic dropped unread.", func(g row) float64 { return float64(g.Dropped) })
 }

@@ -38,6 +38,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 	defer cancel()
 	status, err := admin.GetStatus.Call(ctx, c.call, admin.None{})
+	var consumers []admin.Consumer
+	if err == nil {
+		consumers, err = admin.ListConsumers.Call(ctx, c.call, admin.None{})
+	}
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
 		return
@@ -47,4 +51,5 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.ofUnits(status.Units)
 	s.ofQueues(status.Queues)
 	s.ofChannels(status.Channels)
+	s.ofConsumers(consumers)
 }
