@@ -27,13 +27,14 @@ type Consumer struct {
 	selector message.Selector
 	cursor   Cursor // how far a selecting consumer has looked
 
-	credit   int
-	lastTag  uint64
-	leases   map[uint64]*lease
-	out      message.Batch
-	outBytes int
-	closed   bool
-	ready    chan struct{}
+	credit    int
+	lastTag   uint64
+	leases    map[uint64]*lease
+	out       message.Batch
+	outBytes  int
+	lastBatch int // its length, as a guess for the next
+	closed    bool
+	ready     chan struct{}
 }
 
 type lease struct {
@@ -84,6 +85,9 @@ func (c *Consumer) lease(r ref) {
 	c.leases[c.lastTag], l.lane.leases[r.seq] = l, l
 	e := r.entry()
 	e.Attempts++
+	if c.out.Deliveries == nil {
+		c.out.Deliveries = make([]message.Delivery, 0, min(c.lastBatch, c.credit)+1)
+	}
 	c.out.Deliveries = append(c.out.Deliveries, message.Delivery{Tag: c.lastTag, Entry: e})
 	if c.outBytes += len(e.Record); len(c.out.Deliveries) == 1 {
 		c.signal()
@@ -130,6 +134,7 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 		err := c.queue.unit.View(func(*Tx) {
 			stalled := c.outBytes >= maxOutBytes
 			batch, c.out, c.outBytes, closed = c.out, message.Batch{}, 0, c.closed
+			c.lastBatch = cmp.Or(len(batch.Deliveries), c.lastBatch)
 			if stalled && !closed {
 				c.queue.dispatch()
 			}

@@ -24,11 +24,11 @@ type lane struct {
 	held    Load
 	records int64 // the part of held.Disk that is in the store
 
-	filling  *segment
-	fresh    []*segment // written by the batch that is being synced
-	lastSize int        // of the previous segment, as a guess for the next
-	cached   []*segment // sorted
-	batch    uint64
+	filling *segment
+	draft   *segmentDraft // the memory that it fills
+	fresh   []*segment    // written by the batch that is being synced
+	cached  []*segment    // sorted
+	batch   uint64
 
 	next    uint64   // its reader has looked at everything below
 	revisit []uint64 // sorted numbers below next that may have become deliverable
@@ -92,7 +92,8 @@ func (l *lane) append(e *message.Entry, h *message.Header) {
 		l.closeSegment()
 	}
 	if l.filling == nil {
-		l.filling = &segment{lane: l, first: l.end, data: make([]byte, 0, max(l.lastSize, len(e.Record))+32)}
+		l.draft = drafts.Get().(*segmentDraft)
+		l.filling = &segment{lane: l, first: l.end, data: l.draft.data[:0], slots: l.draft.slots[:0]}
 		l.filling.touch()
 	}
 	s, born, terms := l.filling, u.now.add(-e.Age), len(l.filling.terms)
@@ -110,11 +111,12 @@ func (l *lane) append(e *message.Entry, h *message.Header) {
 
 func (l *lane) closeSegment() {
 	s := l.filling
-	if len(s.data) < cap(s.data)/2 {
-		s.data = slices.Clone(s.data)
-	}
+	l.draft.data, l.draft.slots = s.data, s.slots
+	s.data = slices.Clone(append(s.data, 0, 0, 0, 0))[:len(s.data)] // with room for the store's checksum
+	s.slots = slices.Clone(s.slots)
+	drafts.Put(l.draft)
 	s.close()
-	l.filling, l.lastSize = nil, len(s.data)
+	l.filling, l.draft = nil, nil
 	l.fresh = append(l.fresh, s)
 }
 

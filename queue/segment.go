@@ -3,6 +3,7 @@ package queue
 import (
 	"container/list"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
@@ -46,6 +47,14 @@ type segment struct {
 	batch   uint64 // the last one to change it; it stays in the cache until that is synced
 	element *list.Element
 }
+
+// A segment fills in a draft, and is copied out at its exact size when it closes.
+type segmentDraft struct {
+	data  []byte
+	slots []slot
+}
+
+var drafts = sync.Pool{New: func() any { return new(segmentDraft) }}
 
 // A slot is what the lane needs to know about a record without decoding it.
 type slot struct {
@@ -151,9 +160,6 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 func (s *segment) close() {
 	l := s.lane
 	s.key = string(appendLoad(binenc.AppendUint([]byte(key(segmentPrefix, l.id, s.end()-1)), uint64(len(s.slots))), s.held))
-	if l.transient {
-		s.data = slices.Clone(s.data) // spare capacity would escape the byte limit
-	}
 	l.area().Set(s.key, s.data)
 	s.compactTerms()
 	for _, t := range s.terms {

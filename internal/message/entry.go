@@ -18,7 +18,7 @@ type Entry struct {
 
 // AppendEntry appends e in the form that channels and clients exchange.
 func AppendEntry(b []byte, e *Entry) []byte {
-	b = binenc.AppendUint(b, uint64(max(e.Age, 0).Milliseconds()))
+	b = binenc.AppendUint(b, uint64(min(max(e.Age, 0), MaxDuration).Milliseconds()))
 	b = append(b, e.Hops)
 	b = binenc.AppendUint(b, uint64(e.Attempts))
 	b = binenc.AppendBytes(b, e.Dead)

@@ -70,7 +70,7 @@ func (s *Store) transact(changes []change, least int) (taken int, err error) {
 	}
 	txn := s.db.NewTransactionAt(newest, true)
 	defer txn.Discard()
-	bytes := 0
+	var bytes, logged int
 	if err := txn.Set([]byte(highestKey), appendChecksum([]byte(highestKey), nil)); err != nil {
 		return 0, err
 	}
@@ -86,10 +86,14 @@ func (s *Store) transact(changes []change, least int) (taken int, err error) {
 			return 0, err
 		}
 		taken, bytes = taken+1, bytes+len(c.key)+len(c.stored)+32
+		if len(c.stored) >= valueThreshold {
+			logged += len(c.key) + len(c.stored)
+		}
 	}
 	if err := s.checkRoom(int64(bytes)); err != nil {
 		return 0, err
 	}
+	s.prime(logged)
 	s.mapped.RLock()
 	err = txn.CommitAt(s.version+1, nil)
 	s.mapped.RUnlock()
@@ -108,6 +112,20 @@ func (s *Store) transact(changes []change, least int) (taken int, err error) {
 	s.allowDiscard()
 	s.touch(bytes)
 	return taken, nil
+}
+
+// prime writes zeros into the hole of the value log that a commit is about to fill. The kernel then makes a few large
+// pages in place of a fault for each small one, which halves the time of a large commit.
+func (s *Store) prime(bytes int) {
+	f := s.files.valueLog
+	if f == nil || bytes < 32<<10 || !s.collecting.TryLock() { // collecting appends to the same log
+		return
+	}
+	defer s.collecting.Unlock()
+	if info, err := f.Stat(); err == nil && info.Size() == 2*valueLogBytes { // a finished log is shorter
+		from := dataEnd(f)
+		_ = writeZeros(f, from, min(int64(bytes)&^4095, info.Size()-from)) // it only saves time
+	}
 }
 
 // applyThroughJournal stores the changes as a few large values first. From then on a start completes them.
@@ -200,6 +218,7 @@ func (s *Store) noteVersion() {
 // logFiles notices Badger's new log files, whose names Badger does not sync.
 type logFiles struct {
 	next      [2]string // the paths of the next write-ahead log and the next value log
+	valueLog  *os.File  // the newest, if it can be primed
 	valueLogs int
 	syncs     int
 }
@@ -221,9 +240,16 @@ func (f *logFiles) scan(dir string) error {
 		return fmt.Errorf("the store's log files cannot be listed: %w", errors.Join(os.ErrNotExist, err))
 	}
 	f.next = [2]string{memPath(dir, mems[len(mems)-1]+1), valueLogPath(dir, vlogs[len(vlogs)-1]+1)}
-	f.valueLogs = len(vlogs)
+	f.close()
+	f.valueLog, f.valueLogs = openForPriming(valueLogPath(dir, vlogs[len(vlogs)-1])), len(vlogs)
 	f.syncs++
 	return durable.SyncDir(dir)
+}
+
+func (f *logFiles) close() {
+	if f.valueLog != nil {
+		_ = f.valueLog.Close() // it has only had zeros
+	}
 }
 
 func memPath(dir string, n int) string      { return filepath.Join(dir, fmt.Sprintf("%05d.mem", n)) }

@@ -94,7 +94,7 @@ func writtenBytes(f *os.File) (size, end int64, err error) {
 	if size, err = f.Seek(0, io.SeekEnd); err != nil {
 		return 0, 0, err
 	}
-	buf, zeros := make([]byte, 64<<10), make([]byte, 64<<10)
+	buf := make([]byte, 64<<10)
 	for end = min(size, dataEnd(f)); end > 0; end -= int64(len(buf)) {
 		buf = buf[:min(end, int64(len(buf)))]
 		if _, err := f.ReadAt(buf, end-int64(len(buf))); err != nil {

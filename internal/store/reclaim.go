@@ -137,6 +137,8 @@ func (s *Store) flush() error {
 }
 
 func (s *Store) collect() error {
+	s.collecting.Lock()
+	defer s.collecting.Unlock()
 	s.mapped.RLock()
 	defer s.mapped.RUnlock()
 	return s.db.RunValueLogGC(0.5)

@@ -81,12 +81,15 @@ func (s *Store) restoreBallast() {
 	s.ballast.Store(true)
 }
 
-func writeZeros(f *os.File, bytes int64) error {
-	zeros := make([]byte, 1<<20)
-	for ; bytes > 0; bytes -= int64(len(zeros)) {
-		if _, err := f.Write(zeros); err != nil {
+var zeros [512 << 10]byte
+
+func writeZeros(f *os.File, at, bytes int64) error {
+	for bytes > 0 {
+		n, err := f.WriteAt(zeros[:min(bytes, int64(len(zeros)))], at)
+		if err != nil {
 			return err
 		}
+		at, bytes = at+int64(n), bytes-int64(n)
 	}
 	return nil
 }

@@ -68,7 +68,8 @@ type Store struct {
 	mapped  sync.RWMutex // shared by every call that may make Badger unmap a log; see shed
 	touched atomic.Int64 // about how many mapped bytes have become resident since the last shed
 
-	reclaimer reclaimer
+	reclaimer  reclaimer
+	collecting sync.Mutex // held while a value log is collected
 }
 
 type batch struct {
@@ -141,6 +142,7 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) closeFiles() (err error) {
+	s.files.close()
 	if s.db != nil {
 		err = s.db.Close()
 	}

@@ -17,7 +17,7 @@ func allocate(f *os.File, bytes int64) error {
 	if err := unix.Fallocate(int(f.Fd()), 0, 0, bytes); !errors.Is(err, unix.EOPNOTSUPP) {
 		return err
 	}
-	return writeZeros(f, bytes)
+	return writeZeros(f, 0, bytes)
 }
 
 // A mapping is one of Badger's files in this process's memory.
@@ -78,13 +78,29 @@ func (s *Store) advise() {
 	}
 	for _, m := range mappings {
 		switch {
-		case m.suffix == "mem" && m.number == last["mem"]:
+		case m.suffix != "sst" && m.number == last[m.suffix]:
 			m.advise(unix.MADV_RANDOM) // read-ahead would multiply what a small commit writes
-			m.advise(unix.MADV_DONTNEED)
-		case m.suffix == "vlog" || m.suffix == "sst" && listed[m.number] == 2:
-			m.advise(unix.MADV_DONTNEED)
+		case m.suffix == "vlog":
+			m.advise(unix.MADV_NORMAL)
+		case m.suffix != "sst" || listed[m.number] != 2:
+			continue
 		}
+		m.advise(unix.MADV_DONTNEED)
 	}
+}
+
+// openForPriming opens the newest value log, unless its file system is not known to report holes exactly.
+func openForPriming(path string) *os.File {
+	var stat unix.Statfs_t
+	if unix.Statfs(path, &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC && stat.Type != unix.XFS_SUPER_MAGIC {
+		return nil
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return nil
+	}
+	_ = unix.Fadvise(int(f.Fd()), dataEnd(f), 0, unix.FADV_DONTNEED) // the small pages of zeros that read-ahead has made
+	return f
 }
 
 // dataEnd returns an offset after which f has only holes. Reading those would fill the cache with large pages of zeros.

@@ -7,9 +7,11 @@ import (
 	"os"
 )
 
+func openForPriming(string) *os.File { return nil }
+
 func dataEnd(*os.File) int64 { return math.MaxInt64 }
 
-func allocate(f *os.File, bytes int64) error { return writeZeros(f, bytes) }
+func allocate(f *os.File, bytes int64) error { return writeZeros(f, 0, bytes) }
 
 // advise does nothing here, so mapped pages stay resident until the system needs them.
 func (s *Store) advise() {}
