@@ -11,7 +11,9 @@ import (
 	"github.com/postroad-mq/postroad/internal/store"
 )
 
-func (s *segment) cacheBytes() int { return cap(s.data) + cap(s.slots)*slotBytes + segmentOverhead }
+func (s *segment) cacheBytes() int {
+	return cap(s.data) + cap(s.slots)*slotBytes + cap(s.terms)*termBytes + segmentOverhead
+}
 
 // cacheIndex returns the place of the first cached segment that ends after seq.
 func (l *lane) cacheIndex(seq uint64) int {

@@ -18,8 +18,9 @@ const (
 )
 
 const (
-	maxCacheBytes     = 24 << 20
+	maxCacheBytes     = 16 << 20
 	slotBytes         = 96
+	termBytes         = 64      // with the text of the key that a slot holds
 	segmentOverhead   = 4 << 10 // more than it takes, so that the cache holds few enough segments to keep them sorted
 	transientOverhead = 200
 )

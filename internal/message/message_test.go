@@ -18,7 +18,7 @@ var fullHeader = Header{
 	Kind: File, Priority: 9, Transient: true, Size: 1 << 40, ID: "id", OwnID: true, Origin: "总部",
 	PutAt: time.UnixMilli(1_700_000_000_123), TTL: time.Hour, Delay: time.Minute, Retries: 3, HasRetries: true,
 	Name: "name", Type: "type", Key: "key", Producer: "producer", CorrelationID: "correlation", ReplyTo: "a@b",
-	Receipt: "c@d", Fields: []Field{{"x", ""}, {"", "y"}}, Cluster: "work", Topic: "a.b", Epoch: 1<<63 + 1, Number: 7,
+	Receipt: "c@d", Fields: []Field{{"x", ""}, {"", "y"}}, Topic: "a.b", Epoch: 1<<63 + 1, Number: 7,
 	Parts: []byte{0, 1}, Spooled: true, Hash: Hash{1, 31: 2}, Path: "dir/file", ModTime: time.Unix(5, 6),
 	Executable: true, Members: 2,
 }

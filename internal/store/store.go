@@ -113,7 +113,7 @@ func (s *Store) start(damaged func(string)) (err error) {
 	// and the values' checksums do that job. Its check of the value log is on, because without it a damaged length
 	// leaves a lock held.
 	db, err := badger.OpenManaged(badger.DefaultOptions(s.dir).
-		WithSyncWrites(true).WithMemTableSize(memTableBytes).WithNumMemtables(2).WithNumCompactors(2).
+		WithSyncWrites(true).WithMemTableSize(memTableBytes).WithNumMemtables(1).WithNumCompactors(2).
 		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithValueThreshold(valueThreshold).
 		WithValueLogFileSize(valueLogBytes).WithCompression(options.None).WithBlockCacheSize(0).
 		WithDetectConflicts(false).WithMetricsEnabled(false).WithVerifyValueChecksum(true).WithLogger(logger{s}))
@@ -274,7 +274,7 @@ func (s *Store) record(key string, w write) {
 func (w write) cost(key string) int {
 	switch {
 	case w.discarded:
-		return 0
+		return KeyCost / 2 // it may go in a later transaction, and counts only to bound the batch's memory
 	case len(w.value)+crc32.Size >= valueThreshold:
 		return max(KeyCost, len(key)+32)
 	}

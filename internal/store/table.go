@@ -13,7 +13,7 @@ type Table interface {
 	Get(key string) ([]byte, error)
 	Set(key string, value []byte)
 	Delete(key string)
-	// Discard deletes a key whose survival after a crash would do no harm. It does not count toward a commit's size.
+	// Discard deletes a key whose survival after a crash would do no harm. It may be synced after its commit.
 	Discard(key string)
 	// Scan visits the keys with the prefix, in order, starting at from, until visit returns false.
 	// It may miss keys that are not committed yet. visit must not use the table.
