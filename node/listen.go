@@ -7,11 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"syscall"
 
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/native"
+	"github.com/postroad-mq/postroad/node/internal/stomp"
+	"github.com/postroad-mq/postroad/node/internal/texthub"
 	"github.com/postroad-mq/postroad/node/internal/web"
+	"github.com/postroad-mq/postroad/node/internal/zeromq"
 )
 
 // A way is one kind of listener for applications.
@@ -23,14 +27,25 @@ type way struct {
 }
 
 func (n *Node) ways(self *plan.Node) []way {
+	proxy := &zeromq.Proxy{
+		Service: n.sessions, Log: n.log, History: self.ZeroMQ.History,
+		StrictNames: func() bool { return n.router.View().StrictNames },
+	}
 	return []way{
 		{"client", n.client, func(ctx context.Context, l net.Listener) error { return native.Serve(ctx, l, n.sessions, n.log) }},
 		{"http", self.HTTP, n.serveHTTP},
+		{"stomp", self.STOMP, func(ctx context.Context, l net.Listener) error { return stomp.Serve(ctx, l, n.sessions, n.log) }},
+		{"zeromq.xsub", self.ZeroMQ.XSub, proxy.ServeXSub},
+		{"zeromq.xpub", self.ZeroMQ.XPub, proxy.ServeXPub},
+		{"text_hub", self.TextHub, func(ctx context.Context, l net.Listener) error { return texthub.Serve(ctx, l, n.sessions, n.log) }},
 	}
 }
 
 func (n *Node) serveHTTP(ctx context.Context, l net.Listener) error {
-	return web.Serve(ctx, l, web.Options{Sessions: n.sessions, Ops: n.ops, View: n.router.View, Log: n.log})
+	return web.Serve(ctx, l, web.Options{
+		Sessions: n.sessions, Ops: n.ops, View: n.router.View, Log: n.log,
+		Mounts: map[string]http.Handler{"GET /stomp": stomp.WebSocket(n.sessions, n.log)},
+	})
 }
 
 // listen binds the listeners for applications, and returns the functions that serve them.

@@ -1,0 +1,209 @@
+// Package gateway is what the STOMP, ZeroMQ and hub listeners have in common: a connection's goroutines and time
+// limits, bounded reading, outcomes in the order of their requests, and the unpacking of deliveries.
+//
+// Nothing is buffered for a client that does not read. Its writer blocks, and its messages stay in the store.
+package gateway
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/node/internal/session"
+)
+
+// Limits on time.
+const (
+	// GreetingTime is how long a connection may last without a session.
+	GreetingTime = 30 * time.Second
+	// FrameSilence is how long a client may pause within a frame.
+	FrameSilence = time.Minute
+	// StallTime is how long a client may leave its output unread.
+	StallTime = 10 * time.Minute
+
+	lingerTime  = time.Second // for the last words to be written and read
+	bufferBytes = 16 << 10
+)
+
+// A Conn is one client's connection. Only the function given to Run reads from it; any goroutine may write.
+type Conn struct {
+	In      *bufio.Reader
+	Session *session.Session // set by Login
+	Ctx     context.Context  // ends with the connection
+
+	service *session.Service
+	log     *slog.Logger
+	remote  string
+	raw     io.ReadWriteCloser
+	end     context.CancelCauseFunc
+	workers sync.WaitGroup
+	steps   chan step
+	warning rate.Sometimes
+
+	greeting, silence, stall *time.Timer
+	maySilence               time.Duration // 0: no limit
+
+	writing sync.Mutex
+	out     *bufio.Writer // nil once nothing more may be written
+}
+
+// NewConn takes over raw. The caller must call Run.
+func NewConn(ctx context.Context, raw io.ReadWriteCloser, remote string, service *session.Service, log *slog.Logger) *Conn {
+	c := &Conn{
+		service: service, log: log, remote: remote, raw: raw, maySilence: FrameSilence,
+		steps: make(chan step, maxSteps), warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+	}
+	c.Ctx, c.end = context.WithCancelCause(ctx)
+	c.In, c.out = bufio.NewReaderSize(timed{c}, bufferBytes), bufio.NewWriterSize(timed{c}, bufferBytes)
+	c.greeting, c.silence, c.stall = c.timer(errNoGreeting), c.timer(errSilent), c.timer(errStalled)
+	c.greeting.Reset(GreetingTime)
+	return c
+}
+
+var (
+	errNoGreeting = fault.New(fault.Closed, "the client did not log in within %s; connect again", GreetingTime)
+	errSilent     = fault.New(fault.Closed, "the client fell silent within a frame or missed its heartbeats; connect again")
+	errStalled    = fault.New(fault.Closed, "the client has read nothing for %s; connect again", StallTime)
+)
+
+// timer returns a stopped timer that ends the connection.
+func (c *Conn) timer(cause error) *time.Timer {
+	t := time.AfterFunc(time.Hour, func() { c.end(cause) })
+	t.Stop()
+	return t
+}
+
+// Run calls read, and returns the cause once that or a goroutine of the connection has failed and all have ended.
+// If the cause is a refusal, explain has the last word to the client.
+func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal error)) error {
+	reading := make(chan struct{})
+	c.Go(c.runSteps)
+	c.Go(func() error {
+		defer close(reading)
+		err := read()
+		c.Wait() // A client that has closed its sending side is still owed its answers.
+		c.end(err)
+		return nil
+	})
+	<-c.Ctx.Done()
+	cause := context.Cause(c.Ctx)
+
+	defer time.AfterFunc(lingerTime, func() { c.raw.Close() }).Stop()
+	_, refused := errors.AsType[fault.Code](cause)
+	c.writing.Lock()
+	if c.out != nil {
+		if refused {
+			explain(c.out, cause)
+		}
+		c.out.Flush()
+		c.out = nil
+	}
+	c.writing.Unlock()
+	// Closing with input unread resets the connection, which can destroy what the client has yet to read.
+	if half, ok := c.raw.(interface{ CloseWrite() error }); ok && !errors.Is(cause, context.Canceled) && half.CloseWrite() == nil {
+		<-reading
+		_, _ = io.Copy(io.Discard, c.raw) // it ends with the client's close, or with ours
+	}
+	c.raw.Close()
+	c.workers.Wait()
+	c.greeting.Stop()
+	if c.Session != nil {
+		c.Session.Close()
+	}
+	return cause
+}
+
+// Go runs work, which must return once Ctx has ended. An error ends the connection.
+func (c *Conn) Go(work func() error) {
+	c.workers.Go(func() {
+		if err := work(); err != nil {
+			c.end(err)
+		}
+	})
+}
+
+// Login opens the connection's session.
+func (c *Conn) Login(user, password string) (err error) {
+	if c.Session, err = c.service.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote}); err == nil {
+		c.greeting.Stop()
+	}
+	return err
+}
+
+// MaxBody returns the node's max_message_size.
+func (c *Conn) MaxBody() int { return int(c.service.Info().MaxMessageSize) }
+
+// Warn logs what the protocol has no way to tell the client. A flood of warnings is thinned out.
+func (c *Conn) Warn(what string, cause error) {
+	c.warning.Do(func() { c.log.Warn(what, "remote", c.remote, "cause", cause) })
+}
+
+// Await waits for the first byte of a frame. With an idle time of 0 it waits for as long as the peer is there.
+func (c *Conn) Await(idle time.Duration) error {
+	if err := c.Ctx.Err(); err != nil {
+		return err
+	}
+	c.maySilence = idle
+	_, err := c.In.Peek(1)
+	c.maySilence = FrameSilence
+	return err
+}
+
+// Write buffers whole frames. Write errors stick to out, so frames need only return others.
+// After any error nothing more is written, because a frame may have been cut short.
+func (c *Conn) Write(frames func(out *bufio.Writer) error) error {
+	c.writing.Lock()
+	defer c.writing.Unlock()
+	if c.out == nil || c.Ctx.Err() != nil {
+		return net.ErrClosed
+	}
+	err := frames(c.out)
+	if err == nil {
+		_, err = c.out.Write(nil)
+	}
+	if err != nil {
+		c.out = nil
+		c.end(err)
+	}
+	return err
+}
+
+// Flush sends what is buffered.
+func (c *Conn) Flush() error { return c.Write((*bufio.Writer).Flush) }
+
+// Send writes one frame and flushes.
+func (c *Conn) Send(frame []byte) error {
+	return c.Write(func(out *bufio.Writer) error {
+		_, _ = out.Write(frame) // Flush reports it
+		return out.Flush()
+	})
+}
+
+// timed applies the limits on time to the raw connection.
+type timed struct{ *Conn }
+
+func (t timed) Read(p []byte) (int, error) {
+	if t.maySilence > 0 {
+		t.silence.Reset(t.maySilence)
+		defer t.silence.Stop()
+	}
+	n, err := t.raw.Read(p)
+	if t.Ctx.Err() != nil {
+		return 0, net.ErrClosed
+	}
+	return n, err
+}
+
+func (t timed) Write(p []byte) (int, error) {
+	t.stall.Reset(StallTime)
+	defer t.stall.Stop()
+	return t.raw.Write(p)
+}

@@ -1,0 +1,234 @@
+package stomp
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
+	"github.com/postroad-mq/postroad/node/internal/session"
+)
+
+const (
+	defaultPrefetch = 128 // so that acknowledging all of them fits in a transaction
+	maxPrefetch     = 4096
+	maxIDBytes      = 256 // of a subscription or a transaction
+)
+
+type ackMode string
+
+const (
+	ackAuto       ackMode = "auto"
+	ackCumulative ackMode = "client"
+	ackIndividual ackMode = "client-individual"
+)
+
+type subscription struct {
+	id       string
+	number   int    // in ack headers; unlike id, it is never used again
+	queue    string // empty for a topic
+	mode     ackMode
+	consumer session.Consumer
+	lease    time.Duration // 0 if deliveries have no leases
+	stop     func()        // returns once nothing more is sent
+
+	mu      sync.Mutex
+	pending []sent // not yet acknowledged, oldest first
+	renewed time.Time
+}
+
+// sent is a delivery that the client has.
+type sent struct {
+	tag     uint64
+	id      string
+	members int // 0 unless it is a group
+}
+
+func (c *connection) subscribe(f *frame) error {
+	id, err := newID(f, "id")
+	if err != nil {
+		return err
+	} else if c.subscriptions[id] != nil {
+		return invalid("the subscription id %q is in use; choose another, or unsubscribe first", id)
+	}
+	mode := cmp.Or(ackMode(f.get("ack")), ackAuto)
+	if mode != ackAuto && mode != ackCumulative && mode != ackIndividual {
+		return invalid("ack is %.40q; write auto, client or client-individual", mode)
+	}
+	prefetch, err := prefetchOf(f)
+	if err != nil {
+		return err
+	}
+	reading, err := readingOf(f, c.clientID)
+	if err != nil {
+		return err
+	}
+	consumer, err := c.Session.Consume(reading)
+	if err != nil {
+		return err
+	}
+
+	c.lastNumber++
+	ctx, stop := context.WithCancel(c.Ctx)
+	stopped := make(chan struct{})
+	s := &subscription{
+		id: id, number: c.lastNumber, queue: reading.Queue, mode: mode, consumer: consumer, lease: consumer.LeaseTime(),
+		stop: func() { stop(); <-stopped },
+	}
+	c.subscriptions[id], c.byNumber[s.number] = s, s
+	if topics, ok := consumer.(session.Subscription); ok && f.get("receipt") != "" {
+		err = topics.Known(ctx)
+	}
+	c.answer(f)(err)
+	// Messages follow the receipt, but the reader does not wait for either.
+	answered := make(chan struct{})
+	c.Expect(func(error) error { close(answered); return nil })(nil)
+	c.Go(func() error {
+		defer close(stopped)
+		select {
+		case <-answered:
+		case <-ctx.Done():
+			return nil
+		}
+		consumer.Grant(prefetch)
+		return c.deliver(ctx, s)
+	})
+	return nil
+}
+
+func newID(f *frame, header string) (string, error) {
+	id, err := f.need(header)
+	if len(id) > maxIDBytes {
+		return "", invalid("the %s of %s has %d bytes and the limit is %d; shorten it", header, f.command, len(id), maxIDBytes)
+	}
+	return id, err
+}
+
+func (c *connection) unsubscribe(f *frame) error {
+	id, err := f.need("id")
+	if err != nil {
+		return err
+	}
+	s := c.subscriptions[id]
+	if s == nil {
+		return fault.New(fault.NotFound, "no subscription has the id %.40q; use the id of its SUBSCRIBE", id)
+	}
+	c.cancel(s)
+	c.answer(f)(nil)
+	return nil
+}
+
+// cancel ends a subscription. Later receipts wait until its automatic acknowledgements are on disk.
+func (c *connection) cancel(s *subscription) {
+	s.stop()
+	s.consumer.Settle(nil, message.Ack, "", c.answer(&frame{}))
+	s.consumer.Close()
+	delete(c.subscriptions, s.id)
+	delete(c.byNumber, s.number)
+}
+
+func (c *connection) deliver(ctx context.Context, s *subscription) error {
+	for ctx.Err() == nil {
+		batch, err := s.consumer.Next(ctx)
+		if err != nil && ctx.Err() != nil {
+			break
+		} else if err != nil {
+			return err
+		}
+		c.NoteMissed(&batch)
+		tags := make([]uint64, len(batch.Deliveries))
+		for i, d := range batch.Deliveries {
+			tags[i] = d.Tag
+		}
+		s.consumer.Hold(tags...)
+		for i := range batch.Deliveries {
+			if err := c.deliverOne(s, &batch.Deliveries[i], tags); err != nil {
+				return err
+			}
+		}
+		if err := c.Flush(); err != nil {
+			return err
+		}
+		if s.mode == ackAuto {
+			s.consumer.Settle(tags, message.Ack, "", nil)
+			s.consumer.Grant(len(tags))
+		}
+	}
+	return nil
+}
+
+// deliverOne writes a MESSAGE, or one for each member of a group. batch is the leases to keep while that lasts.
+func (c *connection) deliverOne(s *subscription, d *message.Delivery, batch []uint64) error {
+	var whole message.Header
+	if err := d.Record.Decode(&whole); err != nil {
+		return fmt.Errorf("read a message: %w", err)
+	}
+	index, renewed := 0, time.Now()
+	err := gateway.Unpack(s.consumer, d, &whole, func(h *message.Header, body io.Reader) error {
+		if index++; index == 1 && s.mode != ackAuto {
+			s.mu.Lock()
+			s.pending = append(s.pending, sent{d.Tag, whole.ID, whole.Members})
+			s.mu.Unlock()
+		}
+		f := frame{command: "MESSAGE", headers: make([]message.Field, 0, 16)}
+		f.add("subscription", s.id)
+		if s.queue != "" {
+			f.add("destination", queuePrefix+s.queue)
+		} else {
+			f.add("destination", topicPrefix+h.Topic)
+		}
+		if s.mode != ackAuto {
+			f.add("ack", ackID(s.number, d.Tag, index))
+		}
+		if whole.Kind == message.Group {
+			f.add("group-id", whole.ID)
+			f.add("group-index", strconv.Itoa(index))
+			f.add("group-count", strconv.Itoa(whole.Members))
+		}
+		describe(&f, h, &d.Entry)
+		if whole.Spooled && s.lease > 0 {
+			body = renewing{body, s, batch, &renewed}
+		}
+		return c.Write(func(out *bufio.Writer) error {
+			_, _ = out.Write(f.appendHead(out.AvailableBuffer(), c.version)) // errors stick
+			if _, err := io.CopyN(out, body, h.Size); err != nil {
+				return err
+			}
+			if err := out.WriteByte(0); err != nil || !c.flushEach {
+				return err
+			}
+			return out.Flush()
+		})
+	})
+	if errors.Is(err, fault.LeaseLost) { // The client was too slow to be sent it, and it has gone back.
+		if s.mode != ackAuto {
+			s.consumer.Grant(1)
+		}
+		return nil
+	}
+	return err
+}
+
+// renewing keeps leases alive for as long as a large body is moving.
+type renewing struct {
+	body io.Reader
+	of   *subscription
+	tags []uint64
+	last *time.Time
+}
+
+func (r renewing) Read(p []byte) (int, error) {
+	if time.Since(*r.last) > r.of.lease/4 {
+		*r.last = time.Now()
+		r.of.consumer.Hold(r.tags...)
+	}
+	return r.body.Read(p)
+}
