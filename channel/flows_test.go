@@ -195,10 +195,14 @@ func TestACancelledBodyFreesItsPart(t *testing.T) {
 			}
 			hq.waitParts(true)
 			shop.purge(sendQueue("hq", "files"))
-			shop.m().SetPaused("hq", false)
+			if !connected {
+				hq.stop()
+				hq.start(hq.m().opts.Network)
+				shop.m().SetPaused("hq", false)
+			}
+			hq.waitParts(false)
 			shop.put("hq", "files", normal, []byte("next"))
 			hq.expect("files", []byte("next"))
-			hq.waitParts(false)
 		})
 	}
 }
@@ -230,9 +234,8 @@ func TestTimeSpentWaitingAtTheReceiverCountsAsAge(t *testing.T) {
 	shop.put("hq", "capped", normal, numbered(11)...)
 	shop.waitBlocked("hq", "capped", "is full")
 	since := time.Now()
-	shop.put("hq", "orders", normal, numbered(20_000)...) // to pass the time
-	shop.put("hq", "orders", normal, random(1, 1<<20))
-	hq.take("orders", 20_001, func(*message.Entry, []byte) {})
+	shop.put("hq", "orders", normal, random(1, 8<<20)) // to pass the time
+	hq.expect("orders", random(1, 8<<20))
 	waited := time.Since(since) - 2*time.Millisecond
 	hq.take("capped", 11, func(e *message.Entry, _ []byte) {
 		if e.Age < waited {

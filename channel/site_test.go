@@ -241,11 +241,14 @@ func (s *site) take(from string, n int, see func(e *message.Entry, body []byte))
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	for c.Grant(n); n > 0; {
+	for granted := 0; n > 0; {
+		more := min(n, 1000) - granted
+		c.Grant(more)
 		batch, err := c.Next(ctx)
 		if err != nil {
 			s.t.Fatalf("%d messages did not come to %s@%s: %v; channels: %+v", n, from, s.name, err, s.m().Status())
 		}
+		granted += more - len(batch.Deliveries)
 		var tags []uint64
 		for _, d := range batch.Deliveries {
 			body := d.Record.Body()

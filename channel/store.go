@@ -5,6 +5,7 @@ import (
 
 	"github.com/postroad-mq/postroad/channel/internal/flow"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/spool"
 	"github.com/postroad-mq/postroad/queue"
 	"github.com/postroad-mq/postroad/transfer"
@@ -44,7 +45,9 @@ func (s store) Intake(name queue.FlowID) (flow.Intake, error) {
 	return intake{in, s.peer}, nil
 }
 
+// DropParts covers the units that have taken a flow since the start, and the default unit, which is always open.
 func (s store) DropParts() {
+	_, _ = s.Intake(queue.FlowID{Unit: plan.DefaultUnit}) // a unit that is out of service keeps its parts
 	for key := range s.manager.spools.Range {
 		key.(*spool.Spool).DropParts(s.peer)
 	}

@@ -13,10 +13,12 @@ import (
 	"github.com/postroad-mq/postroad/internal/spool"
 )
 
+// MaxFetchRanges is the most runs of bytes that one request names. They fit a control frame.
+const MaxFetchRanges = 2048
+
 const (
 	maxQueuedBytes = 2 << 20 // of chunks that wait for the disk, in one session
 	minChunkCost   = 1 << 10 // what a queued chunk counts as, however small
-	maxFetchRanges = 2048    // fits a control frame
 	maxRuns        = 8192    // more than a spool's part takes
 )
 
@@ -168,9 +170,9 @@ func cost(chunks []chunk) (bytes int) {
 
 func (d *download) missing() ranges.Set {
 	missing := d.have.Missing(d.size)
-	if len(missing) > maxFetchRanges {
-		missing[maxFetchRanges-1].End = missing.End()
-		missing = missing[:maxFetchRanges]
+	if len(missing) > MaxFetchRanges {
+		missing[MaxFetchRanges-1].End = missing.End()
+		missing = missing[:MaxFetchRanges]
 	}
 	return missing
 }

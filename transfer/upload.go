@@ -64,6 +64,16 @@ func (us Uploads) Leave(u *Upload) {
 	}
 }
 
+// Unsent returns how many uploads have bytes left.
+func (us Uploads) Unsent() (n int) {
+	for _, u := range us {
+		if !u.Sent() {
+			n++
+		}
+	}
+	return n
+}
+
 // Sent reports whether nothing is left.
 func (u *Upload) Sent() bool { return len(u.missing) == 0 }
 
@@ -85,6 +95,7 @@ func (u *Upload) Next(buf []byte) (offset int64, chunk []byte, err error) {
 		u.missing = u.missing[1:]
 	}
 	if u.Sent() {
+		u.missing = nil
 		u.close()
 	}
 	return offset, chunk, nil

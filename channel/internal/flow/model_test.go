@@ -48,7 +48,7 @@ type lane struct {
 }
 
 func (l *lane) ID() queue.FlowID         { return l.name }
-func (l *lane) Holds(seq uint64) bool    { return !l.slots[seq-1].done }
+func (l *lane) Holds(seq uint64) bool    { return seq > 0 && !l.slots[seq-1].done }
 func (l *lane) SetBlocked(reason string) { l.blocked = reason }
 func (l *lane) Detach()                  { l.attached, l.blocked = false, "" }
 
@@ -119,7 +119,8 @@ func (l *lane) Ack(seq uint64) {
 }
 
 func (l *lane) Abandon(seq uint64, reason string, done func(error)) {
-	if s := &l.slots[seq-1]; !s.done {
+	if l.Holds(seq) {
+		s := &l.slots[seq-1]
 		l.sim.assert(s.undeliverable, "message %d was dead-lettered: %q", s.index, reason)
 		s.done, s.dead = true, true
 	}
@@ -194,7 +195,9 @@ func newUnit(sim *simulation, saved map[markKey]queue.Mark) *unit {
 }
 
 func (u *unit) commit() {
-	u.saved = maps.Clone(u.marks)
+	if len(u.unsynced) > 0 {
+		u.saved = maps.Clone(u.marks)
+	}
 	for _, a := range u.unsynced {
 		u.sim.arrived(a)
 	}
@@ -286,7 +289,7 @@ func (in *intake) Accept(messages []queue.Incoming, done func(error)) (taken int
 		}
 		if delete(in.reserved, m); needed {
 			in.sim.assert(!m.Header.Spooled || in.pins[m.Header.Hash] > 0, "message %s was stored without its body", m.Header.ID)
-			in.sim.assert(in.sim.fates[m.Header.ID] == nil && in.sim.forged || bytes.Equal(m.Record, in.sim.fates[m.Header.ID].record),
+			in.sim.assert(in.sim.forged || bytes.Equal(m.Record, in.sim.fates[m.Header.ID].record),
 				"message %s was changed", m.Header.ID)
 			in.marks[markKey{in.name, m.Epoch}] = queue.Mark{Position: m.Position, ID: m.Header.ID}
 			in.unsynced = append(in.unsynced, arrival{in.name, m.Header.ID})

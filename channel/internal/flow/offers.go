@@ -37,7 +37,7 @@ func (f *outflow) fetch(in *frame.Frame) error {
 		return nil // it has been withdrawn
 	}
 	o := f.offers[i]
-	if in.Ranges.End() > o.size || len(f.uploads) > maxUploads {
+	if in.Ranges.End() > o.size || len(in.Ranges) > transfer.MaxFetchRanges || f.uploads.Unsent() > maxUploads {
 		return frame.Violation("it asks for bytes that a body does not have, or for too many bodies")
 	}
 	before, source := o.upload, f.source
@@ -52,8 +52,8 @@ func (f *outflow) fetch(in *frame.Frame) error {
 	return nil
 }
 
-// maxUploads leaves room for bodies that have arrived and wait behind an earlier one.
-const maxUploads = 1 << 16
+// maxUploads leaves room for requests that the receiver has given up, and not yet replaced.
+const maxUploads = maxFlows + maxSessionParts
 
 // nextOffer returns the first message whose body is asked for and not all sent, or nil.
 func (f *outflow) nextOffer() *offer {

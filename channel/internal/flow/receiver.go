@@ -15,6 +15,8 @@ import (
 const (
 	retryEvery   = time.Second
 	starvedEvery = 100 * time.Millisecond
+	// maxOpeningEpochs is the most marks that a session may be waiting for at once.
+	maxOpeningEpochs = 16 * frame.MaxEpochs
 )
 
 // A Store is the receiver's node. It is called from jobs only.
@@ -38,6 +40,7 @@ type Receiver struct {
 	last      uint64
 	closing   map[queue.FlowID]int // flows that have ended and still have a job
 	unclosed  int
+	opening   int // epochs whose marks are still to be sent
 	downloads *transfer.Downloads
 	parts     int // bodies that are arriving, or about to
 	dropping  bool
@@ -176,6 +179,9 @@ func (r *Receiver) open(in *frame.Frame) error {
 	f := &inflow{Receiver: r, number: in.Flow, name: in.Name, epochs: in.Epochs, assemblies: map[uint64]*assembly{}}
 	f.credit.limit, f.told.limit = baseCredit, baseCredit
 	r.flows[in.Flow], r.last, r.usedAt = f, in.Flow, r.loop.Now()
+	if r.opening += len(f.epochs); r.opening > maxOpeningEpochs {
+		f.evict(fmt.Sprintf("%s is opening too many flows at once", r.self))
+	}
 	f.step()
 	return nil
 }
@@ -293,6 +299,7 @@ func (f *inflow) sendMarks() {
 			f.reason, f.waiting = err.Error(), true
 			return
 		}
+		f.opening -= len(f.epochs)
 		f.intake, f.epochs, f.reason = intake, nil, ""
 		for _, m := range marks {
 			f.say(frame.Frame{Kind: frame.Mark, Epoch: m.Epoch, Seq: m.Seq, Text: m.ID})
@@ -321,7 +328,8 @@ func (f *inflow) end() {
 func (f *inflow) cleanUp() {
 	f.unpledge()
 	items := slices.Concat(f.items, f.dropped)
-	f.items, f.dropped, f.assemblies = nil, nil, nil
+	f.opening -= len(f.epochs)
+	f.items, f.dropped, f.assemblies, f.epochs = nil, nil, nil, nil
 	finish := func() {
 		for _, it := range items {
 			f.releaseBody(it, it.gone)

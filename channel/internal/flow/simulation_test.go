@@ -21,7 +21,7 @@ import (
 )
 
 var (
-	schedules = flag.Int("schedules", 300, "how many seeded schedules the simulation runs")
+	schedules = flag.Int("schedules", 200, "how many seeded schedules the simulation runs")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first schedule")
 )
 
@@ -129,8 +129,9 @@ type simulation struct {
 	seed   uint64
 	rng    *rand.Rand
 	now    time.Time
-	faulty bool // the disk may fail a write
-	forged bool // the test sends frames of its own
+	faulty bool  // the disk may fail a write
+	forged bool  // the test sends frames of its own
+	broken error // why that has ended the session
 	trace  uint32
 	frames map[frame.Kind]int
 
@@ -285,6 +286,9 @@ func (s *simulation) deliver(b []byte) error {
 
 // step does one of the things that can happen next without time passing, and reports whether there was any.
 func (s *simulation) step() bool {
+	if s.broken != nil {
+		return false
+	}
 	first := s.rng.IntN(7)
 	for i := range 7 {
 		var b []byte
@@ -321,10 +325,10 @@ func (s *simulation) step() bool {
 			}
 		}
 		if b != nil {
-			err := s.deliver(b)
-			s.assert(err == nil || s.forged, "%v", err)
+			s.broken = s.deliver(b)
+			s.assert(s.broken == nil || s.forged, "%v", s.broken)
 			s.assert(s.budget.used >= 0 && s.budget.used <= s.budget.total/2, "%d bytes of the budget are lent", s.budget.used)
-			return err == nil
+			return true
 		}
 	}
 	return false

@@ -1,0 +1,131 @@
+package pack
+
+import (
+	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
+	"encoding/binary"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+)
+
+func packer(t testing.TB, compression string, enciphered bool) *Packer {
+	config := Config{Compression: compression, Now: time.Now}
+	if enciphered {
+		block, _ := aes.NewCipher(make([]byte, 16))
+		config.Cipher, _ = cipher.NewGCM(block)
+	}
+	p, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func noise(size int) []byte {
+	b := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(b)
+	return b
+}
+
+func TestBlocksComeBack(t *testing.T) {
+	text := bytes.Repeat([]byte("the same again, "), 4000)
+	for _, compression := range []string{"auto", "zstd", "s2", "none"} {
+		for _, enciphered := range []bool{false, true} {
+			out, in := packer(t, compression, enciphered), packer(t, "", enciphered)
+			for _, block := range [][]byte{{}, []byte("short"), noise(MaxBlockBytes), text} {
+				packed := out.Pack(slices.Clone(block))
+				if shrunk := len(packed) < len(block)/10; shrunk != (len(block) == len(text) && compression != "none") ||
+					len(packed) > len(block)+MaxOverhead || enciphered && bytes.Contains(packed, []byte("same again")) {
+					t.Errorf("%s packs %d bytes into %d", compression, len(block), len(packed))
+				}
+				if _, err := in.Unpack(slices.Clone(packed), len(block)-1); err == nil && len(block) > 0 {
+					t.Errorf("%s passes the limit", compression)
+				}
+				if got, err := in.Unpack(packed, len(block)); err != nil || !bytes.Equal(got, block) {
+					t.Errorf("%s: %d bytes come back as %d, %v", compression, len(block), len(got), err)
+				}
+			}
+		}
+	}
+}
+
+func TestTheCipherNoticesChangesAndNeverRepeats(t *testing.T) {
+	p := packer(t, "none", true)
+	first, second := p.Pack([]byte("secret")), p.Pack([]byte("secret"))
+	if bytes.Equal(first[:6], second[:6]) {
+		t.Error("a nonce was used twice")
+	}
+	for i := range first {
+		changed := slices.Clone(first)
+		changed[i]++
+		if _, err := p.Unpack(changed, 100); err == nil {
+			t.Errorf("byte %d can be changed", i)
+		}
+	}
+}
+
+func TestNoiseIsNotTried(t *testing.T) {
+	for _, size := range []int{1 << 10, 4 << 10, 16 << 10, 64 << 10} {
+		if mayShrink(noise(size)) {
+			t.Errorf("%d random bytes are taken to shrink", size)
+		}
+	}
+}
+
+func TestABombTakesNoMemory(t *testing.T) {
+	p, zeros := packer(t, "", false), make([]byte, 32<<20)
+	for _, id := range []codecID{zstdID, s2ID} {
+		bomb, _ := p.codec(id).Compress(nil, zeros)
+		for _, declared := range []uint32{1000, MaxBlockBytes, 32 << 20} {
+			packed := append(binary.LittleEndian.AppendUint32(slices.Clone(bomb), declared), byte(id))
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			_, err := p.Unpack(packed, MaxBlockBytes)
+			if runtime.ReadMemStats(&after); err == nil || after.TotalAlloc-before.TotalAlloc > 4<<20 {
+				t.Errorf("codec %d, declared as %d: %v, after taking %d bytes", id, declared, err, after.TotalAlloc-before.TotalAlloc)
+			}
+		}
+	}
+}
+
+func TestAutoFollowsTheLink(t *testing.T) {
+	var p pace
+	now := time.Unix(1e9, 0)
+	send := func(d, compressing, waiting time.Duration) codecID {
+		for end := now.Add(d); now.Before(end); now = now.Add(compressing + waiting) {
+			if p.codec(now) != plain {
+				p.spent(now, now.Add(compressing))
+			}
+		}
+		return p.codec(now)
+	}
+	for _, c := range []struct {
+		d, waiting time.Duration
+		want       codecID
+	}{
+		{time.Second, time.Millisecond, zstdID}, {300 * time.Millisecond, 0, s2ID}, {time.Second, 0, plain},
+		{3 * paceHold, time.Millisecond, zstdID},
+	} {
+		if got := send(c.d, time.Millisecond, c.waiting); got != c.want {
+			t.Errorf("after %s with waits of %s: codec %d, want %d", c.d, c.waiting, got, c.want)
+		}
+	}
+}
+
+func FuzzUnpack(f *testing.F) {
+	for _, compression := range []string{"zstd", "s2", "none"} {
+		f.Add(packer(f, compression, false).Pack(bytes.Repeat([]byte("abc"), 100)))
+	}
+	plain, enciphered := packer(f, "", false), packer(f, "", true)
+	f.Fuzz(func(t *testing.T, packed []byte) {
+		for _, p := range []*Packer{plain, enciphered} {
+			if block, _ := p.Unpack(slices.Clone(packed), 1000); len(block) > 1000 {
+				t.Errorf("%d bytes came out", len(block))
+			}
+		}
+	})
+}
