@@ -131,14 +131,12 @@ func (m *Message) describe(h *message.Header) error {
 }
 
 // Request puts m and waits for the reply, which Delivery.Reply sends to the queue m.ReplyTo. That must be a queue of
-// this node, and any number of requesters may share it: the reply is picked by its correlation id, which is random
-// unless m has one.
+// this node, and is sys.replies if empty. Any number of requesters may share it: the reply is picked by its
+// correlation id, which is random unless m has one.
 //
 // A byte reply comes back acknowledged. Read a file or a group, and then acknowledge it.
 func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
-	if m.ReplyTo == "" {
-		return nil, fault.New(fault.Invalid, "a request needs a queue of this node for its reply; set ReplyTo")
-	}
+	m.ReplyTo = cmp.Or(m.ReplyTo, "sys.replies")
 	if m.CorrelationID == "" {
 		m.CorrelationID = rand.Text()
 	}

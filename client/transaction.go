@@ -41,14 +41,14 @@ func (c *Client) Commit(ctx context.Context, t Transaction) (ids []string, err e
 		if err != nil {
 			return nil, err
 		}
-		if h.ID == "" {
+		if h.OwnID = h.ID != ""; !h.OwnID {
 			h.ID = source.ID(uint64(i + 1))
 		}
 		ids = append(ids, h.ID)
 		put := &frame.Puts[i]
 		put.To = t.Puts[i].Queue
 		if large != nil {
-			large.header.ID, large.token = h.ID, rand.Text() // The same file may be in it twice.
+			large.header.ID, large.header.OwnID, large.token = h.ID, h.OwnID, rand.Text() // The same file may be in it twice.
 			uploads, uploaded = append(uploads, large), append(uploaded, put)
 		} else if put.Record, err = message.Encode(&h, body); err != nil {
 			return nil, err

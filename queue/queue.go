@@ -34,6 +34,7 @@ type Policy struct {
 	MaxMessages, MaxBytes     int64 // 0: no limit
 	Retries                   int
 	RetryDelay, MaxRetryDelay time.Duration
+	Lifetime                  time.Duration // of messages that have none of their own; 0: no end
 	AckTimeout                time.Duration
 	Ordered                   bool
 	DeadLetterExpired         bool

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"container/list"
 	"slices"
 	"sync"
@@ -142,8 +143,8 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 	case q.name.Kind == Prepared:
 		sl.due = born.add(q.policy.RetryDelay)
 	case !q.isDeadLetters():
-		if h.TTL > 0 {
-			sl.expires = max(born.add(h.TTL), 1) // an age can reach back past the clock's zero
+		if ttl := cmp.Or(h.TTL, q.policy.Lifetime); ttl > 0 {
+			sl.expires = max(born.add(ttl), 1) // an age can reach back past the clock's zero
 		}
 		if h.Delay > 0 && q.name.Kind != Send { // a delayed message travels at once, and waits where it is consumed
 			sl.due = born.add(h.Delay + time.Millisecond) // instants are rounded down, and early is wrong

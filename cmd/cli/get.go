@@ -1,11 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -17,8 +15,7 @@ import (
 )
 
 const (
-	streamPrefetch    = 2048
-	defaultReplyQueue = "replies"
+	streamPrefetch = 2048
 	// forever is the wait of a subscriber that names none.
 	forever time.Duration = -1
 )
@@ -267,13 +264,7 @@ func (a *app) requestCommand() *cobra.Command {
 func (a *app) request(ctx context.Context, c *client.Client, m client.Message, o takeOptions) error {
 	waiting, cancel := context.WithTimeout(ctx, o.wait)
 	defer cancel()
-	named := m.ReplyTo != ""
-	m.ReplyTo = cmp.Or(m.ReplyTo, defaultReplyQueue)
 	reply, err := c.Request(waiting, m)
-	if !named && errors.Is(err, client.ErrNotFound) && strings.Contains(err.Error(), strconv.Quote(defaultReplyQueue)) {
-		return usagef("node %s has no queue %q for the reply; add one, or name another with --reply-to",
-			c.Node(), defaultReplyQueue)
-	}
 	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, client.ErrUnknown) {
 		return exitf(exitFewer, "no reply within %s; check that something serves %s, or raise --wait", o.wait, m.Queue)
 	} else if err != nil {

@@ -60,6 +60,7 @@ func (a *app) root() *cobra.Command {
 	)
 	section("Operate:",
 		a.statusCommand(),
+		a.doctorCommand(),
 		a.queueCommand(),
 		a.topicCommand(),
 		a.consumerCommand(),

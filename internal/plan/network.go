@@ -55,7 +55,7 @@ type Network struct {
 	// QueueDefaults is `defaults.queue`, which consumer groups follow too.
 	QueueDefaults *Queue
 
-	// SystemQueues exist on every node: sys.events and each unit's dead letters.
+	// SystemQueues exist on every node: sys.events, sys.replies and each unit's dead letters.
 	SystemQueues []*Queue `json:"-"`
 	// Digest is equal for files that mean the same, whatever their comments,
 	// layout, order of names and folder.

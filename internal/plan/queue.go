@@ -4,12 +4,10 @@ import "time"
 
 // The system queues. Units other than the default have DeadQueue(unit).
 const (
-	SysDead   = "sys.dead"
-	SysEvents = "sys.events"
+	SysDead    = "sys.dead"
+	SysEvents  = "sys.events"
+	SysReplies = "sys.replies" // for requests that name no queue of their own
 )
-
-// maxEvents bounds sys.events.
-const maxEvents = 10_000
 
 // Queue is a local queue, or a remote one: another name for an address.
 type Queue struct {
@@ -58,9 +56,7 @@ func DeadQueue(unit string) string {
 }
 
 func systemQueues(units []*Unit) []*Queue {
-	events := NewQueue(SysEvents)
-	events.MaxMessages = maxEvents
-	queues := []*Queue{events}
+	queues := []*Queue{NewQueue(SysEvents), NewQueue(SysReplies)}
 	for _, unit := range units {
 		dead := NewQueue(DeadQueue(unit.Name))
 		dead.Unit = unit.Name

@@ -4,8 +4,8 @@ package store
 
 import "golang.org/x/sys/unix"
 
-// freeDisk returns the bytes that the file system of dir can still take.
-func freeDisk(dir string) (int64, error) {
+// FreeDisk returns the bytes that the file system of dir can still take.
+func FreeDisk(dir string) (int64, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(dir, &stat); err != nil {
 		return 0, err

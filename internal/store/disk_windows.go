@@ -2,8 +2,8 @@ package store
 
 import "golang.org/x/sys/windows"
 
-// freeDisk returns the bytes that the file system of dir can still take.
-func freeDisk(dir string) (int64, error) {
+// FreeDisk returns the bytes that the file system of dir can still take.
+func FreeDisk(dir string) (int64, error) {
 	path, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
 		return 0, err

@@ -23,7 +23,7 @@ const (
 // Free returns the bytes that the store's disk can still take. Room that the ballast has given up does not count, since
 // it is meant for acknowledgements. Free may be called at any time.
 func (s *Store) Free() (int64, error) {
-	free, err := freeDisk(s.dir)
+	free, err := FreeDisk(s.dir)
 	if !s.ballast.Load() {
 		free = max(free-ballastBytes, 0)
 	}
@@ -32,7 +32,7 @@ func (s *Store) Free() (int64, error) {
 
 // checkRoom fails unless the disk can take bytes more, if need be at the cost of the ballast.
 func (s *Store) checkRoom(bytes int64) error {
-	free, err := freeDisk(s.dir)
+	free, err := FreeDisk(s.dir)
 	if err == nil && free < bytes+MinFree*3/4 && s.ballast.Swap(false) {
 		s.log.Warn("the disk is nearly full, so the store gives up its ballast", "dir", s.dir)
 		// The sync of the folder lets a journalling file system use the blocks again.
@@ -40,7 +40,7 @@ func (s *Store) checkRoom(bytes int64) error {
 			err = durable.SyncDir(s.dir)
 		}
 		if err == nil {
-			free, err = freeDisk(s.dir)
+			free, err = FreeDisk(s.dir)
 		}
 	}
 	if err == nil && free < bytes+lastBytes {
@@ -65,7 +65,7 @@ func (s *Store) restoreBallast() {
 	if s.ballast.Load() {
 		return
 	}
-	if free, err := freeDisk(s.dir); err != nil || free < ballastBytes+MinFree {
+	if free, err := FreeDisk(s.dir); err != nil || free < ballastBytes+MinFree {
 		return
 	}
 	path := filepath.Join(s.dir, ballastName)

@@ -1,6 +1,8 @@
 package router
 
 import (
+	"time"
+
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/events"
 	"github.com/postroad-mq/postroad/psbroker"
@@ -45,7 +47,10 @@ func (r *Router) Policy(name queue.Name) queue.Policy {
 		MaxRetryDelay: q.MaxRetryDelay, AckTimeout: q.AckTimeout, Ordered: q.Ordered,
 		DeadLetterExpired: q.DeadLetterExpired, Address: name.Queue + "@" + r.Self,
 	}
-	if name.Queue == plan.SysEvents {
+	switch name.Queue {
+	case plan.SysReplies:
+		policy.Lifetime = 24 * time.Hour // a reply whose requester has given up would otherwise stay for good
+	case plan.SysEvents:
 		policy.MaxMessages = 2 * events.Keep // the node trims its own; this bounds what others send
 	}
 	return policy

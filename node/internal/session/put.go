@@ -119,7 +119,7 @@ func (s *Session) remember(tx *queue.Tx, st *staged) {
 
 // Commit applies a transaction whole or not at all. It fills in the Header.ID of puts that lack one.
 func (s *Session) Commit(ctx context.Context, n Number, t *Transaction, done func(error)) {
-	puts, err := s.stageAll(ctx, t)
+	puts, err := s.stageAll(ctx, n, t)
 	for _, st := range puts {
 		defer st.release()
 	}
@@ -149,7 +149,7 @@ func (s *Session) Commit(ctx context.Context, n Number, t *Transaction, done fun
 }
 
 // stageAll takes over the uploads of all puts, even those after a failed one.
-func (s *Session) stageAll(ctx context.Context, t *Transaction) (puts []*staged, err error) {
+func (s *Session) stageAll(ctx context.Context, n Number, t *Transaction) (puts []*staged, err error) {
 	if size := len(t.Puts) + len(t.Acks); size > MaxTransaction {
 		err = fault.New(fault.TooLarge, "the transaction has %d puts and acknowledgements and the limit is %d; "+
 			"split it, or put a group", size, MaxTransaction)
@@ -165,6 +165,8 @@ func (s *Session) stageAll(ctx context.Context, t *Transaction) (puts []*staged,
 		id := p.Header.ID
 		if id == "" {
 			id = s.service.ids.Next()
+		} else if n.N != 0 && !p.Header.OwnID {
+			p.Header.ID = "" // a numbered producer draws ids itself, as it must know them after a repeat too
 		}
 		var st *staged
 		if st, err = s.stage(ctx, p, id); err == nil {

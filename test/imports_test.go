@@ -1,0 +1,64 @@
+package test
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postroad-mq/postroad/internal/rig"
+)
+
+const module = "github.com/postroad-mq/postroad/"
+
+// layers is the table of docs/architecture.md. A package may import only from its own row and those below.
+var layers = []string{"cmd", "node", "client", "psbroker", "channel", "transfer", "queue", "config", "plugins", "internal"}
+
+// onlyIn names the one place where a library may be used.
+var onlyIn = map[string]string{
+	"github.com/dgraph-io/badger": "internal/store",
+	"github.com/quic-go/quic-go":  "channel/internal/link",
+	"gopkg.in/yaml.v3":            "config",
+}
+
+func goList(t *testing.T, format string, packages ...string) []string {
+	t.Helper()
+	cmd := exec.Command("go", append([]string{"list", "-f", format}, packages...)...)
+	cmd.Dir = ".."
+	out, err := cmd.Output()
+	rig.Must(t, err)
+	return strings.Split(strings.TrimSpace(string(out)), "\n")
+}
+
+func layer(path string) int {
+	top, _, _ := strings.Cut(strings.TrimPrefix(path, module), "/")
+	return slices.Index(layers, top)
+}
+
+func TestImportsPointDown(t *testing.T) {
+	t.Parallel()
+	for _, line := range goList(t, `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+		words := strings.Fields(line)
+		from := words[0]
+		if layer(from) < 0 || slices.Contains([]string{"internal/rig", "internal/load"}, strings.TrimPrefix(from, module)) {
+			continue // examples, and the two packages that drive a node from outside as an application does
+		}
+		for _, to := range words[1:] {
+			if strings.HasPrefix(to, module) && layer(to) < layer(from) {
+				t.Errorf("%s imports %s, which lies above it", from, to)
+			}
+			for library, home := range onlyIn {
+				if strings.HasPrefix(to, library) && from != module+home {
+					t.Errorf("%s imports %s, which belongs to %s", from, to, home)
+				}
+			}
+		}
+	}
+	for _, dependency := range goList(t, `{{join .Deps "\n"}}`, "./client") {
+		for library := range onlyIn {
+			if strings.HasPrefix(dependency, library) {
+				t.Errorf("applications that use the client would need %s", dependency)
+			}
+		}
+	}
+}
