@@ -43,10 +43,10 @@ func (s step) pattern() *regexp.Regexp {
 	return regexp.MustCompile(pattern)
 }
 
-// TestWalkThroughs follows the README of each example, with its ports changed to free ones.
+// TestWalkThroughs follows the README of each example and of the project, with its ports changed to free ones.
 func TestWalkThroughs(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"tree", "star", "mesh", "cluster"} {
+	for _, name := range []string{"tree", "star", "mesh", "cluster", ".."} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ports := regexp.MustCompile(`127\.0\.0\.1:(\d+)`)
@@ -55,7 +55,13 @@ func TestWalkThroughs(t *testing.T) {
 				rig.Must(t, err)
 				return string(text)
 			}
-			network := rig.New(t, ports.ReplaceAllString(read("network.yaml"), "$$P$1"))
+			var file string
+			if inline := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read("README.md")); inline != nil {
+				file = inline[1]
+			} else {
+				file = read("network.yaml")
+			}
+			network := rig.New(t, ports.ReplaceAllString(file, "$$P$1"))
 			readme := ports.ReplaceAllStringFunc(read("README.md"), func(address string) string {
 				return network.Address("P" + ports.FindStringSubmatch(address)[1])
 			})
