@@ -22,6 +22,8 @@ type Node struct {
 	File   string // the network file that it runs, in the network's folder
 	// Namespace, if set, is the network namespace in which it runs.
 	Namespace string
+	// Binary, if set, is the program that it runs.
+	Binary string
 
 	network *Network
 	cmd     *exec.Cmd
@@ -46,13 +48,17 @@ func (n *Node) Start() {
 	n.network.Start(n.Name)
 }
 
-func (n *Node) launch() {
+// Launch starts the node without waiting for it.
+func (n *Node) Launch() {
 	t := n.network.T
 	t.Helper()
 	log, err := os.OpenFile(n.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	Must(t, err)
 	defer log.Close()
 	cmd, ended := n.network.Command("run", "-c", n.File, "--node", n.Name), make(chan struct{})
+	if n.Binary != "" {
+		cmd.Path, cmd.Args[0] = n.Binary, n.Binary
+	}
 	if n.Namespace != "" {
 		cmd.Path, err = exec.LookPath("ip")
 		Must(t, err)
@@ -67,11 +73,14 @@ func (n *Node) launch() {
 	}()
 }
 
+// LatestLog returns what the node has logged since it was last started.
+func (n *Node) LatestLog() string { return n.Log()[n.logFrom:] }
+
 func (n *Node) awaitReady() {
 	t := n.network.T
 	t.Helper()
 	Until(t, func() error {
-		running, log := n.Running(), n.Log()[n.logFrom:]
+		running, log := n.Running(), n.LatestLog()
 		if strings.Contains(log, "msg=ready") {
 			return nil
 		}

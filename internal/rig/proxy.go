@@ -1,16 +1,19 @@
 package rig
 
 import (
+	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // A Proxy passes UDP between diallers and one listening node, and can lose packets in either direction.
-// It does not pass TCP.
+// It passes TCP only after PassTCP.
 type Proxy struct {
 	// DropForward and DropBack lose every packet toward the listener, and away from it.
 	DropForward, DropBack atomic.Bool
@@ -20,6 +23,12 @@ type Proxy struct {
 	Forwarded atomic.Int64
 	// CutAfter, if set, loses every packet once Forwarded has reached it.
 	CutAfter atomic.Int64
+	// LossPercent loses that share of packets at random.
+	LossPercent atomic.Int64
+	// Delay holds each packet for so many nanoseconds, and Jitter for up to so many more, which reorders them.
+	Delay, Jitter atomic.Int64
+
+	listen, target string
 }
 
 // NewProxy listens at one address and passes on to another, until the test ends.
@@ -28,7 +37,7 @@ func NewProxy(t testing.TB, listen, target string) *Proxy {
 	front, err := net.ListenPacket("udp", listen)
 	Must(t, err)
 	_ = front.(*net.UDPConn).SetReadBuffer(4 << 20) // a smaller one only loses more
-	p := &Proxy{}
+	p := &Proxy{listen: listen, target: target}
 	var wg sync.WaitGroup
 	t.Cleanup(func() { front.Close(); wg.Wait() })
 	wg.Go(func() {
@@ -48,7 +57,7 @@ func NewProxy(t testing.TB, listen, target string) *Proxy {
 			}
 			if p.passes(n, &p.DropForward) {
 				p.Forwarded.Add(int64(n))
-				_, _ = back.Write(buf[:n]) // one more lost packet
+				p.deliver(buf[:n], func(b []byte) { _, _ = back.Write(b) }) // an error is one more lost packet
 			}
 		}
 		for _, back := range backs {
@@ -67,7 +76,41 @@ func (p *Proxy) Cut(cut bool) {
 
 func (p *Proxy) passes(size int, drop *atomic.Bool) bool {
 	limit, cutAfter := p.MaxPacket.Load(), p.CutAfter.Load()
-	return !drop.Load() && (limit == 0 || int64(size) <= limit) && (cutAfter == 0 || p.Forwarded.Load() < cutAfter)
+	return !drop.Load() && (limit == 0 || int64(size) <= limit) && (cutAfter == 0 || p.Forwarded.Load() < cutAfter) &&
+		rand.Int64N(100) >= p.LossPercent.Load()
+}
+
+func (p *Proxy) delay() time.Duration {
+	return time.Duration(p.Delay.Load() + rand.Int64N(p.Jitter.Load()+1))
+}
+
+func (p *Proxy) deliver(packet []byte, send func([]byte)) {
+	if delay := p.delay(); delay > 0 {
+		held := bytes.Clone(packet)
+		time.AfterFunc(delay, func() { send(held) })
+	} else {
+		send(packet)
+	}
+}
+
+// PassTCP passes TCP as well. A direction that drops packets stands still, and a delay applies to each read.
+func (p *Proxy) PassTCP(t testing.TB) {
+	t.Helper()
+	forwardTCP(t, p.listen, p.target, func(to io.Writer, from io.Reader, forward bool) {
+		drop, buf := &p.DropBack, make([]byte, 256<<10)
+		if forward {
+			drop = &p.DropForward
+		}
+		for {
+			n, err := from.Read(buf)
+			for time.Sleep(p.delay()); drop.Load() && t.Context().Err() == nil; {
+				time.Sleep(20 * time.Millisecond)
+			}
+			if _, writeErr := to.Write(buf[:n]); err != nil || writeErr != nil {
+				return
+			}
+		}
+	})
 }
 
 func (p *Proxy) passBack(back net.Conn, front net.PacketConn, to net.Addr) {
@@ -78,7 +121,7 @@ func (p *Proxy) passBack(back net.Conn, front net.PacketConn, to net.Addr) {
 			return
 		}
 		if err == nil && p.passes(n, &p.DropBack) {
-			_, _ = front.WriteTo(buf[:n], to) // one more lost packet
+			p.deliver(buf[:n], func(b []byte) { _, _ = front.WriteTo(b, to) }) // an error is one more lost packet
 		}
 	}
 }
@@ -86,11 +129,18 @@ func (p *Proxy) passBack(back net.Conn, front net.PacketConn, to net.Addr) {
 // ForwardTCP passes the TCP connections of one address on to another, until the test ends.
 func ForwardTCP(t testing.TB, listen, target string) {
 	t.Helper()
+	forwardTCP(t, listen, target, func(to io.Writer, from io.Reader, _ bool) {
+		_, _ = io.Copy(to, from) // either end may go away
+	})
+}
+
+func forwardTCP(t testing.TB, listen, target string, carry func(to io.Writer, from io.Reader, forward bool)) {
+	t.Helper()
 	front, err := net.Listen("tcp", listen)
 	Must(t, err)
 	t.Cleanup(func() { front.Close() })
-	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from) // either end may go away
+	pass := func(to, from net.Conn, forward bool) {
+		carry(to, from, forward)
 		to.Close()
 	}
 	go func() {
@@ -102,8 +152,8 @@ func ForwardTCP(t testing.TB, listen, target string) {
 			if out, err := net.Dial("tcp", target); err != nil {
 				in.Close()
 			} else {
-				go pass(out, in)
-				go pass(in, out)
+				go pass(out, in, true)
+				go pass(in, out, false)
 			}
 		}
 	}()

@@ -166,7 +166,7 @@ func (n *Network) Node(name string) *Node {
 func (n *Network) Start(names ...string) {
 	n.T.Helper()
 	for _, name := range names {
-		n.Node(name).launch()
+		n.Node(name).Launch()
 	}
 	for _, name := range names {
 		n.Node(name).awaitReady()

@@ -1,0 +1,125 @@
+package faults
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+)
+
+// A harm is a kind of fault.
+type harm string
+
+const (
+	powerLoss  harm = "power loss"
+	kill       harm = "kill"
+	stop       harm = "stop"
+	freeze     harm = "freeze"
+	reload     harm = "reload"
+	fillDisk   harm = "full disk"
+	cutBoth    harm = "cut"
+	cutForward harm = "cut forward"
+	cutBack    harm = "cut back"
+	loss       harm = "loss"
+	delay      harm = "delay"
+	reorder    harm = "reorder"
+)
+
+// Schedules go round and round one of these, in a new order each time. A tenth of everyHarm is power losses.
+var (
+	harmsToLinks     = []harm{cutBoth, cutForward, cutBack, loss, delay, reorder}
+	harmsToProcesses = []harm{kill, kill, stop, freeze, reload}
+	everyHarm        = slices.Concat(harmsToLinks, harmsToLinks, harmsToProcesses, []harm{powerLoss, powerLoss, fillDisk})
+)
+
+// A fault is one harm to one node or link, for a time.
+type fault struct {
+	harm
+	target     int     // among the nodes or the links
+	strength   float64 // from 0 to 1
+	start, end time.Duration
+}
+
+func (f fault) onLink() bool { return slices.Contains(harmsToLinks, f.harm) }
+
+// part names what a fault occupies. Faults overlap freely, except on the same part.
+func (f fault) part() string {
+	switch {
+	case f.onLink():
+		return fmt.Sprint("link ", f.target)
+	case f.harm == fillDisk:
+		return fmt.Sprint("disk ", f.target)
+	}
+	return fmt.Sprint("process ", f.target)
+}
+
+// schedule spreads count faults over about the given time. It depends on its arguments alone.
+func schedule(seed uint64, harms []harm, count int, over time.Duration, nodes, links int) (faults []fault) {
+	random := rand.New(rand.NewPCG(seed, uint64(links)))
+	upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d) + 1)) }
+	deck, freeAt := slices.Clone(harms), map[string]time.Duration{}
+	for i := range count {
+		if i%len(deck) == 0 {
+			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		f, targets := fault{harm: deck[i%len(deck)], strength: random.Float64()}, nodes
+		if f.onLink() {
+			targets = links
+		}
+		slot := over / time.Duration(count)
+		f.start = time.Duration(i)*slot + upTo(slot)
+		for _, f.target = range random.Perm(targets) {
+			if freeAt[f.part()] <= f.start {
+				break
+			}
+		}
+		f.start = max(f.start, freeAt[f.part()])
+		// Most are brief. Some outlast the three seconds of silence after which a channel is given up.
+		length := upTo(time.Second)
+		if f.harm == reload {
+			length = 0
+		} else if random.IntN(6) == 0 || f.harm == fillDisk {
+			length = upTo(min(6*time.Second, over/2))
+		}
+		f.end = f.start + length
+		freeAt[f.part()] = f.end + time.Millisecond
+		faults = append(faults, f)
+	}
+	return faults
+}
+
+// A step begins or ends a fault.
+type step struct {
+	fault
+	at     time.Duration
+	begins bool
+}
+
+func timeline(faults []fault) (steps []step) {
+	for _, f := range faults {
+		steps = append(steps, step{f, f.start, true}, step{f, f.end, false})
+	}
+	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
+	return steps
+}
+
+func TestScheduleFollowsItsSeed(t *testing.T) {
+	plan := func(seed uint64) []fault { return schedule(seed, everyHarm, 500, 5*time.Minute, 4, 3) }
+	if !slices.Equal(plan(1), plan(1)) || slices.Equal(plan(1), plan(2)) {
+		t.Fatal("the schedule must depend on the seed, and on nothing else")
+	}
+	busy, powerLosses := map[string]bool{}, 0
+	for _, s := range timeline(plan(1)) {
+		if busy[s.part()] == s.begins {
+			t.Fatalf("two faults overlap on %s at %s", s.part(), s.at)
+		}
+		if busy[s.part()] = s.begins; s.begins && s.harm == powerLoss {
+			powerLosses++
+		}
+	}
+	if powerLosses != 50 {
+		t.Fatalf("%d of 500 faults are power losses, want 50", powerLosses)
+	}
+}
