@@ -24,9 +24,9 @@ import (
 )
 
 // rows is the table, in order.
-var rows = slices.Concat(messageRows)
+var rows = slices.Concat(messageRows, topicRows, fileRows, linkRows, backlogRows, networkRows)
 
-// options are the command's flags.
+// options are the command's flags, and what all trials share.
 type options struct {
 	rows    string
 	runs    int
@@ -34,6 +34,8 @@ type options struct {
 	docs    string
 	only    string
 	verbose bool
+
+	sources string // a folder for the files that trials send
 }
 
 func main() {
@@ -86,6 +88,10 @@ func run(ctx context.Context, o options) error {
 	if rig.Binary, err = build(postroadPackage); err != nil {
 		return err
 	}
+	if o.sources, err = os.MkdirTemp("", "postroad-bench"); err != nil {
+		return err
+	}
+	defer os.RemoveAll(o.sources)
 	var failures []error
 	fresh := results{}
 	for _, r := range chosen {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -50,7 +51,9 @@ func try(ctx context.Context, o options, run func(*trial) figures) (got figures,
 		got = run(t)
 	}()
 	<-done
-	syscall.Sync() // The next trial does not pay for this one's writes.
+	// The next trial does not pay for this one's garbage or writes.
+	debug.FreeOSMemory()
+	syscall.Sync()
 	return got, t.err
 }
 

@@ -70,6 +70,7 @@ func (a *app) root() *cobra.Command {
 		a.clusterCommand(),
 		a.preparedCommand(),
 		a.traceCommand(),
+		a.benchCommand(),
 		a.findCommand(),
 		a.reloadCommand(),
 		a.backupCommand(),

@@ -1,0 +1,96 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/postroad-mq/postroad/internal/rig"
+)
+
+// farHost is the address that linkemu gives to the far namespace.
+const farHost = "10.99.0.2"
+
+// A wan is two network namespaces, joined by linkemu with a round trip of 100 ms.
+type wan struct {
+	t         *trial
+	near, far string
+	emulator  *os.Process
+}
+
+// newWAN makes a link that loses a percentage of its packets. tcp is the default congestion control.
+func newWAN(t *trial, mbit, loss int, tcp string) wan {
+	name := fmt.Sprint("pr", os.Getpid())
+	return wan{t, name + "-a", name + "-b", t.daemon("ready", t.binary(linkemuPackage),
+		"-name", name, "-rtt", "100ms", "-mbit", strconv.Itoa(mbit), "-loss", strconv.Itoa(loss), "-tcp", tcp)}
+}
+
+// chain starts a node at each end.
+func (w wan) chain() chain {
+	n := rig.New(w.t, `
+network: bench
+topology: tree
+nodes:
+  hq: {listen: "`+farHost+`:7400", client: $hq, queues: {orders: {}, files: {inbox: in}}}
+  shop: {parent: hq, client: $shop}
+`)
+	c := chain{w.t, n, n.Node("shop"), n.Node("hq")}
+	c.from.Namespace, c.to.Namespace = w.near, w.far
+	for _, node := range []*rig.Node{c.to, c.from} {
+		w.expose(node.Namespace, node.Client)
+		w.t.start(n, node.Name)
+	}
+	c.from.AwaitChannel("hq", "up")
+	return c
+}
+
+// expose passes connections to a loopback address on to the same address in a namespace.
+func (w wan) expose(namespace, address string) {
+	front, err := net.Listen("tcp", address)
+	w.t.must(err)
+	w.t.Cleanup(func() { front.Close() })
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from) // either end may go away
+		to.Close()
+	}
+	go func() {
+		for {
+			in, err := front.Accept()
+			if err != nil {
+				return
+			}
+			if out, err := within(namespace, net.Dial, address); err != nil {
+				in.Close()
+			} else {
+				go pass(out, in)
+				go pass(in, out)
+			}
+		}
+	}()
+}
+
+// within opens a TCP socket in a namespace.
+func within[S any](namespace string, open func(network, address string) (S, error), address string) (socket S, err error) {
+	file, err := os.Open("/var/run/netns/" + namespace)
+	if err != nil {
+		return socket, err
+	}
+	defer file.Close()
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
+		if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
+			socket, err = open("tcp", address)
+		}
+	}()
+	<-done
+	return socket, err
+}
