@@ -66,12 +66,6 @@ func (id *identity) mayUseQueue(v *router.View, action plan.Action, queue plan.A
 // User returns the name under which the session logged in, or "" if it needed no login.
 func (s *Session) User() string { return s.user }
 
-// CheckLogin fails once a reload has taken away the session's login.
-func (s *Session) CheckLogin() error {
-	_, err := s.lookUp(s.service.router.View())
-	return err
-}
-
 // CheckAdmin fails unless the session may administer the node.
 func (s *Session) CheckAdmin() error { return s.mayAdminister(s.service.router.View()) }
 

@@ -140,9 +140,9 @@ func TestABatchItemOverridesTheQueryForItselfOnly(t *testing.T) {
 	s.do(201, batch+"?priority=5&key=k&header=a=1", `[{"priority":6,"key":"own","headers":{"b":"2"},"ttl":"1m"},{"body_base64":"/w=="}]`)
 	var got string
 	for _, m := range s.messages(2, receive+"?n=2") {
-		got += fmt.Sprintln(m.Priority, m.Key, m.Headers, m.TTLSeconds, m.BodyBase64)
+		got += fmt.Sprintln(m.Priority, m.Key, m.Headers, m.TTLSeconds, string(m.BodyBase64))
 	}
-	equal(t, got, "6 own map[a:1 b:2] 60 []\n5 k map[a:1] 0 [255]\n")
+	equal(t, got, "6 own map[a:1 b:2] 60 \n5 k map[a:1] 0 \xff\n")
 }
 
 func TestFilesAreStreamedAndDownloadedInRanges(t *testing.T) {
