@@ -11,10 +11,10 @@ import (
 	"github.com/postroad-mq/postroad/internal/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
-
 func TestRowsMeasureWhatTheirLinesShow(t *testing.T) {
 	chosen, err := choose("cli,wire,delayed,star")
+	rig.Must(t, err)
+	rig.Binary, err = build(postroadPackage)
 	rig.Must(t, err)
 	for _, r := range chosen {
 		got, err := measure(t.Context(), r, options{runs: 1, scale: 0.004, sources: t.TempDir()})

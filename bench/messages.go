@@ -5,7 +5,6 @@ package main
 import (
 	"bytes"
 	"crypto/rand"
-	"encoding/base64"
 	"os"
 	"strconv"
 	"time"
@@ -110,14 +109,17 @@ func oneAtATime(t *trial, r route) figures {
 	return figures{"median": milliseconds(times.Percentile(50)), "p99": milliseconds(times.Percentile(99))}
 }
 
-// commandLine is the two-site row with a file of random text as the input of `put`, and one as the output of `get`.
+// commandLine is the two-site row with a file of random lines as the input of `put`, and one as the output of `get`.
 func commandLine(t *trial) figures {
 	c, count := newChain(t, 1, ""), t.scaled(twoSites.count)
-	var lines []byte
-	random := make([]byte, twoSites.size/4*3)
-	for range count {
-		rand.Read(random)
-		lines = append(base64.StdEncoding.AppendEncode(lines, random), '\n')
+	lines := make([]byte, count*(twoSites.size+1))
+	rand.Read(lines)
+	for i, b := range lines {
+		if i%(twoSites.size+1) == twoSites.size {
+			lines[i] = '\n'
+		} else if b == '\n' || b == '\r' || i == 0 { // The first byte could begin a byte-order mark.
+			lines[i] = ' '
+		}
 	}
 	t.must(os.WriteFile(c.Path("sent"), lines, 0o600))
 	in, err := os.Open(c.Path("sent"))

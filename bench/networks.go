@@ -3,9 +3,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strconv"
@@ -15,11 +13,9 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/load"
 	"github.com/postroad-mq/postroad/internal/rig"
-	"github.com/postroad-mq/postroad/node"
 )
 
 var networkRows = []row{
@@ -119,36 +115,25 @@ func checkTree(t *trial) figures {
 	return figures{"seconds": seconds(func() { n.Run("config", "check", "-c", "network.yaml") })}
 }
 
-// star runs a hub in its own process and the spokes in this one. Once each has delivered, the hub is left idle.
+// star runs a hub in its own process, and the spokes under `postroad up`. Once each has delivered, the hub is left idle.
 func star(name string, size int) side {
 	return side{name, func(t *trial) figures {
 		spokes := t.scaled(size)
-		file := "network: bench\ntopology: star\nhub: hq\nnodes:\n  hq: {listen: $listen, client: $hq, queues: {orders: {}}}\n"
+		var file strings.Builder
+		file.WriteString("network: bench\ntopology: star\nhub: hq\nnodes:\n")
 		for i := range spokes {
-			file += fmt.Sprintf("  spoke%d: {}\n", i)
+			fmt.Fprintf(&file, "  spoke%d: {client: $spoke%[1]d}\n", i)
 		}
-		n := rig.New(t, file)
+		n := rig.New(t, file.String()+"  hq: {listen: $listen, client: $hq, queues: {orders: {}}}\n")
 		t.start(n, "hq")
-		network, err := config.Load(n.Path("network.yaml"))
-		t.must(err)
-		var running []*node.Node
-		t.Cleanup(func() {
-			var closing sync.WaitGroup
-			for _, spoke := range running {
-				closing.Go(func() { spoke.Close() })
-			}
-			closing.Wait()
-		})
+		// `up` runs every node of its file, so there the hub is a stand-in that nobody dials.
+		n.WriteAs("spokes.yaml", file.String()+
+			"  hq: {listen: $unused, advertise: $listen, client: $standin, queues: {orders: {}}}\ndata: spokes\n")
+		t.daemon("CLIENT", rig.Binary, "up", "-c", n.Path("spokes.yaml"))
 		s := load.NewStream(100)
 		for i := range spokes {
-			spoke, err := node.Start(network, fmt.Sprint("spoke", i),
-				node.Options{Client: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
-			t.must(err)
-			running = append(running, spoke)
-			c, err := client.Dial(t.ctx, spoke.ClientAddress(), client.Options{})
-			t.must(err)
-			err = s.Produce(t.ctx, load.Putter{Client: c, Message: client.Message{Queue: "orders@hq"}}, i, 1)
-			t.must(errors.Join(err, c.Close()))
+			p := load.Putter{Client: t.dial(n.Node(fmt.Sprint("spoke", i))), Message: client.Message{Queue: "orders@hq"}}
+			t.must(s.Produce(t.ctx, p, i, 1))
 		}
 		hub := n.Node("hq")
 		t.must(s.Consume(t.ctx, t.getter(hub, "orders"), spokes, 1))
