@@ -52,6 +52,7 @@ type Queue struct {
 
 	held, reserved Load
 	full           string // why the last message was refused, until there is room
+	refusedAt      instant
 
 	plain     []*Consumer
 	turn      int
@@ -250,6 +251,10 @@ func (q *Queue) report() {
 	if q.full != "" && (q.fullReportedAt == 0 || u.now.sub(q.fullReportedAt) > 10*time.Minute) {
 		q.fullReportedAt = u.now
 		u.event(event.QueueFull, q.name.Queue, "%s", q.full)
+	}
+	// The room may have come from elsewhere, or only one large message was too much.
+	if q.full != "" && u.now.sub(q.refusedAt) > 3*time.Second && q.admit(Load{1, 1, 1, 0}, StepPut) == nil {
+		q.full = ""
 	}
 }
 

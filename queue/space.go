@@ -106,7 +106,7 @@ func (tx *Tx) Admit(q *Queue, load Load, step Step) error {
 	if err == nil {
 		q.full = ""
 	} else if fault.CodeOf(err) == fault.Full {
-		q.full = err.Error()
+		q.full, q.refusedAt = err.Error(), tx.unit.now
 	}
 	return err
 }

@@ -371,3 +371,17 @@ func TestBackupRestoresPausedWithItsFiles(t *testing.T) {
 	drain(t, hq, "bills", []string{"in another unit"})
 	shop.AwaitLog("event=peer_reset")
 }
+
+func TestOneRefusedMessageDoesNotLeaveAQueueBlocked(t *testing.T) {
+	network, hq, _ := twoNodes(t, strings.Replace(semantics, "orders: {", "orders: {max_bytes: 10B, ", 1))
+	network.Start("hq")
+	hq.Run("put", "orders", "123456")
+	refused(t, hq.Try(nil, "put", "orders", "123456"), 1, "max_bytes")
+	hq.AwaitLog("event=queue_full")
+	rig.Until(t, func() error {
+		if r := hq.Try(nil, "status", "--check"); r.Code != 0 {
+			return errors.New(r.Err)
+		}
+		return nil
+	})
+}
