@@ -31,23 +31,22 @@ type change struct{ key, stored []byte }
 
 // Commit writes the sealed batch, all or nothing, and syncs it. After an error nothing more is written.
 func (s *Store) Commit() error {
-	var changes, discards []change
+	changes, together := make([]change, 0, len(s.sealed.writes)), 0 // the discards come last
 	for key, w := range s.sealed.writes {
 		c := change{key: []byte(key)}
-		if w.discarded {
-			discards = append(discards, c)
-			continue
-		}
 		if w.value != nil {
 			c.stored = appendChecksum(c.key, w.value)
 		}
-		changes = append(changes, c)
+		if changes = append(changes, c); !w.discarded {
+			changes[together], changes[len(changes)-1] = c, changes[together]
+			together++
+		}
 	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	err := s.apply(append(changes, discards...), len(changes))
+	err := s.apply(changes, together)
 	if errors.Is(err, badger.ErrTxnTooBig) {
-		err = s.applyThroughJournal(append(changes, discards...))
+		err = s.applyThroughJournal(changes)
 	}
 	s.fail(err)
 	return err
