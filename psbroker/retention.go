@@ -144,8 +144,15 @@ func (l *Log) release(tx *queue.Tx, m queue.Logged, taker *position) {
 	}
 }
 
-// retire takes a publication out of the log, and counts it for each reader that will now never get it.
+// retire takes a publication out of the log. taker, if not nil, is taking it just now.
 func (l *Log) retire(tx *queue.Tx, m queue.Logged, taker *position) {
+	l.countMissed(m, taker)
+	l.keepIfLatest(tx, m)
+	tx.Drop(m)
+}
+
+// countMissed counts a publication for each reader that will now never get it.
+func (l *Log) countMissed(m queue.Logged, taker *position) {
 	l.retired++
 	for _, branch := range l.trie.match(m.Topic()) {
 		for p, w := range branch.wants {
@@ -155,8 +162,6 @@ func (l *Log) retire(tx *queue.Tx, m queue.Logged, taker *position) {
 			}
 		}
 	}
-	l.keepIfLatest(tx, m)
-	tx.Drop(m)
 }
 
 func (l *Log) miss(r *reader, messages int64) {
@@ -199,6 +204,12 @@ func (l *Log) makeRoom(tx *queue.Tx, h *message.Header, load queue.Load, step qu
 				return l.refuse(r)
 			}
 		}
+	}
+	// Kept publications never give way, so they must stop growing at their share of the unit, as a queue does.
+	if kept := tx.Held(l.kept); !h.Transient && kept.Disk > tx.Held(l.queue).Disk && tx.Admit(l.kept, load, step) != nil {
+		return fault.New(fault.Full, "%s has no room: the latest publications of %d topics take %s of unit %s; "+
+			"remove some with `postroad topic purge`, or give the unit more room",
+			l.queue, kept.Messages, names.FormatSize(kept.Disk), l.id.Unit)
 	}
 	if fault.CodeOf(tx.Admit(l.queue, load, step)) != fault.Full {
 		return nil

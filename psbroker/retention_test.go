@@ -3,10 +3,12 @@ package psbroker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
@@ -112,6 +114,27 @@ func TestHistoryGivesWayToTheUnitsQuotaAndToMemory(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestLatestPublicationsStopAtTheirShareUntilPurged(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "units: {default: {max_bytes: 256KiB}}\ntopics: [{match: '**', max_bytes: 8KiB}]")
+	s.join("g", message.FromNew, "needed").Close()
+	s.pub("needed", "1")
+	var err error
+	for i := 0; err == nil; i++ {
+		err = s.try(message.Header{Topic: fmt.Sprint("order.", i)}, strings.Repeat("x", 1024))
+	}
+	if used := s.unit.Status().UsedBytes; !strings.Contains(err.Error(), "topic purge") || used > 160<<10 || len(s.Problems()) != 1 {
+		t.Fatalf("at %d bytes: %v; problems: %v", used, err, s.Problems())
+	}
+	count, err := s.purge(context.Background(), admin.TopicPattern{Pattern: "**"})
+	if must(t, err); count.Messages < 64 {
+		t.Fatalf("purged %d", count.Messages)
+	}
+	s.pub("order.new", "2")
+	expect(t, s.sub(message.FromRetained, "order.*"), "2")
+	expect(t, s.join("g", message.FromNew, "needed"), "1")
 }
 
 func TestAPublicationLargerThanTheLog(t *testing.T) {

@@ -23,6 +23,7 @@ const (
 // RegisterOperations adds what an operator can ask of the broker.
 func (b *Broker) RegisterOperations(mux admin.Mux) {
 	admin.ListTopics.Handle(mux, b.topics)
+	admin.PurgeTopics.Handle(mux, b.purge)
 	admin.ListConsumers.Handle(mux, func(context.Context, admin.None) ([]admin.Consumer, error) {
 		return b.consumers(), nil
 	})
@@ -157,6 +158,10 @@ func (b *Broker) Problems() (problems []admin.Problem) {
 		_ = l.unit.View(func(tx *queue.Tx) { // status tells of a unit that is out of service
 			if what, remedy, ok := strings.Cut(cmp.Or(l.refused, tx.Stats(l.queue).Full), "; "); ok {
 				add(true, what, remedy)
+			}
+			if tx.Stats(l.kept).Full != "" && tx.Held(l.kept).Disk > tx.Held(l.queue).Disk {
+				add(true, fmt.Sprintf("%s is full of its topics' latest publications", l.queue),
+					"remove some with `postroad topic purge`, or give the unit more room")
 			}
 			if damaged := tx.Stats(l.queue).Damaged + tx.Stats(l.kept).Damaged; damaged > 0 {
 				add(false, fmt.Sprintf("damage on disk has cost %s %d publications", l.queue, damaged), "check the disk")

@@ -46,7 +46,7 @@ func (s step) pattern() *regexp.Regexp {
 // TestWalkThroughs follows the README of each example and of the project, with its ports changed to free ones.
 func TestWalkThroughs(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"tree", "star", "mesh", "cluster", ".."} {
+	for _, name := range []string{"tree", "star", "mesh", "cluster", "..", "pubsub"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			ports := regexp.MustCompile(`127\.0\.0\.1:(\d+)`)

@@ -16,7 +16,17 @@ func (a *app) topicCommand() *cobra.Command {
 		Use: "ls [PATTERN]", Aliases: []string{"list"}, Args: argCount(0, 1),
 		Short: "List the topics of which the node holds a publication",
 	}
-	return noun("topic", "List topics", operation(ls, func(ctx context.Context, call admin.Caller, args []string) error {
+	purge := operation(&cobra.Command{
+		Use: "purge PATTERN", Args: argCount(1, 1),
+		Short: "Delete the node's history of topics, except what a durable reader has not had",
+	}, func(ctx context.Context, call admin.Caller, args []string) error {
+		count, err := admin.PurgeTopics.Call(ctx, call, admin.TopicPattern{Pattern: args[0]})
+		if err != nil {
+			return err
+		}
+		return printResult(a, count, "purged %s", plural(count.Messages, "message"))
+	})
+	return noun("topic", "List topics and delete their history", purge, operation(ls, func(ctx context.Context, call admin.Caller, args []string) error {
 		search := admin.TopicSearch{Limit: topicsPerCall}
 		if len(args) > 0 {
 			search.Pattern = args[0]

@@ -4,6 +4,8 @@ package admin
 var (
 	// ListTopics returns the topics of which the node holds a publication, by name.
 	ListTopics = Op[TopicSearch, []Topic]{Name: "topic.ls"}
+	// PurgeTopics removes the node's history of some topics, with their latest, except what a durable reader needs.
+	PurgeTopics = Op[TopicPattern, Count]{Name: "topic.purge", Changes: true}
 
 	ListConsumers  = Op[None, []Consumer]{Name: "consumer.ls"}
 	RemoveConsumer = Op[ConsumerName, None]{Name: "consumer.rm", Changes: true}
@@ -18,6 +20,11 @@ type TopicSearch struct {
 	Pattern string `json:"pattern,omitempty"`
 	After   string `json:"after,omitempty"` // the last name of the previous page
 	Limit   int    `json:"limit,omitempty"`
+}
+
+// TopicPattern names some topics.
+type TopicPattern struct {
+	Pattern string `json:"pattern"`
 }
 
 // Topic is a row of `topic ls`.
