@@ -88,7 +88,7 @@ func TestCheck(t *testing.T) {
 
 func TestIDs(t *testing.T) {
 	source := NewSource()
-	if !source.Valid() || Source("abcdefgh/jklmnop").Valid() || NewIDs().Next() == NewIDs().Next() {
+	if !source.Valid() || Source("abcdefgh/jklmnop").Valid() || NewIDs().Next() == source.ID(1) {
 		t.Error("sources are malformed, or not distinct")
 	}
 	if Stem(source.ID(1000)) != Stem(source.ID(1999)) || Stem(source.ID(1999)) == Stem(source.ID(2000)) || Stem("order-1000") != "order-1000" {

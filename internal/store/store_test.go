@@ -359,7 +359,7 @@ func TestMemoryAgreesWithStore(t *testing.T) {
 			}
 			table.Scan(from[:1], from, func(key string) bool { seen[i] += key + ","; return true })
 			value, err := table.Get(from)
-			seen[i] += fmt.Sprint(value, err)
+			seen[i] += fmt.Sprint(string(value), err)
 		}
 		if seen[0] != seen[1] {
 			t.Fatalf("the store has %s and memory has %s", seen[0], seen[1])
