@@ -21,7 +21,11 @@ const maxStatusRows = 20
 func (a *app) statusCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "status", Short: "Show the node's health, and what is waiting and why", Args: argCount(0, 0)}
 	check := cmd.Flags().Bool("check", false, "exit with 1 if anything is blocked")
+	network := cmd.Flags().Bool("network", false, "show every node and channel that can be seen from this node")
 	return operation(cmd, func(ctx context.Context, call admin.Caller, _ []string) error {
+		if *network {
+			return a.networkStatus(ctx, call, *check)
+		}
 		s, err := admin.GetStatus.Call(ctx, call, admin.None{})
 		if err != nil {
 			return err

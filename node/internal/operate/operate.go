@@ -35,6 +35,8 @@ func (o *Operator) Register(mux admin.Mux) {
 	admin.CancelTransfer.Handle(mux, o.cancel)
 	list(mux, admin.ListRoutes, o.Routes)
 	list(mux, admin.ListPrepared, o.prepared)
+	list(mux, admin.ListEvents, o.events)
+	o.registerSurvey(mux)
 	admin.ListClusters.Handle(mux, func(ctx context.Context, _ admin.None) ([]admin.Member, error) {
 		return o.Members(ctx), nil
 	})

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/names"
+)
+
+func (a *app) networkStatus(ctx context.Context, call admin.Caller, check bool) error {
+	s, err := admin.GetSurvey.Call(ctx, call, admin.None{})
+	if err == nil && s.RateSeconds == 0 && len(s.Links) > 0 { // a rate takes two surveys
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(admin.SurveyLife):
+		}
+		s, err = admin.GetSurvey.Call(ctx, call, admin.None{})
+	}
+	if err != nil {
+		return err
+	}
+	if a.json {
+		err = printJSON(a.stdout, s)
+	} else {
+		err = a.printSurvey(&s)
+	}
+	if err == nil && check && len(s.Problems) > 0 && s.Problems[0].Blocked {
+		return fmt.Errorf("blocked at %s: %s", s.Problems[0].Node, s.Problems[0].What)
+	}
+	return err
+}
+
+func (a *app) printSurvey(s *admin.Survey) error {
+	line := func(format string, args ...any) { fmt.Fprintln(a.stdout, escape(fmt.Sprintf(format, args...))) }
+	states := map[string]int{}
+	for _, n := range s.Nodes {
+		states[n.State]++
+	}
+	line("Network %s, seen from %s, has %s: %d up, %d idle, %d unreachable.", s.Network, s.Node,
+		plural(len(s.Nodes), "node"), states[admin.NodeUp], states[admin.NodeIdle], states[admin.NodeUnreachable])
+	if len(s.Problems) == 0 {
+		line("Nothing needs attention.")
+	} else {
+		fmt.Fprintln(a.stdout, "\nNeeds attention:")
+	}
+	for _, p := range s.Problems {
+		line("  * %s: %s", p.Node, p.What)
+		line("    %s", p.Remedy)
+	}
+	slices.SortStableFunc(s.Nodes, func(a, b admin.Node) int {
+		return troubleFirst(a.State == admin.NodeUnreachable, b.State == admin.NodeUnreachable)
+	})
+	slices.SortStableFunc(s.Links, func(a, b admin.Link) int {
+		return cmp.Or(troubleFirst(a.State == "down", b.State == "down"),
+			cmp.Compare(b.Forward.Messages+b.Back.Messages, a.Forward.Messages+a.Back.Messages))
+	})
+	const all = "status --network --json"
+	return cmp.Or(
+		printSome(a, s.Nodes, all, "NODE STATE QUEUED WAITING DEAD LAST-SEEN BEHIND", nodeCells),
+		printSome(a, s.Links, all, "FROM TO STATE SINCE RATE> <RATE WAITING> <WAITING OLDEST", linkCells))
+}
+
+func nodeCells(n admin.Node) []string {
+	if n.State != admin.NodeUp {
+		return []string{n.Name, n.State, "", "", "", formatSeconds(n.LastSeenSeconds), n.Behind}
+	}
+	return []string{n.Name, n.State, formatCount(n.Queued), formatCount(n.Waiting), formatCount(n.Dead), "", ""}
+}
+
+func linkCells(l admin.Link) []string {
+	rate := func(d admin.Direction) string {
+		if l.State != "up" {
+			return ""
+		}
+		return names.FormatSize(int64(d.BytesPerSecond)) + "/s"
+	}
+	waiting := func(d admin.Direction) string {
+		if d.Messages == 0 {
+			return ""
+		}
+		return formatCount(d.Messages)
+	}
+	return []string{
+		l.From, l.To, l.State, formatSeconds(l.SinceSeconds), rate(l.Forward), rate(l.Back), waiting(l.Forward), waiting(l.Back),
+		formatSeconds(max(l.Forward.OldestAgeSeconds, l.Back.OldestAgeSeconds)),
+	}
+}

@@ -1,0 +1,98 @@
+package admin
+
+import (
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/event"
+)
+
+var (
+	// GetSurvey gathers the state of the whole network over the channels that are up. It wakes no idle channel.
+	GetSurvey = Op[None, Survey]{Name: "survey"}
+	// ListEvents returns the latest RecentEvents in sys.events, newest first.
+	ListEvents = Op[None, []event.Event]{Name: "event.ls"}
+)
+
+const (
+	// SurveyLife is how long a node gives the same survey to all who ask.
+	SurveyLife = time.Second
+	// RecentEvents is the most that ListEvents returns.
+	RecentEvents = 200
+)
+
+// Survey is the network as one node sees it.
+type Survey struct {
+	Node     string `json:"node"`
+	Network  string `json:"network"`
+	Topology string `json:"topology"`
+	// RateSeconds is the time since the previous survey, over which rates are measured. It is 0, and there are no
+	// rates, if there was none in the last minute.
+	RateSeconds float64       `json:"rate_seconds"`
+	Problems    []NodeProblem `json:"problems"` // those that block messages first
+	Nodes       []Node        `json:"nodes"`    // by name
+	Links       []Link        `json:"links"`
+}
+
+// A NodeProblem is a problem with the node that has it, which is where its remedy's commands are to be run.
+type NodeProblem struct {
+	Node string `json:"node"`
+	Problem
+}
+
+// The states of a Node.
+const (
+	NodeUp          = "up"
+	NodeIdle        = "idle" // the way to it has an on-demand channel at rest, so it was not asked
+	NodeUnreachable = "unreachable"
+)
+
+// Node is one node of a survey.
+type Node struct {
+	Name   string `json:"name"`
+	Parent string `json:"parent,omitempty"`
+	State  string `json:"state"`
+	// These are for a node that is not up.
+	Behind          string  `json:"behind,omitempty"`            // the first node on the way that did not answer either
+	LastSeenSeconds float64 `json:"last_seen_seconds,omitempty"` // ago; absent if no running node remembers it
+
+	Holdings
+}
+
+// Holdings are what a node that is up says of itself.
+type Holdings struct {
+	Version       string  `json:"version,omitempty"`
+	UptimeSeconds float64 `json:"uptime_seconds,omitempty"`
+	Queued        int64   `json:"queued"`  // messages in local queues, without events and dead letters
+	Waiting       int64   `json:"waiting"` // messages in send queues
+	Dead          int64   `json:"dead"`
+	Deepest       []Queue `json:"deepest,omitempty"` // the few queues that hold the most
+}
+
+// LinkUnknown is the state of a link of which neither end answered.
+const LinkUnknown = "unknown"
+
+// Link is one channel of the network file.
+type Link struct {
+	From         string    `json:"from"`
+	To           string    `json:"to"`
+	State        string    `json:"state"` // that of a Channel, or LinkUnknown
+	SinceSeconds float64   `json:"since_seconds,omitempty"`
+	Transport    string    `json:"transport,omitempty"`
+	RTTSeconds   float64   `json:"rtt_seconds,omitempty"`
+	LastError    string    `json:"last_error,omitempty"`
+	Forward      Direction `json:"forward"` // From to To
+	Back         Direction `json:"back"`
+}
+
+// Direction is the traffic one way over a link. The backlog is known only if the sending end answered.
+type Direction struct {
+	BytesPerSecond float64 `json:"bytes_per_second"`
+	Backlog
+}
+
+// Backlog is what waits at a node for one neighbour.
+type Backlog struct {
+	Messages         int64   `json:"messages"`
+	Bytes            int64   `json:"bytes,omitempty"`
+	OldestAgeSeconds float64 `json:"oldest_age_seconds,omitempty"`
+}

@@ -1,0 +1,160 @@
+package operate
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/plan"
+)
+
+const (
+	surveyCalls   = 32 // at once: half of what a channel serves
+	answerTimeout = 2 * time.Second
+	surveyTimeout = 10 * time.Second
+	maxRateGap    = time.Minute
+
+	maxSummaryProblems = 20
+	maxSummaryQueues   = 5
+)
+
+var askSummary = admin.Op[admin.None, summary]{Name: "summary"}
+
+// A summary is one node's answer to a survey.
+type summary struct {
+	admin.Holdings
+	Problems     []admin.Problem `json:"problems,omitempty"`
+	MoreProblems int             `json:"more_problems,omitempty"`
+	Ends         map[string]end  `json:"ends,omitempty"` // by peer
+}
+
+// An end is a channel as one of its two nodes sees it.
+type end struct {
+	State         string        `json:"state"`
+	SinceSeconds  float64       `json:"since"`
+	Transport     string        `json:"transport,omitempty"`
+	RTTSeconds    float64       `json:"rtt,omitempty"`
+	LastError     string        `json:"error,omitempty"`
+	SentBytes     int64         `json:"sent,omitempty"`
+	ReceivedBytes int64         `json:"received,omitempty"`
+	Backlog       admin.Backlog `json:"backlog,omitzero"`
+}
+
+func summarize(status admin.Status) summary {
+	s := summary{Problems: status.Problems[:min(len(status.Problems), maxSummaryProblems)], Ends: map[string]end{}}
+	s.Version, s.UptimeSeconds, s.MoreProblems = status.Version, status.UptimeSeconds, len(status.Problems)-len(s.Problems)
+	backlogs := map[string]admin.Backlog{}
+	for _, q := range status.Queues {
+		switch {
+		case q.Messages == 0 || q.Name == plan.SysEvents:
+			continue
+		case q.Kind == kindSend:
+			s.Waiting += q.Messages
+			b := backlogs[q.Via]
+			backlogs[q.Via] = admin.Backlog{
+				Messages: b.Messages + q.Messages, Bytes: b.Bytes + q.Bytes, OldestAgeSeconds: max(b.OldestAgeSeconds, q.OldestAgeSeconds),
+			}
+		case q.Name == plan.DeadQueue(q.Unit):
+			s.Dead += q.Messages
+		default:
+			s.Queued += q.Messages
+		}
+		s.Deepest = append(s.Deepest, q)
+	}
+	slices.SortStableFunc(s.Deepest, func(a, b admin.Queue) int { return cmp.Compare(b.Messages, a.Messages) })
+	s.Deepest = s.Deepest[:min(len(s.Deepest), maxSummaryQueues)]
+	for _, c := range status.Channels {
+		e := end{State: c.State, SinceSeconds: c.SinceSeconds, SentBytes: c.SentBytes, ReceivedBytes: c.ReceivedBytes, Backlog: backlogs[c.Peer]}
+		if c.State == channel.Up.String() {
+			e.Transport, e.RTTSeconds = c.Transport, c.RTTSeconds
+		} else if c.State == channel.Down.String() {
+			e.LastError = c.LastError
+		}
+		s.Ends[c.Peer] = e
+	}
+	return s
+}
+
+// A round is what one survey heard.
+type round struct {
+	at       time.Time
+	answers  map[string]*summary
+	failures map[string]error // of the nodes that were asked in vain
+}
+
+// A surveyor runs one survey at a time, and remembers what the next one needs.
+type surveyor struct {
+	*Operator
+
+	mu       sync.Mutex
+	latest   admin.Survey
+	previous round
+	seen     map[string]time.Time
+}
+
+func (o *Operator) registerSurvey(mux admin.Mux) {
+	list(o.Peers, askSummary, func() summary { return summarize(o.Status()) })
+	admin.GetSurvey.Handle(mux, (&surveyor{Operator: o, seen: map[string]time.Time{}}).survey)
+}
+
+func (s *surveyor) survey(ctx context.Context, _ admin.None) (admin.Survey, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.previous.at) < admin.SurveyLife {
+		return s.latest, nil
+	}
+	network := s.View().Network
+	now := s.gather(ctx, network)
+	if err := ctx.Err(); err != nil { // the silence is then not the nodes'
+		return admin.Survey{}, err
+	}
+	p := picture{network: network, self: s.Self, routes: s.Routes(), round: now, seen: s.seen}
+	if now.at.Sub(s.previous.at) <= maxRateGap {
+		p.before = s.previous
+	}
+	s.latest, s.previous = p.draw(), now
+	return s.latest, nil
+}
+
+// gather works outwards from this node, and asks a node only once a neighbour has said that its channel is up.
+// So a silent relay costs one timeout, however many nodes lie behind it.
+func (s *surveyor) gather(ctx context.Context, network *plan.Network) round {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	var (
+		mu     sync.Mutex
+		wg     sync.WaitGroup
+		visit  func(node string)
+		r      = round{answers: map[string]*summary{}, failures: map[string]error{}}
+		asked  = map[string]bool{s.Self: true}
+		places = make(chan struct{}, surveyCalls)
+	)
+	visit = func(node string) {
+		places <- struct{}{}
+		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		defer cancel()
+		answer, err := askSummary.Call(ctx, s.Ask(node, false), admin.None{})
+		<-places
+		mu.Lock()
+		defer mu.Unlock()
+		if err != nil {
+			r.failures[node] = err
+			return
+		}
+		r.answers[node] = &answer
+		for _, peer := range network.Neighbours(node) {
+			if !asked[peer] && answer.Ends[peer].State == channel.Up.String() {
+				asked[peer] = true
+				wg.Go(func() { visit(peer) })
+			}
+		}
+	}
+	visit(s.Self)
+	wg.Wait()
+	r.at = time.Now()
+	return r
+}
