@@ -7,10 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"syscall"
 
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/console"
 	"github.com/postroad-mq/postroad/node/internal/native"
 	"github.com/postroad-mq/postroad/node/internal/stomp"
 	"github.com/postroad-mq/postroad/node/internal/texthub"
@@ -42,10 +42,9 @@ func (n *Node) ways(self *plan.Node) []way {
 }
 
 func (n *Node) serveHTTP(ctx context.Context, l net.Listener) error {
-	return web.Serve(ctx, l, web.Options{
-		Sessions: n.sessions, Ops: n.ops, View: n.router.View, Log: n.log,
-		Mounts: map[string]http.Handler{"GET /stomp": stomp.WebSocket(n.sessions, n.log)},
-	})
+	mounts := console.Mounts()
+	mounts["GET /stomp"] = stomp.WebSocket(n.sessions, n.log)
+	return web.Serve(ctx, l, web.Options{Sessions: n.sessions, Ops: n.ops, View: n.router.View, Log: n.log, Mounts: mounts})
 }
 
 // listen binds the listeners for applications, and returns the functions that serve them.

@@ -38,6 +38,7 @@ nodes:
   hq:
     listen: %s
     client: %s
+    http: %s
     queues:
       orders:
       reports: {inbox: in}
@@ -68,7 +69,7 @@ func (a *app) demoCommand() *cobra.Command {
 			d.out = a.stderr
 		}
 		if err = d.run(cmd.Context()); err == nil && a.json {
-			err = printJSON(a.stdout, demoResult{d.file(), d.hq, d.shop, demoOrders + 1, demoFileBytes})
+			err = printJSON(a.stdout, demoResult{d.file(), d.hq, d.shop, d.console, demoOrders + 1, demoFileBytes})
 		}
 		if err == nil && *keep {
 			d.invite()
@@ -85,6 +86,7 @@ type demoResult struct {
 	Config    string `json:"config"`
 	HQ        string `json:"hq"`
 	Shop      string `json:"shop"`
+	Console   string `json:"console"`
 	Messages  int    `json:"messages"`
 	FileBytes int    `json:"file_bytes"`
 }
@@ -94,6 +96,7 @@ type demo struct {
 	dir      string
 	fleet    *fleet
 	hq, shop string // client addresses
+	console  string
 	content  []byte // of the file
 }
 
@@ -130,12 +133,12 @@ func (d *demo) run(ctx context.Context) error {
 }
 
 func (d *demo) start(ctx context.Context) error {
-	addresses, err := freeAddresses(3)
+	addresses, err := freeAddresses(4)
 	if err != nil {
 		return err
 	}
-	d.hq, d.shop = addresses[1], addresses[2]
-	text := fmt.Sprintf(demoNetwork, addresses[0], d.hq, d.shop)
+	d.hq, d.shop, d.console = addresses[1], addresses[2], "http://"+addresses[3]+"/"
+	text := fmt.Sprintf(demoNetwork, addresses[0], d.hq, addresses[3], d.shop)
 	if err := os.WriteFile(d.file(), []byte(text), 0o644); err != nil {
 		return err
 	}
@@ -300,8 +303,10 @@ Nothing was lost or repeated. The network is still running; in another terminal,
 A file copied into %[3]s
 moves to %[4]s
 
+The console is at %[5]s
+
 Ctrl-C stops the network and removes its folder.
-`, d.shop, d.hq, filepath.Join(d.dir, "out"), filepath.Join(d.dir, "in"))
+`, d.shop, d.hq, filepath.Join(d.dir, "out"), filepath.Join(d.dir, "in"), d.console)
 }
 
 // awaitShop returns the shop's status once it passes a test.

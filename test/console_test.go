@@ -1,0 +1,197 @@
+package test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/password"
+	"github.com/postroad-mq/postroad/internal/rig"
+)
+
+const watched = `network: acme
+topology: tree
+roles:
+  any: {queues: {orders: {}}}
+nodes:
+  hq: {role: any, listen: $HQ, client: $hq, http: $WEB}
+  north: {role: any, parent: hq, listen: $NORTH, client: $north}
+  oslo: {role: any, parent: north, client: $oslo}
+  kiosk: {role: any, parent: hq, listen: $KIOSK, client: $kiosk, uplink: {mode: on_demand, idle: 1s}}
+`
+
+const hostileBody = `<script>document.title = "taken"</script><img src=x onerror="document.title = 'taken'">`
+
+func openConsole(t *testing.T, network *rig.Network) *rig.Browser {
+	b := rig.NewBrowser(t)
+	b.Open("http://" + network.Address("WEB") + "/")
+	t.Cleanup(func() {
+		if len(b.Complaints) > 0 {
+			t.Errorf("the page complained: %q", b.Complaints)
+		}
+	})
+	return b
+}
+
+func TestConsoleThroughAnOutage(t *testing.T) {
+	network, nodes := startAll(t, watched, "hq", "north", "oslo", "kiosk")
+	hq, north := nodes[0], nodes[1]
+	b := openConsole(t, network)
+	b.See("h1", "Nothing needs attention")
+	b.See(`.node.ok[data-key="oslo"]`, "up")
+	b.See(`.node.idle[data-key="kiosk"]`, "idle")
+
+	north.Stop()
+	b.See(`.edge.down[data-key="north hq"]`, "")
+	b.See(`.node.bad[data-key="north"]`, "last seen")
+	b.See(`.node.unknown[data-key="oslo"]`, "last seen")
+	hq.PutLines("orders@oslo", numbered("a", 3), "-q")
+	b.See(".label.down", "3 waiting")
+	hq.PutLines("orders@oslo", numbered("b", 1200), "-q")
+	b.See(".label.down", "1,203 waiting")
+	b.See("h1", "messages are held up at hq")
+	b.See(".problems li:first-child", "Check that north is running")
+	b.Use(".node", "north")
+	b.See(".panel", "Last seen")
+	b.Use(".panel a", "Trace")
+	b.See(".hops .bad", "north")
+
+	hq.Run("put", "orders", hostileBody, "--header", "note=<b>bold</b>")
+	hq.Run("put", "orders", "stays dead")
+	hq.Run("get", "orders", "--reject", "-n", "2")
+	b.Press("3")
+	b.Use(".summary", hostileBody)
+	b.See(".detail pre", hostileBody)
+	b.See(".detail dd", "<b>bold</b>")
+	if got := b.Eval(`document.querySelectorAll("main script, main img, main b").length + document.title`); !strings.HasPrefix(got, "0Dead letters") {
+		t.Fatalf("a message became markup: %s", got)
+	}
+	b.Use(".messages li:has(.detail) button", "Redrive")
+	b.See("#notice", "Sent 1 message back")
+	drain(t, hq, "orders", []string{hostileBody})
+	b.See("h2", "1 message in sys.dead")
+	b.Use(".messages button", "Discard")
+	b.Use("dialog[open] button", "Discard")
+	b.See(".empty", "No dead letters")
+
+	b.Use("nav a", "Send")
+	b.Fill("[name=to]", "orders")
+	b.Fill("[name=body]", "grüße 你好")
+	b.Use("button", "Send message")
+	b.See("#notice", "Confirmed for orders")
+	b.Use("nav a", "Queues")
+	b.See("tr", "The channel to north is down")
+	b.Use(`tr[data-key^="local orders"] a`, "orders")
+	b.See(".preview", "grüße 你好")
+
+	randomFile(t, network.Path("stock.bin"), 2<<20)
+	hq.Run("put", "orders@north", "--file", "stock.bin")
+	b.Use("nav a", "Transfers")
+	b.See("tr", "0 B of 2.0 MiB")
+	hq.Try(nil, "sub", "prices.*", "--consumer", "tills", "--all")
+	hq.Run("pub", "prices.tea", "3", "4")
+	b.Use("nav a", "Topics")
+	b.See(`tr[data-key="tills"] [data-label="Lag"]`, "2")
+	b.See("td", "prices.tea")
+	b.Use("nav a", "Events")
+	b.See("tbody tr:first-child", "purged")
+
+	north.Start()
+	b.Press("1")
+	b.See("h1", "Nothing needs attention")
+	hq.Stop()
+	b.See(".banner", "hq does not answer")
+}
+
+func TestConsoleLogin(t *testing.T) {
+	hash := strings.ReplaceAll(password.Argon2id("sésame"), "$", "$$")
+	network, _ := startAll(t, fmt.Sprintf(`network: acme
+nodes:
+  hq: {client: $hq, http: $WEB, queues: {orders: {}, salaries: {}}}
+users:
+  root: {password_hash: "%s", admin: true}
+  till: {password_hash: "%[1]s", allow: [{put: orders@hq}]}
+`, hash), "hq")
+	b := openConsole(t, network)
+	logIn := func(user, secret string) {
+		b.Fill("[name=user]", user)
+		b.Fill("[name=password]", secret)
+		b.Press("Enter")
+	}
+	logIn("till", "wrong")
+	b.See(".banner", "password is wrong")
+	logIn("till", "sésame")
+	b.See("td a", "orders")
+	if got := b.Eval(`[...document.querySelectorAll("nav a, td a")].map(a => a.textContent)`); got != "Queues,Send,orders" {
+		t.Fatalf("a user who may only put is offered %s", got)
+	}
+	b.Use("td a", "orders")
+	b.See(".empty", "user till may not get")
+	b.Use("button", "Log out till")
+	logIn("root", "sésame")
+	b.Use("nav a", "Network")
+	b.See("h1", "Nothing needs attention")
+
+	for path, want := range map[string]int{"/": 200, "/console/main.js": 200, "/console/views": 404, "/v1/admin/survey": 401} {
+		r, err := http.Get("http://" + network.Address("WEB") + path)
+		rig.Must(t, err)
+		r.Body.Close()
+		if policy := r.Header.Get("Content-Security-Policy"); r.StatusCode != want || want == 200 && !strings.Contains(policy, "default-src 'none'") {
+			t.Errorf("%s gives %d with the policy %q, want %d", path, r.StatusCode, policy, want)
+		}
+	}
+}
+
+func TestNetworkStatus(t *testing.T) {
+	_, nodes := startAll(t, watched, "hq", "north", "oslo", "kiosk")
+	hq, north, oslo := nodes[0], nodes[1], nodes[2]
+	await := func(at *rig.Node, want string) (s admin.Survey) {
+		t.Helper()
+		rig.Until(t, func() error {
+			s = admin.Survey{}
+			rig.Must(t, json.Unmarshal([]byte(at.Run("status", "--network", "--json").Out), &s))
+			var states []string
+			for _, n := range s.Nodes {
+				states = append(states, strings.TrimSpace(n.Name+" "+n.State+" "+n.Behind))
+			}
+			if got := strings.Join(states, ", "); got != want {
+				return fmt.Errorf("%s sees %s, want %s", at.Name, got, want)
+			}
+			return nil
+		})
+		return s
+	}
+	s := await(oslo, "hq up, kiosk idle, north up, oslo up")
+	if c := hq.Channel("kiosk"); c.State != "idle" || c.SentBytes > 0 {
+		t.Fatalf("the survey woke an idle channel: %+v", c)
+	}
+	if !slices.ContainsFunc(s.Links, func(l admin.Link) bool { return l.Forward.BytesPerSecond > 0 }) {
+		t.Fatalf("no link shows the survey's own traffic: %+v", s.Links)
+	}
+
+	// hq has made no survey yet, so it has only its channel to tell it when north was there.
+	north.Stop()
+	hq.AwaitChannel("north", "down")
+	hq.PutLines("orders@oslo", numbered("m", 7), "-q")
+	s = await(hq, "hq up, kiosk idle, north unreachable, oslo unreachable north")
+	if s.Nodes[2].LastSeenSeconds <= 0 || s.Nodes[3].LastSeenSeconds != 0 || s.Links[1].Back.Messages != 7 || s.Links[2].State != admin.LinkUnknown {
+		t.Fatalf("the survey of an outage is %+v", s)
+	}
+	r := hq.Try(nil, "status", "--network", "--check")
+	mentions(t, r.Out, "4 nodes: 1 up, 1 idle, 2 unreachable", "* hq: The channel to north has been down", "behind north cannot be seen from hq: oslo")
+	if r.Code != 1 {
+		t.Fatalf("--check exits with %d while messages are held up", r.Code)
+	}
+
+	north.Start()
+	await(hq, "hq up, kiosk idle, north up, oslo up")
+	north.Signal(syscall.SIGSTOP)
+	if s = await(hq, "hq up, kiosk idle, north unreachable, oslo unreachable north"); s.Nodes[3].LastSeenSeconds <= 0 {
+		t.Fatalf("hq has forgotten when it saw oslo: %+v", s.Nodes[3])
+	}
+}
