@@ -41,7 +41,7 @@ func (a *account) free() int64 { return min(a.budget.total-a.budget.used, a.budg
 func (a *account) tight() bool {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	return a.free() < a.budget.total/6
+	return a.free() < max(a.budget.total/6, maxEntryCost)
 }
 
 // resize changes a loan of drawn bytes, and returns its new size. That is at least keep; need if there is so much;
@@ -87,7 +87,7 @@ func (g *grant) renew(a *account, stuck bool) (starved bool) {
 	}
 	g.drawn = a.resize(g.drawn, max(g.limit-g.freed-baseCredit, 0), need, want)
 	g.limit = g.freed + baseCredit + g.drawn
-	return g.drawn < need
+	return g.drawn < need && g.freed == g.received // until then, the bodies of earlier messages must keep coming
 }
 
 func (g *grant) release(a *account) { g.drawn = a.resize(g.drawn, 0, 0, 0) }

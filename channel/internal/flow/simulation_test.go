@@ -41,6 +41,9 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
+// In this schedule a large message finds no memory while an earlier body of its flow is still arriving.
+func TestWaitingForMemoryHoldsUpNoEarlierBody(t *testing.T) { simulate(t, 3527) }
+
 func TestASeedAlwaysGivesTheSameRun(t *testing.T) {
 	for seed := range uint64(10) {
 		if a, b := simulate(t, seed), simulate(t, seed); a.trace != b.trace {
@@ -477,8 +480,21 @@ func (s *simulation) drain(lanes ...*lane) {
 				s.assert(false, "the two ends never come to rest")
 			}
 		}
-		s.assert(s.now.Sub(began) < 5*time.Minute, "the flows do not drain")
+		if s.now.Sub(began) > 5*time.Minute {
+			s.assert(false, "the flows do not drain:%s", s.describe())
+		}
 	}
+}
+
+func (s *simulation) describe() (text string) {
+	for _, f := range s.sender.flows {
+		text += fmt.Sprintf("\n%+v holds %d: phase %d, sent %d, acked %d, unread %d, unasked %d, cutting %d, credit %+v, blocked %q",
+			f.name, f.source.Held(), f.phase, f.sent, f.acked, f.unread, f.unasked, len(f.batch.Data), f.credit, f.blocked)
+		if in := s.receiver.flows[f.number]; in != nil {
+			text += fmt.Sprintf("\n  the receiver has %d, fetches %d, credit %+v, reason %q", len(in.items), in.fetching, in.credit, in.reason)
+		}
+	}
+	return text
 }
 
 func simulate(t testing.TB, seed uint64) *simulation {
