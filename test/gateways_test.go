@@ -11,7 +11,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/rig"
 )
 
-const gatewaySites = `network: acme
+const gatewayHQ = `network: acme
 topology: tree
 nodes:
   hq:
@@ -26,7 +26,9 @@ nodes:
       orders: {retry_delay: 1ms}
       replies:
       secret:
-  shop:
+`
+
+const gatewaySites = gatewayHQ + `  shop:
     parent: hq
     client: $shop
     http: $shop_http
@@ -123,7 +125,7 @@ func TestEachDeniedActionIsDeniedOnEveryProtocol(t *testing.T) {
 }
 
 func testDenials(t *testing.T, p protocol) {
-	hq, _ := gateways(t, gatewaySites+gatewayUsers(t), "hq")
+	hq, _ := gateways(t, gatewaySites+gatewayUsers(t), "hq", "shop")
 	root := hq.as("root")
 	for _, topic := range []string{"open.a", "closed", "tied"} {
 		root.publish(topic, "before")
@@ -190,7 +192,7 @@ func testDenials(t *testing.T, p protocol) {
 // must get everything afterwards.
 func TestAFrozenSubscriberHoldsBackNoOther(t *testing.T) {
 	const count, size = 1500, 32 << 10 // for each frozen one, many times what a socket buffers
-	hq, _ := gateways(t, gatewaySites, "hq")
+	hq, _ := gateways(t, gatewayHQ, "hq")
 	hq.publish("flood", "ready")
 	var frozen, reading []bodies
 	for _, p := range protocols {
