@@ -51,7 +51,7 @@ type Conn struct {
 	greeting, silence, stall *time.Timer
 	maySilence               time.Duration // 0: no limit
 
-	writing sync.Mutex
+	writing chan struct{} // a lock, for which a wait can be given up
 	out     *bufio.Writer // nil once nothing more may be written
 }
 
@@ -59,7 +59,8 @@ type Conn struct {
 func NewConn(ctx context.Context, raw io.ReadWriteCloser, remote string, service *session.Service, log *slog.Logger) *Conn {
 	c := &Conn{
 		service: service, log: log, remote: remote, raw: raw, maySilence: FrameSilence,
-		steps: make(chan step, maxSteps), warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
+		steps: make(chan step, maxSteps), writing: make(chan struct{}, 1),
+		warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
 	c.Ctx, c.end = context.WithCancelCause(ctx)
 	c.In, c.out = bufio.NewReaderSize(timed{c}, bufferBytes), bufio.NewWriterSize(timed{c}, bufferBytes)
@@ -98,7 +99,7 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 
 	defer time.AfterFunc(lingerTime, func() { c.raw.Close() }).Stop()
 	_, refused := errors.AsType[fault.Code](cause)
-	c.writing.Lock()
+	c.writing <- struct{}{}
 	if c.out != nil {
 		if refused {
 			explain(c.out, cause)
@@ -106,7 +107,7 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 		c.out.Flush()
 		c.out = nil
 	}
-	c.writing.Unlock()
+	<-c.writing
 	// Closing with input unread resets the connection, which can destroy what the client has yet to read.
 	if half, ok := c.raw.(interface{ CloseWrite() error }); ok && !errors.Is(cause, context.Canceled) && half.CloseWrite() == nil {
 		<-reading
@@ -160,8 +161,12 @@ func (c *Conn) Await(idle time.Duration) error {
 // Write buffers whole frames. Write errors stick to out, so frames need only return others.
 // After any error nothing more is written, because a frame may have been cut short.
 func (c *Conn) Write(frames func(out *bufio.Writer) error) error {
-	c.writing.Lock()
-	defer c.writing.Unlock()
+	select {
+	case c.writing <- struct{}{}:
+		defer func() { <-c.writing }()
+	case <-c.Ctx.Done():
+		return net.ErrClosed
+	}
 	if c.out == nil || c.Ctx.Err() != nil {
 		return net.ErrClosed
 	}
