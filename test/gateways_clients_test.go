@@ -152,13 +152,15 @@ expect(socket(zmq.SUB, xpub, b"open.a", **app), [[b"open.a,1"]])
 
 for login in {}, dict(app, plain_password=b"wrong"):
     s = socket(zmq.SUB, None, b"", **login)
-    monitor = s.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+    # Under PLAIN, libzmq 4.3.4 takes a well-formed ERROR for an unexpected command.
+    failed = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL if login else 0
+    monitor = s.get_monitor_socket(zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_HANDSHAKE_FAILED_AUTH | failed)
     s.connect(xpub)
-    print(int(recv_monitor_message(monitor)["value"]), flush=True)
+    print("in" if recv_monitor_message(monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED else "refused", flush=True)
     s.disable_monitor()  # libzmq blocks on an event that nobody takes
 os._exit(0)
 `, hq.address("xsub"), hq.address("xpub"))
-	sameLines(t, strings.Fields(out), []string{"400", "400"})
+	sameLines(t, strings.Fields(out), []string{"refused", "refused"})
 }
 
 func TestStompPy(t *testing.T) {

@@ -190,9 +190,11 @@ func testDenials(t *testing.T, p protocol) {
 
 // On each protocol, one of three subscribers stops reading. The others must get everything while it is frozen, and it
 // must get everything afterwards.
-func TestAFrozenSubscriberHoldsBackNoOther(t *testing.T) {
+func TestAFrozenSubscriberOnEachProtocol(t *testing.T) {
 	const count, size = 1500, 32 << 10 // for each frozen one, many times what a socket buffers
-	hq, _ := gateways(t, gatewayHQ, "hq")
+	// It runs by itself, so that it ends well before any protocol gives up on its frozen subscriber.
+	hq := door{t: t, network: rig.New(t, gatewayHQ), node: "hq"}
+	hq.network.Start("hq")
 	hq.publish("flood", "ready")
 	var frozen, reading []bodies
 	for _, p := range protocols {
