@@ -17,6 +17,7 @@ import (
 	"unicode"
 
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/password"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
@@ -261,11 +262,8 @@ func checkQueueName(name string) error {
 
 // checkPasswordHash never repeats the value, which may be a password.
 func checkPasswordHash(text string) error {
-	parts := strings.Count(text, "$")
-	if strings.HasPrefix(text, "$argon2id$") && parts == 5 || strings.HasPrefix(text, "$2") && parts == 3 && len(text) == 60 {
-		return nil
-	}
-	return errors.New("this is not a whole argon2id or bcrypt hash; make one with `postroad user hash`, and put it in quotes")
+	_, err := password.Parse(text)
+	return err
 }
 
 // parseCompression lets any other name through: only the binary that runs a

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"strconv"
+	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -103,7 +105,10 @@ func (f *fleet) start(name string) error {
 		f.clients[name] = f.freeClient(p)
 	}
 	n, err := node.Start(f.network, name, node.Options{Logger: f.logger, Client: f.clients[name]})
-	if err != nil {
+	if given := f.clients[name]; given != "" && errors.Is(err, syscall.EADDRINUSE) && strings.Contains(err.Error(), given+":") {
+		delete(f.clients, name) // another program has taken it since
+		return f.start(name)
+	} else if err != nil {
 		return startError(fmt.Errorf("node %s: %w", name, err))
 	}
 	f.nodes[name] = n
