@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -80,7 +81,9 @@ func TestFullDisk(t *testing.T) {
 	r.must(err)
 	defer dir.Close()
 	r.start()
-	equal(t, "refusal after the restart", fault.CodeOf(r.putMiB(orders, StepDelivery, message.Header{})), fault.Full)
+	err = r.putMiB(orders, StepDelivery, message.Header{})
+	equal(t, "refusal after the restart", fault.CodeOf(err), fault.Full)
+	equal(t, "remedy", strings.HasSuffix(err.Error(), "free disk space"), true)
 	equal(t, "drained", len(r.drain(orders)), confirmed)
 	equal(t, "warnings", len(r.said(event.DiskLow)) > 0, true)
 }

@@ -138,7 +138,7 @@ func (q *Queue) admit(load Load, step Step) error {
 			"consume some or raise max_transient_bytes", q, names.FormatSize(maxMemory))
 	case !fits(load.Disk, q.held.Disk, step.of(quota)-u.space.used()-u.space.reserved):
 		remedy := "consume some or free disk space"
-		if quota == u.space.limits.MaxBytes {
+		if quota > 0 && quota == u.space.limits.MaxBytes {
 			remedy = "consume some or raise the unit's max_bytes"
 		}
 		return fault.New(fault.Full, "%s has no room: unit %s is too full (%s of %s, of which this queue holds %s); %s",
