@@ -76,6 +76,12 @@ func (n *Node) Launch() {
 // LatestLog returns what the node has logged since it was last started.
 func (n *Node) LatestLog() string { return n.Log()[n.logFrom:] }
 
+// ExcuseCrash drops the stack dump from LatestLog of a node that has ended, so that it does not fail the test.
+func (n *Node) ExcuseCrash() {
+	before, _, _ := strings.Cut(n.LatestLog(), "\ngoroutine ")
+	Must(n.network.T, os.Truncate(n.logPath(), int64(n.logFrom+len(before))))
+}
+
 func (n *Node) awaitReady() {
 	t := n.network.T
 	t.Helper()

@@ -2,6 +2,7 @@
 package rig
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -49,6 +51,27 @@ func Build(dir string, flags ...string) (string, error) {
 		return "", fmt.Errorf("build the binary: %w\n%s", err, out)
 	}
 	return binary, nil
+}
+
+// BuildEdited builds a binary in which one passage of a source file is replaced. The file itself stays as it is.
+func BuildEdited(t testing.TB, file, passage, replacement string) (binary string) {
+	t.Helper()
+	original, err := filepath.Abs(file)
+	Must(t, err)
+	source, err := os.ReadFile(original)
+	Must(t, err)
+	if n := strings.Count(string(source), passage); n != 1 {
+		t.Fatalf("%s has %q %d times; point the test at the code that now does that job", file, passage, n)
+	}
+	dir := t.TempDir()
+	edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
+	Must(t, os.WriteFile(edited, []byte(strings.Replace(string(source), passage, replacement, 1)), 0o600))
+	text, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: edited}})
+	Must(t, err)
+	Must(t, os.WriteFile(overlay, text, 0o600))
+	binary, err = Build(dir, "-overlay", overlay)
+	Must(t, err)
+	return binary
 }
 
 var givenPorts sync.Map
@@ -177,8 +200,8 @@ func (n *Network) close() {
 	for _, node := range n.nodes {
 		node.Kill()
 		log := node.Log()
-		if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\ngoroutine ") {
-			n.T.Errorf("%s crashed or raced", node.Name)
+		if at := regexp.MustCompile(`DATA RACE|\ngoroutine `).FindStringIndex(log); at != nil {
+			n.T.Errorf("%s crashed or raced:\n%s", node.Name, log[max(0, at[0]-1500):min(len(log), at[0]+4000)])
 		}
 		if n.T.Failed() {
 			n.T.Logf("log of %s:\n%s", node.Name, log[max(0, len(log)-6000):])

@@ -134,7 +134,7 @@ func (r *run) keepBooks(c *client.Client, d *client.Delivery) {
 func (r *run) emptyInboxes() (parts []string) {
 	for _, inbox := range inboxes {
 		_, node, _ := strings.Cut(inbox, "@")
-		paths, err := filepath.Glob(r.network.Path("disk", node, "in", "*"))
+		paths, err := filepath.Glob(r.network.Path("inbox", node, "in", "*"))
 		rig.Must(r.t, err)
 		for _, path := range paths {
 			if strings.HasPrefix(filepath.Base(path), ".") {

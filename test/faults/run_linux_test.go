@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -46,7 +47,7 @@ roles:
     min_free_disk: 64MiB
     dedup_window: 1m
     queues: {live: {}, held: {}, jobs: {}, ledger: {}, books: {}, spare%d: {},
-      capped: {max_messages: %d}, inbox: {inbox: "disk/{node}/in"}}
+      capped: {max_messages: %d}, inbox: {inbox: "inbox/{node}/in"}}
 nodes:
 `, s.name, version%2, 3+version%5)
 	for _, name := range nodeNames {
@@ -79,10 +80,11 @@ type trial struct {
 	binary   string        // if not the usual one
 }
 
-// A site is a node with its disk.
+// A site is a node with its disks. An inbox has one of its own, so that the store's syncs cannot make up for one that
+// the inbox lacks.
 type site struct {
 	*rig.Node
-	disk    *rig.Disk
+	disks   []*rig.Disk
 	down    bool // by a fault
 	full    bool
 	wasFull bool // at some time since it was started
@@ -116,7 +118,10 @@ func begin(t *testing.T, tr trial) *run {
 	for _, name := range nodeNames {
 		s := &site{Node: r.network.Node(name)}
 		if s.Binary = tr.binary; slices.Contains(tr.harms, powerLoss) || slices.Contains(tr.harms, fillDisk) {
-			s.disk = rig.NewDisk(t, r.network.Path("disk", name))
+			s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("disk", name)))
+			if slices.Contains(inboxes, "inbox@"+name) {
+				s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("inbox", name)))
+			}
 		}
 		r.sites = append(r.sites, s)
 	}
@@ -160,12 +165,17 @@ func (r *run) steps() []step {
 	return timeline(schedule(r.seed, r.harms, r.faults, r.duration, len(r.sites), len(r.proxies)))
 }
 
-// inflict carries out the whole schedule. A step that comes late puts off the rest, so that none is hurried.
+// maxHurry is the most lateness that a schedule makes up for. More puts off the rest of it, so that on a busy machine
+// the nodes still get time to work between faults.
+const maxHurry = 300 * time.Millisecond
+
+// inflict carries out the whole schedule.
 func (r *run) inflict() {
-	var last time.Duration
+	began := time.Now()
 	for _, s := range r.steps() {
-		time.Sleep(s.at - last)
-		last = s.at
+		wait := s.at - time.Since(began)
+		began = began.Add(max(-wait-maxHurry, 0))
+		time.Sleep(wait)
 		r.take(s)
 	}
 }
@@ -203,18 +213,22 @@ func harmLink(p *rig.Proxy, s step) {
 func (r *run) harmSite(s *site, f fault) {
 	if f.harm == fillDisk {
 		// Half leave nothing at all, and the others less than min_free_disk.
-		s.disk.Fill(int64(max(f.strength-0.5, 0) * (128 << 20)))
+		for _, disk := range s.disks {
+			disk.Fill(int64(max(f.strength-0.5, 0) * (128 << 20)))
+		}
 		s.full, s.wasFull = true, true
 		return
 	}
 	if f.harm == stop || f.harm == reload {
 		r.awaitStart(s) // until then it does not handle signals
 	}
-	r.noticeExit(s)
+	r.noticeFailure(s)
 	s.down = true
 	switch {
 	case f.harm == powerLoss:
-		s.disk.LosePower(s.Node)
+		for _, disk := range s.disks {
+			disk.LosePower(s.Node)
+		}
 	case f.harm == kill:
 		s.Kill()
 	case f.harm == reload:
@@ -238,10 +252,12 @@ func (s *site) signal(signal syscall.Signal) {
 func (r *run) healSite(s *site, h harm) {
 	switch h {
 	case fillDisk:
-		s.disk.Free()
-		// A unit that met a disk with no room at all stays out of service until the operator restarts its node.
-		if s.full = false; !s.down && (!s.Running() || strings.Contains(s.LatestLog(), "event=unit_failed")) {
-			s.restart()
+		for _, disk := range s.disks {
+			disk.Free()
+		}
+		if s.full = false; !s.down && s.failed() {
+			r.noticeFailure(s)
+			r.restart(s)
 		}
 	case freeze:
 		s.signal(syscall.SIGCONT)
@@ -249,14 +265,21 @@ func (r *run) healSite(s *site, h harm) {
 	case reload:
 		s.down = false
 	default:
-		s.restart()
+		r.restart(s)
 	}
 }
 
-func (s *site) restart() {
-	s.Kill()
+func (r *run) restart(s *site) {
+	if s.Kill(); s.wasFull && strings.Contains(s.LatestLog(), "SIGBUS") {
+		r.noteError("node", errors.New("ended by SIGBUS on a full disk"))
+		s.ExcuseCrash()
+	}
 	s.Launch()
 	s.down, s.wasFull = false, s.full
+}
+
+func (s *site) failed() bool {
+	return !s.Running() || strings.Contains(s.LatestLog(), "event=unit_failed")
 }
 
 // awaitStart waits until the node is ready or has ended.
@@ -269,9 +292,17 @@ func (r *run) awaitStart(s *site) {
 	})
 }
 
-// noticeExit reports a node that has ended or lost its unit with no full disk to blame.
-func (r *run) noticeExit(s *site) {
-	if log := s.LatestLog(); !s.wasFull && (!s.Running() || strings.Contains(log, "event=unit_failed")) {
+var signsOfFullDisk = regexp.MustCompile(`SIGBUS|the disk is full|no space left`)
+
+// noticeFailure reports a node that has ended or lost its unit. Only a disk with no room at all may do that to it, and
+// the operator then restarts it.
+func (r *run) noticeFailure(s *site) {
+	if !s.failed() {
+		return
+	}
+	if log := s.LatestLog(); s.wasFull && signsOfFullDisk.MatchString(log) {
+		r.noteError("node", errors.New("out of service on a full disk"))
+	} else {
 		r.found = append(r.found, violation{falseAlarm, fmt.Sprintf("%s failed by itself: %s", s.Name, log[max(0, len(log)-1000):])})
 	}
 }
@@ -286,9 +317,9 @@ func (r *run) consumeHeld() {
 func (r *run) recover() {
 	for _, s := range r.sites {
 		r.awaitStart(s)
-		if r.noticeExit(s); !s.Running() || strings.Contains(s.LatestLog(), "event=unit_failed") {
-			s.Kill()
-			s.Start()
+		if r.noticeFailure(s); s.failed() {
+			r.restart(s)
+			r.awaitStart(s)
 		}
 	}
 }

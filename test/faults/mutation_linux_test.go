@@ -1,0 +1,55 @@
+package faults
+
+import (
+	"flag"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/rig"
+)
+
+var mutate = flag.Bool("mutate", false, "run TestMutationsAreCaught, which builds broken binaries")
+
+// A mutation takes one safeguard out of the source. It exists only in an overlay that the test hands to the compiler.
+type mutation struct {
+	name           string
+	file, old, new string
+	harms          []harm // those that the safeguard is for
+	breach         breach
+	mentions       string // in the violation
+}
+
+var mutations = []mutation{
+	{"store sync", "internal/store/store.go", "WithSyncWrites(true)", "WithSyncWrites(false)",
+		[]harm{powerLoss}, lost, ""},
+	{"spool sync", "internal/spool/part.go", "p.file.Truncate(size), p.file.Sync(),", "p.file.Truncate(size),",
+		[]harm{powerLoss}, lost, ""},
+	{"inbox sync", "internal/folder/folder.go", "errors.Join(file.Sync(), file.Close())", "file.Close()",
+		[]harm{powerLoss}, damaged, "inbox@"},
+	{"mark", "queue/intake.go", "if mark.Seq != before {", "if false && mark.Seq != before {",
+		[]harm{cutBack, cutForward, delay, kill}, repeated, ""},
+	{"group published before it is whole", "channel/internal/flow/batch.go", "ready: !h.Spooled,", "ready: !h.Spooled || h.Kind == message.Group,",
+		[]harm{kill, cutBoth}, lost, "group-"},
+}
+
+func TestMutationsAreCaught(t *testing.T) {
+	if !*mutate {
+		t.Skip("runs with -mutate")
+	}
+	for _, m := range mutations {
+		t.Run(m.name, func(t *testing.T) {
+			found := violations(t, trial{
+				shape: tree, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
+				binary: rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new),
+			})
+			i := slices.IndexFunc(found, func(v violation) bool { return v.breach == m.breach && strings.Contains(v.text, m.mentions) })
+			if i < 0 {
+				t.Fatalf("no violation is %q; found: %v", m.breach, found[:min(len(found), 20)])
+			}
+			t.Logf("caught, among %d violations: %s", len(found), found[i])
+		})
+	}
+}
