@@ -224,21 +224,21 @@ func (r *run) harmSite(s *site, f fault) {
 	}
 	r.noticeFailure(s)
 	s.down = true
-	switch {
-	case f.harm == powerLoss:
+	switch f.harm {
+	case powerLoss:
 		for _, disk := range s.disks {
 			disk.LosePower(s.Node)
 		}
-	case f.harm == kill:
+	case kill:
 		s.Kill()
-	case f.harm == reload:
+	case reload:
 		r.version++
 		r.network.WriteAs("next.yaml", r.shape.file(r.version))
 		rig.Must(r.t, syscall.Rename(r.network.Path("next.yaml"), r.network.Path("network.yaml")))
 		s.signal(syscall.SIGHUP)
-	case f.harm == stop:
+	case stop:
 		s.signal(syscall.SIGTERM) // and a kill, if it has not finished when the fault ends
-	case f.harm == freeze:
+	case freeze:
 		s.signal(syscall.SIGSTOP)
 	}
 }
@@ -329,7 +329,7 @@ func (r *run) waiting() (held []string) {
 	for _, s := range r.sites {
 		for _, q := range rig.Ask(s.Node, admin.ListQueues, admin.None{}) {
 			if q.Messages > 0 && q.Name != "sys.events" {
-				held = append(held, fmt.Sprintf("%s holds %d in %s %s %s", s.Name, q.Messages, q.Name, q.Via, q.Blocked))
+				held = append(held, fmt.Sprintf("%s holds %d in %s %s", s.Name, q.Messages, q.Name, q.Via))
 			}
 		}
 		for _, c := range rig.Ask(s.Node, admin.ListConsumers, admin.None{}) {
@@ -361,6 +361,9 @@ func (r *run) drain() {
 		if !slices.Equal(held, before) {
 			before, changed = held, time.Now()
 		} else if time.Since(changed) > rig.Patience {
+			for _, s := range r.sites {
+				held = append(held, fmt.Sprintf("%s says %+v", s.Name, s.Status().Problems))
+			}
 			r.found = append(r.found, violation{stuck, strings.Join(held, "; ")})
 			return
 		}

@@ -146,7 +146,7 @@ var errRolledBack = errors.New("rolled back")
 
 // send starts a put, and returns a function that waits for its outcome.
 func (r *run) send(c *client.Client, s stream, p *put, random *rand.Rand) (wait func() error) {
-	m := client.Message{Queue: s.to, Name: p.label.String(), Priority: &s.priority}
+	m := client.Message{Queue: s.to, Name: p.String(), Priority: &s.priority}
 	var err error
 	switch s.kind {
 	case grouped:
