@@ -57,7 +57,10 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See("h1", "messages are held up at hq")
 	b.See(".problems li:first-child", "Check that north is running")
 	b.Use(".node", "north")
-	b.See(".panel", "Last seen")
+	b.See(".panel:focus", "Last seen")
+	b.Press("Escape")
+	b.See(".node:focus", "north")
+	b.Press("Enter")
 	b.Use(".panel a", "Trace")
 	b.See(".hops .bad", "north")
 

@@ -13,6 +13,7 @@ const maxLooseLeaves = 6;
 const maxLooseNodes = 24;
 const leastColumnGap = 96;
 const indent = 26;
+const maxSpareLinks = 20;
 
 export function layOut(model, width) {
   const { size } = model.nodes;
@@ -21,9 +22,10 @@ export function layOut(model, width) {
   const { roots, spare } = forest(model);
   const all = [...branches(roots)];
   const depth = Math.max(...all.map((b) => b.depth + (b.leaves.length > 0 ? 1 : 0)));
-  const fits = (depth + 1) * card.w + depth * leastColumnGap + 2 * margin <= width;
+  const fits = width > 600 && (depth + 1) * card.w + depth * leastColumnGap + 2 * margin <= width;
   const longest = Math.max(...all.flatMap((b) => b.leaves.map((leaf) => leaf.node.name.length)), 0);
   const layout = { width, boxes: new Map(), trays: [], edges: [], spare, chipWidth: Math.min(longest * 7 + 36, 170) };
+  layout.hidesSpare = spare.length > (fits ? maxSpareLinks : 2);
   layout.height = (fits ? columns(layout, roots, depth) : outline(layout, roots)) - card.gap + margin;
   return layout;
 }

@@ -7,8 +7,9 @@ import { link, redraw } from "../route.js";
 import { between, layOut } from "./layout.js";
 import { backlogOf, rateOf } from "./model.js";
 
-const busyBytes = 8192; // a second; the survey's own traffic stays below it
-const maxSpareLinks = 30;
+// An edge is busy from so many bytes a second. The survey's own traffic is allowed for, with a share for each link.
+const busyBytes = 8192;
+const surveyBytes = 512;
 
 // Each tone has its own shape, for those who cannot tell the colours apart.
 const marks = {
@@ -39,7 +40,7 @@ function caption(node) {
   if (node.state === "idle") return seen ? `idle, ${seen}` : "idle";
   if (node.state !== "up") return seen ? `last ${seen}` : "not seen yet";
   if (node.waiting > 0 && node.tone !== "ok") return `${shortCount(node.waiting)} waiting`;
-  if (node.dead > 0) return `${shortCount(node.dead)} dead`;
+  if (node.dead > 0) return `${shortCount(node.dead)} dead letter${node.dead > 1 ? "s" : ""}`;
   return node.queued > 0 ? `${shortCount(node.queued)} queued` : "up";
 }
 
@@ -71,7 +72,7 @@ function drawNode(node, box, model, params) {
 function describe(edge, crowded) {
   const state = ["up", "idle", "paused", "down", "unknown"].find((s) => edge.links.some((l) => l.state === s));
   const [backlog, rate] = [sum(edge.links, backlogOf), sum(edge.links, rateOf)];
-  const busy = rate >= busyBytes;
+  const busy = rate >= busyBytes + surveyBytes * edge.links.length;
   const lines = [state === "up" ? speed(rate) : state, backlog > 0 && `${backlog < 1e5 ? count(backlog) : shortCount(backlog)} waiting`];
   const worthSaying = edge.x !== undefined && state !== "unknown" && (!crowded || busy || backlog > 0 || state === "paused");
   return { ...edge, state, classes: `${state}${busy ? " busy" : ""}`, lines: worthSaying ? lines.filter(Boolean) : [] };
@@ -85,9 +86,9 @@ function drawLabel(edge) {
     svg("rect", { x: -width / 2, width, height, rx: 8 }), edge.lines.map((line, i) => svg("text", { y: 14 + i * 13 }, line)));
 }
 
-// Links outside the tree are all drawn if they are few. Otherwise the chosen node's are, and those that hold messages.
+// Where the links outside the tree are too many, only the chosen node's are drawn, and those that hold messages up.
 function spareEdges(layout, chosen) {
-  const wanted = (l) => layout.spare.length <= maxSpareLinks || l.from === chosen || l.to === chosen || (l.state !== "up" && backlogOf(l) > 0);
+  const wanted = (l) => !layout.hidesSpare || l.from === chosen || l.to === chosen || (l.state !== "up" && backlogOf(l) > 0);
   return layout.spare.filter(wanted).map((l) => describe(between(layout, l, -190), true));
 }
 
@@ -96,7 +97,7 @@ function legend(layout) {
   return h("div", { class: "legend" },
     Object.entries(meanings).map(([tone, meaning]) =>
       h("span", {}, svg("svg", { width: 14, height: 14, "aria-hidden": "true" }, mark(tone, 7, 7)), meaning)),
-    layout.spare.length > maxSpareLinks && h("span", {}, `Choose a node to see its share of ${count(layout.spare.length)} more links.`));
+    layout.hidesSpare && h("span", {}, `Choose a node to see its share of ${count(layout.spare.length)} more links.`));
 }
 
 export function networkMap(model, params) {

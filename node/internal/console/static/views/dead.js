@@ -19,7 +19,7 @@ function section({ queue, messages }, params) {
   });
   return card(`${plural(queue.messages, "message")} in ${queue.name}`, all, messageList(messages, params, (m) => [
     action("Redrive", redrive({ queue: queue.name, id: m.id })),
-    action("Discard", discard({ queue: queue.name, id: m.id }), { confirm: { question: "Discard this message?", detail: `${m.id} will be gone for good.` } }),
+    action("Discard", discard({ queue: queue.name, id: m.id }), { confirm: { question: "Discard this message?", detail: `Every dead letter with the id ${m.id} will be gone for good.` } }),
   ]));
 }
 

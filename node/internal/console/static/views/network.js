@@ -49,12 +49,24 @@ function attention({ problems, node }, params, room) {
   return problems.length > 0 && card("Needs attention", more, problemList(listed, node, where));
 }
 
+let chosen;
+
+// The focus goes into the panel when it opens, and back to its node when it closes.
+function moveFocus(name) {
+  const previous = chosen;
+  if (name === previous) return;
+  chosen = name;
+  const target = () => (name ? ".panel" : `.node[data-key="${CSS.escape(previous)}"]`);
+  queueMicrotask(() => document.querySelector(target())?.focus({ preventScroll: true }));
+}
+
 export default {
   title: "Network",
   load: () => ask("survey"),
   summary: (survey) => verdict(survey).text,
   draw({ params }, survey) {
     const model = modelOf(survey);
+    moveFocus(params.node);
     const beside = survey.problems.length > 0 && survey.nodes.length <= maxNodesBeside;
     return [
       overview(survey),

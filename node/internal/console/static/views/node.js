@@ -54,7 +54,7 @@ export function nodePanel(model, node, params) {
   const urgency = (l) => backlogOf(l) + (l.state === "down" ? Number.MAX_SAFE_INTEGER / 2 : 0);
   const links = node.links.toSorted((a, b) => urgency(b) - urgency(a));
   const deepest = (node.deepest ?? []).map((q) => [q.name, [count(q.messages), muted(` · oldest ${duration(q.oldest_age_seconds)}`)]]);
-  return h("aside", { class: "panel", "aria-label": `Node ${node.name}` },
+  return h("aside", { class: "panel", tabindex: -1, "aria-label": `Node ${node.name}` },
     h("div", { class: "card-head" },
       h("h2", {}, node.name, " ", badge({ up: "ok", idle: "idle", unreachable: "bad" }[node.state], node.state)),
       h("div", { class: "buttons" },

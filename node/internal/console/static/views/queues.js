@@ -25,8 +25,13 @@ function state(q) {
   return q.blocked && [badge("bad", "Held up"), " ", muted(prose(q.blocked))];
 }
 
+function order(q) {
+  if (q.blocked || q.paused) return 0;
+  if (!holds(q)) return 3;
+  return q.name.startsWith("sys.") ? 2 : 1;
+}
+
 function list({ me, status, params }) {
-  const order = (q) => (q.blocked || q.paused ? 0 : 1) + (q.name.startsWith("sys.") ? 2 : 0) + (holds(q) ? 0 : 3);
   const rows = status.queues.filter((q) => matches(params, q.name)).sort((a, b) => order(a) - order(b));
   const latest = (q, name) => holds(q) && perSecond(samplesOf(q).at(-1)?.[name] ?? 0);
   const name = (q) => (holds(q) ? h("a", { href: link("queues", { name: q.name, via: q.via }) }, q.name) : h("strong", {}, q.name));
