@@ -102,7 +102,7 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See(`tr[data-key="tills"] [data-label="Lag"]`, "2")
 	b.See("td", "prices.tea")
 	b.Use("nav a", "Events")
-	b.See("tbody tr:first-child", "purged")
+	b.See("tr:has(~ tr .badge.bad)", "purged") // above the outage, which came first
 
 	north.Start()
 	b.Press("1")
