@@ -159,6 +159,5 @@ func (c *natsConsumer) Flush(ctx context.Context) error {
 		if info, err := c.consumer.Info(ctx); err != nil || info.NumAckPending == 0 {
 			return err
 		}
-		time.Sleep(natsRetry)
 	}
 }

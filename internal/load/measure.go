@@ -59,7 +59,7 @@ func (l Latencies) Percentile(p float64) time.Duration {
 	return l[max(0, int(math.Ceil(p*float64(len(l))/100))-1)]
 }
 
-// OneAtATime sends count messages, each when the one before it has arrived.
+// OneAtATime sends count messages, each when the one before it has arrived and its acknowledgement is confirmed.
 func (s *Stream) OneAtATime(ctx context.Context, p Producer, c Consumer, count int) (Latencies, error) {
 	var times Latencies
 	var buf []byte
@@ -74,9 +74,12 @@ func (s *Stream) OneAtATime(ctx context.Context, p Producer, c Consumer, count i
 			return nil, err
 		}
 		times = append(times, time.Since(start))
+		if err := errors.Join(p.Flush(ctx), c.Flush(ctx)); err != nil {
+			return nil, err
+		}
 	}
 	slices.Sort(times)
-	return times, errors.Join(p.Flush(ctx), c.Flush(ctx))
+	return times, nil
 }
 
 // Paced sends a message at every interval, however late the others are, until done is closed.
