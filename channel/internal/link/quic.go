@@ -60,9 +60,9 @@ type quicHandshake struct{ settle func(error) }
 
 type handshakeKey struct{}
 
-func (e *Endpoint) listenQUIC(socket net.PacketConn) error {
+func (e *Endpoint) listenQUIC(socket *net.UDPConn) error {
 	e.listening = &quic.Transport{
-		Conn:                socket,
+		Conn:                coalesce(socket),
 		StatelessResetKey:   e.resetKey(),
 		VerifySourceAddress: func(net.Addr) bool { return e.pendingQUIC.Load() > retryAbove },
 		ConnContext:         e.admitQUIC,
@@ -138,7 +138,7 @@ func (e *Endpoint) dialingTransport() (*quic.Transport, error) {
 		if err != nil {
 			return nil, fmt.Errorf("open a UDP socket: %w", err)
 		}
-		e.dialing = &quic.Transport{Conn: socket, StatelessResetKey: e.resetKey()}
+		e.dialing = &quic.Transport{Conn: coalesce(socket), StatelessResetKey: e.resetKey()}
 	}
 	return e.dialing, nil
 }

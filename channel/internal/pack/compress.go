@@ -27,6 +27,8 @@ const (
 	sampleBytes      = 2 << 10
 	paceWindow       = 250 * time.Millisecond
 	paceHold         = 5 * time.Second
+	// The share of its time that a sender may always spend compressing, and the share that it never should.
+	leastBusy, mostBusy = 0.02, 0.75
 )
 
 func (p *Packer) codec(id codecID) plugins.Codec {
@@ -63,7 +65,7 @@ func (p *Packer) compress(block []byte) []byte {
 	if id == plain || len(block) < minCompressBytes || id != pluginID && !mayShrink(block) {
 		return append(block, byte(plain))
 	}
-	began := p.config.Now()
+	began, before := p.config.Now(), len(block)
 	Borrow(func(buf []byte) {
 		small, err := p.codec(id).Compress(buf, block)
 		if err != nil || len(small)+lengthBytes >= len(block) {
@@ -74,7 +76,7 @@ func (p *Packer) compress(block []byte) []byte {
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pace.spent(began, p.config.Now())
+	p.pace.spent(began, p.config.Now(), before, len(block))
 	return append(block, byte(id))
 }
 
@@ -87,12 +89,15 @@ func mayShrink(block []byte) bool {
 }
 
 // pace chooses the codec of `compression: auto`. A sender that spends most of its time compressing is not waiting
-// for the link, so the link is faster than the codec: it then uses the next cheaper one for a while.
+// for the link, so the link is faster than the codec. One that spends a larger share of its time than it saves of its
+// bytes gains nothing either. Both use the next cheaper codec for a while.
 type pace struct {
 	since time.Time // when the window began
 	busy  time.Duration
 	step  int
 	until time.Time
+
+	before, after int // the window's bytes
 }
 
 var paceSteps = [...]codecID{zstdID, s2ID, plain}
@@ -104,14 +109,16 @@ func (p *pace) codec(now time.Time) codecID {
 	return paceSteps[p.step]
 }
 
-func (p *pace) spent(began, now time.Time) {
+func (p *pace) spent(began, now time.Time, before, after int) {
+	p.before, p.after = p.before+before, p.after+after
 	// One long call is a stalled process, and says nothing of the codec.
 	p.busy += min(now.Sub(began), paceWindow/25)
 	if window := now.Sub(p.since); window >= paceWindow {
-		if p.busy > window*3/4 && p.step < len(paceSteps)-1 {
+		saved := 1 - float64(p.after)/float64(p.before)
+		if p.busy.Seconds() > window.Seconds()*min(max(saved, leastBusy), mostBusy) && p.step < len(paceSteps)-1 {
 			p.step, p.until = p.step+1, now.Add(paceHold)
 		}
-		p.since, p.busy = now, 0
+		p.since, p.busy, p.before, p.after = now, 0, 0, 0
 	}
 }
 

@@ -95,22 +95,25 @@ func TestABombTakesNoMemory(t *testing.T) {
 func TestAutoFollowsTheLink(t *testing.T) {
 	var p pace
 	now := time.Unix(1e9, 0)
-	send := func(d, compressing, waiting time.Duration) codecID {
+	send := func(d, compressing, waiting time.Duration, percentLeft int) codecID {
 		for end := now.Add(d); now.Before(end); now = now.Add(compressing + waiting) {
 			if p.codec(now) != plain {
-				p.spent(now, now.Add(compressing))
+				p.spent(now, now.Add(compressing), 100, percentLeft)
 			}
 		}
 		return p.codec(now)
 	}
 	for _, c := range []struct {
 		d, waiting time.Duration
+		left       int
 		want       codecID
 	}{
-		{time.Second, time.Millisecond, zstdID}, {300 * time.Millisecond, 0, s2ID}, {time.Second, 0, plain},
-		{3 * paceHold, time.Millisecond, zstdID},
+		{time.Second, time.Millisecond, 20, zstdID}, {300 * time.Millisecond, 0, 20, s2ID}, {time.Second, 0, 20, plain},
+		{3 * paceHold, time.Millisecond, 20, zstdID},
+		// A small gain is worth having on a slow link only.
+		{time.Second, 100 * time.Millisecond, 96, zstdID}, {time.Second, 9 * time.Millisecond, 96, plain},
 	} {
-		if got := send(c.d, time.Millisecond, c.waiting); got != c.want {
+		if got := send(c.d, time.Millisecond, c.waiting, c.left); got != c.want {
 			t.Errorf("after %s with waits of %s: codec %d, want %d", c.d, c.waiting, got, c.want)
 		}
 	}
