@@ -15,3 +15,7 @@ cd "$work"
 deb/usr/bin/postroad version | grep -F 'postroad 0.0.0'
 deb/usr/bin/postroad demo
 installed/postroad demo
+
+# The unit's syntax, with its binary where the unpacked package has it.
+sed "s|/usr/bin/postroad|$work/deb&|" deb/usr/lib/systemd/system/postroad.service >postroad.service
+systemd-analyze verify --recursive-errors=no --man=no ./postroad.service
