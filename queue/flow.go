@@ -164,20 +164,8 @@ func (f *Flow) reconcile(marks []Mark) (delivered [][2]uint64) {
 	return delivered
 }
 
-// Read returns the next messages, and moves on. Their records take at most maxBytes, except that the first is always
-// returned. The records must not be changed.
-func (f *Flow) Read(maxBytes int) (out []Outgoing) {
-	f.ReadWhile(func(m Outgoing) bool {
-		if maxBytes -= len(m.Record); maxBytes < 0 && len(out) > 0 {
-			return false
-		}
-		out = append(out, m)
-		return true
-	})
-	return out
-}
-
-// ReadWhile offers the next messages to take, and moves on past each that it takes. take runs with the unit locked.
+// ReadWhile offers the next messages to take, and moves on past each that it takes. take runs with the unit locked,
+// and must not change the records.
 func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 	f.locked(func() {
 		l, u := f.lane, f.Unit()
@@ -224,8 +212,8 @@ func (f *Flow) yield() {
 	f.Unit().signal()
 }
 
-// Unread returns about how many bytes of records Read has yet to return. It is 0 only if there are none, or the queue
-// is paused. Read may return nothing all the same; Host.Sendable then says when to try again.
+// Unread returns about how many bytes of records are yet to be read. It is 0 only if there are none, or the queue is
+// paused. ReadWhile may offer nothing all the same; Host.Sendable then says when to try again.
 func (f *Flow) Unread() (bytes int64) {
 	f.locked(func() {
 		if l := f.lane; l.next < l.visible && !l.queue.paused {

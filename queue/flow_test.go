@@ -46,10 +46,22 @@ func (h *hop) connect() bool {
 	return true
 }
 
-// read waits, as a channel does, for Sendable whenever Read has nothing yet.
+// offered takes what the flow offers now: records of up to maxBytes together, or else the first.
+func (h *hop) offered(maxBytes int) (out []Outgoing) {
+	h.flow.ReadWhile(func(m Outgoing) bool {
+		if maxBytes -= len(m.Record); maxBytes < 0 && len(out) > 0 {
+			return false
+		}
+		out = append(out, m)
+		return true
+	})
+	return out
+}
+
+// read waits, as a channel does, for Sendable whenever the flow offers nothing yet.
 func (h *hop) read(maxBytes int) []Outgoing {
 	for h.flow.Unread() > 0 {
-		if out := h.flow.Read(maxBytes); len(out) > 0 || h.flow.Unread() == 0 {
+		if out := h.offered(maxBytes); len(out) > 0 || h.flow.Unread() == 0 {
 			return out
 		}
 		select {
