@@ -183,8 +183,10 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 				l.next = l.visible
 				return
 			}
-			for l.next = max(l.next, s.first); l.next < min(s.end(), end); l.next++ {
-				r := ref{s, l.next}
+			l.next = max(l.next, s.first)
+			// Expiring the last record of a segment moves l.next too, so it cannot be the counter.
+			for seq := l.next; seq < min(s.end(), end); seq, l.next = seq+1, max(l.next, seq+1) {
+				r := ref{s, seq}
 				if r.slot().done {
 					continue
 				}

@@ -204,3 +204,30 @@ func TestSentMessagesStayBoundAfterCrash(t *testing.T) {
 		t.Fatalf("%d messages are bound after %d were sent", bound, sent)
 	}
 }
+
+// holdCommitter keeps the committer from its next turn until release is called.
+func (r *rig) holdCommitter() (release func()) {
+	held, released := make(chan struct{}), make(chan struct{})
+	r.must(r.Update(func(*Tx) error { return nil }, func(error) {
+		close(held)
+		<-released
+	}))
+	<-held
+	return func() { close(released) }
+}
+
+func TestExpiryDuringAReadSkipsNoOtherMessage(t *testing.T) {
+	h := &hop{from: newRig(t), to: newRig(t)}
+	h.from.put(toShop, message.Header{ID: "brief", TTL: time.Hour})
+	h.from.put(toShop, message.Header{ID: "first"}, message.Header{ID: "second"})
+	h.connect()
+	h.from.quiesce()
+	release := h.from.holdCommitter() // so that the flow comes to the message before its timer does
+	h.from.must(h.from.View(func(*Tx) { h.from.skip(2 * time.Hour) }))
+	var ids []string
+	for _, m := range h.offered(1 << 20) {
+		ids = append(ids, headerOf(m.Entry).ID)
+	}
+	release()
+	equal(t, "read", strings.Join(ids, " "), "first second")
+}
