@@ -126,8 +126,12 @@ func (tx *Tx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(
 
 // Remove takes a message that Browse is showing out of its queue, even if it is leased.
 func (tx *Tx) Remove(m *Stored) {
-	if !m.ref.slot().done {
-		m.ref.seg.lane.finish(m.ref)
+	if m.ref.slot().done {
+		return
+	}
+	l := m.ref.seg.lane
+	if l.finish(m.ref); l.flow != nil {
+		l.flow.removed = tx.unit.commits
 	}
 }
 

@@ -59,6 +59,7 @@ type Flow struct {
 	storing  uint64 // the limit in the batch that is being synced
 	starved  bool   // reading has stopped at the limit
 	yielded  bool   // reading has stopped to let others have the lock
+	removed  uint64 // the last batch that took a message out, perhaps for another queue
 	unread   int64  // bytes of records after lane.next; an estimate
 	blocked  string
 }
@@ -170,6 +171,11 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 	f.locked(func() {
 		l, u := f.lane, f.Unit()
 		if !f.attached || l.queue.paused {
+			return
+		}
+		// If the peer's mark passed a message that a crash then brought back, that would be taken for delivered.
+		if f.removed >= u.settled {
+			f.yield()
 			return
 		}
 		defer f.raiseLimit()

@@ -231,3 +231,23 @@ func TestExpiryDuringAReadSkipsNoOtherMessage(t *testing.T) {
 	release()
 	equal(t, "read", strings.Join(ids, " "), "first second")
 }
+
+func TestFlowPassesAMovedMessageOnlyOnceTheMoveIsSynced(t *testing.T) {
+	h := &hop{from: newRig(t), to: newRig(t)}
+	h.from.put(toShop, message.Header{ID: "moved"}, message.Header{ID: "stays"})
+	h.connect()
+	h.from.quiesce()
+	release := h.from.holdCommitter()
+	h.from.must(h.from.Update(func(tx *Tx) error {
+		tx.Browse(tx.Queue(toShop), &Cursor{}, message.Selector{ID: "moved"}, func(m *Stored) bool {
+			tx.Append(tx.Queue(orders), &m.Entry, &m.Header)
+			tx.Remove(m)
+			return true
+		})
+		return nil
+	}, nil))
+	early := len(h.offered(1 << 20))
+	release()
+	equal(t, "messages read before the commit", early, 0)
+	equal(t, "messages read after it", len(h.read(1<<20)), 1)
+}
