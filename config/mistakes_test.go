@@ -91,14 +91,6 @@ func TestLimits(t *testing.T) {
 	}
 }
 
-func TestUnsupportedKeysAreRefused(t *testing.T) {
-	defer func(keys []string) { unsupported = keys }(unsupported)
-	unsupported = []string{"stomp"}
-	if got, want := report("network: n\nnodes: {a: {stomp: 1}}"), "f:2:13: stomp is not supported by this version; remove it"; got != want {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
 func FuzzParse(f *testing.F) {
 	f.Add(sample(f))
 	for files := range slices.Chunk(mistakeFiles(f).Files, 2) {

@@ -9,9 +9,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/names"
 )
 
-// unsupported lists keys that are described but refused by this version.
-var unsupported []string
-
 // A shape reads one kind of YAML value into a V, and describes it for editors.
 // Reading a mapping changes only the keys that it holds, which is how defaults,
 // a role and a node's own keys are laid over each other.
@@ -107,9 +104,6 @@ func object[T any](what string, fields ...field[T]) shape[T] {
 					p.refused[into] = true
 					continue
 				}
-			}
-			if slices.Contains(unsupported, name) {
-				p.fail(entry.key, "%s is not supported by this version; remove it", name)
 			}
 			p.key = name
 			fields[slices.Index(keys, name)].read(p, entry.value, into)

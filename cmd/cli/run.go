@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -102,8 +103,12 @@ func watchHangups() <-chan os.Signal {
 // serve reloads at each SIGHUP, until ctx ends.
 func serve(ctx context.Context, hangups <-chan os.Signal, logger *slog.Logger, reload func() error) {
 	notifySystemd(logger, "READY=1")
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
 	for {
 		select {
+		case <-tick.C:
+			paceCollector()
 		case <-ctx.Done():
 			notifySystemd(logger, "STOPPING=1")
 			return
