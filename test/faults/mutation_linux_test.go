@@ -28,7 +28,7 @@ var mutations = []mutation{
 	{"spool sync", "internal/spool/part.go", "p.file.Truncate(size), p.file.Sync(),", "p.file.Truncate(size),",
 		[]harm{powerLoss}, lost, ""},
 	{"inbox sync", "internal/folder/folder.go", "errors.Join(file.Sync(), file.Close())", "file.Close()",
-		[]harm{powerLoss}, damaged, "inbox@"},
+		[]harm{powerLoss}, lost, "inbox@"},
 	{"mark", "queue/intake.go", "if mark.Seq != before {", "if false && mark.Seq != before {",
 		[]harm{cutBack, cutForward, delay, kill}, repeated, ""},
 	{"group published before it is whole", "channel/internal/flow/batch.go", "ready: !h.Spooled,", "ready: !h.Spooled || h.Kind == message.Group,",
