@@ -28,6 +28,9 @@ import (
 // ErrDamaged reports a value that is not what was written.
 var ErrDamaged = errors.New("stored value fails its checksum")
 
+// ErrDiskFull reports a store that did not open on a full disk, and so may well be sound.
+var ErrDiskFull = errors.New("the disk is full")
+
 const (
 	memTableBytes = 8 << 20 // never lower this: an existing store would not open
 	valueLogBytes = 16 << 20
@@ -90,7 +93,12 @@ func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, erro
 		open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}},
 	}
 	if err := s.start(damaged); err != nil {
-		return nil, fmt.Errorf("open the store in %s: %w", dir, errors.Join(err, s.closeFiles()))
+		err = errors.Join(err, s.closeFiles())
+		// A disk that fills while Badger opens shows as a fault in a mapped file, just as damage does.
+		if free, freeErr := FreeDisk(dir); freeErr == nil && free < MinFree {
+			return nil, fmt.Errorf("open the store in %s: %w (%w)", dir, ErrDiskFull, err)
+		}
+		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
 	}
 	s.reclaimer.start(s)
 	return s, nil

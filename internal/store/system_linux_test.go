@@ -1,10 +1,15 @@
 package store
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // residentIn returns the resident bytes of the mapped files in dir, and the flags of its write-ahead log.
@@ -42,4 +47,32 @@ func TestMappedPagesDoNotStayResident(t *testing.T) {
 		holds(t, s, 1<<20, "+", fmt.Sprint(i))
 	}
 	check()
+}
+
+func TestDiskThatFillsDuringOpenIsNamedAsTheCause(t *testing.T) {
+	disk := t.TempDir()
+	if err := unix.Mount("tmpfs", disk, "tmpfs", 0, "size=48m"); err != nil {
+		t.Skipf("needs: the right to mount a tmpfs (%v)", err)
+	}
+	t.Cleanup(func() { _ = unix.Unmount(disk, unix.MNT_DETACH) })
+	s, _ := open(t, disk)
+	put(t, s, 100, "a", "b", "c")
+	left := killed(t, s)
+	must(t, s.Close())
+	flip(t, left, ".mem", "<b>", 50) // its report comes between the look at the disk and Badger's first write
+	log, err := os.ReadFile(memPath(left, 1))
+	must(t, err)
+	dir, filler := filepath.Join(disk, "copy"), filepath.Join(disk, "filler")
+	must(t, errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(memPath(dir, 1), log[:4096], 0o600),
+		os.Link(filepath.Join(disk, witnessName), filepath.Join(dir, witnessName))))
+
+	_, err = Open(dir, slog.New(slog.DiscardHandler), func(string) {
+		_ = os.WriteFile(filler, make([]byte, 48<<20), 0o600) // as much as fits
+	})
+	if !errors.Is(err, ErrDiskFull) {
+		t.Fatalf("got %v", err)
+	}
+	must(t, os.Remove(filler))
+	s, _ = open(t, dir)
+	holds(t, s, 100, "+!+", "a", "b", "c")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/store"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -62,7 +63,11 @@ func (s *Set) Get(name string) (*queue.Unit, error) {
 	opts.Name, opts.Dir, opts.DeadQueue = name, s.dir(name), plan.DeadQueue(name)
 	u, err := queue.Open(opts)
 	if err != nil {
-		err = fault.New(fault.Damaged, "%v; check the disk, or restore the node from a backup", err)
+		remedy := "check the disk, or restore the node from a backup"
+		if errors.Is(err, store.ErrDiskFull) {
+			remedy = "free some space, and restart the node"
+		}
+		err = fault.New(fault.Damaged, "%v; %s", err, remedy)
 		if s.failed[name] = (failure{err, time.Now()}); !failedBefore {
 			opts.Host.Event(event.Event{Kind: event.UnitFailed, Text: err.Error()})
 		}
