@@ -111,6 +111,9 @@ func (tx *Tx) Admit(q *Queue, load Load, step Step) error {
 	return err
 }
 
+// Fits reports whether Admit would accept load, and leaves no trace of the question.
+func (tx *Tx) Fits(q *Queue, load Load, step Step) bool { return q.admit(load, step) == nil }
+
 func (q *Queue) admit(load Load, step Step) error {
 	u, p, held := q.unit, &q.policy, q.held.Plus(q.reserved)
 	quota, maxMemory := u.space.quota(), u.space.limits.MaxTransientBytes

@@ -87,14 +87,15 @@ func (r *Router) Warm(ctx context.Context, c *plan.Cluster) {
 	}
 }
 
-// refresh brings the members' states up to date.
-func (r *Router) refresh(tx *queue.Tx, s *clusterState) {
+// refresh brings the members' states up to date. A member whose queue on this node has no room for load is full.
+func (r *Router) refresh(tx *queue.Tx, s *clusterState, load queue.Load) {
 	v, table := r.View(), r.table.Load()
 	for i := range s.Members {
 		m := &s.Members[i]
 		target := v.Queue(m.Queue)
 		next, known := table.To(m.Queue.Node)
-		stats := tx.Stats(r.queueFor(tx, tx.Unit().Name(), m.Queue, s.plan.Name))
+		q := r.queueFor(tx, tx.Unit().Name(), m.Queue, s.plan.Name)
+		stats := tx.Stats(q)
 		if m.Queue.Node == r.Self {
 			m.Backlog, s.full[i] = stats.Messages, false
 		}
@@ -103,7 +104,9 @@ func (r *Router) refresh(tx *queue.Tx, s *clusterState) {
 			m.State = cluster.Barred
 		case m.Queue.Node != r.Self && (!known || !next.Up):
 			m.State = cluster.Down
-		case s.full[i] || stats.Full != "" || stats.Blocked != "" || target.MaxMessages > 0 && m.Backlog >= target.MaxMessages:
+		case s.full[i] || stats.Full != "" || stats.Blocked != "" || target.MaxMessages > 0 && m.Backlog >= target.MaxMessages,
+			load.Messages > 0 && !tx.Fits(q, load, queue.StepPut),
+			target.MaxMessages > 0 && load.Messages > target.MaxMessages, target.MaxBytes > 0 && load.Bytes > target.MaxBytes:
 			m.State = cluster.Full
 		default:
 			m.State = cluster.Up
@@ -117,7 +120,7 @@ func (r *Router) choose(tx *queue.Tx, c *plan.Cluster, h *message.Header, onlyUp
 	defer r.clusters.mu.Unlock()
 	s := r.clusters.state(c)
 	r.clusters.use(s)
-	if r.refresh(tx, s); onlyUp && s.Best() != cluster.Up {
+	if r.refresh(tx, s, queue.Load{Messages: h.Count(), Bytes: h.Size}); onlyUp && s.Best() != cluster.Up {
 		return plan.Address{}, false
 	}
 	return s.Members[s.Choose(h.Key, h.Count(), h.Size)].Queue, true
@@ -128,7 +131,7 @@ func (r *Router) shouldLeave(tx *queue.Tx, c *plan.Cluster, member plan.Address)
 	r.clusters.mu.Lock()
 	defer r.clusters.mu.Unlock()
 	s := r.clusters.state(c)
-	r.refresh(tx, s)
+	r.refresh(tx, s, queue.Load{})
 	i := slices.IndexFunc(s.Members, func(m cluster.Member) bool { return m.Queue == member })
 	if i >= 0 && s.Members[i].State == cluster.Up {
 		return false
@@ -238,7 +241,7 @@ func (r *Router) Members(ctx context.Context) []admin.Member {
 			r.clusters.mu.Lock()
 			defer r.clusters.mu.Unlock()
 			s := r.clusters.state(c)
-			r.refresh(tx, s)
+			r.refresh(tx, s, queue.Load{})
 			for _, m := range s.Members {
 				members = append(members, admin.Member{
 					Cluster: c.Name, Policy: string(c.Policy), Queue: m.Queue.String(), Weight: m.Weight,
