@@ -50,6 +50,9 @@ func (o *Operator) pauseQueue(ctx context.Context, name admin.QueueName, paused 
 	var queues []*queue.Queue
 	if name.Queue == "" && !paused {
 		o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) { queues = append(queues, q) })
+	} else if to, _ := o.View().Destination(name.Queue); to.Cluster != nil {
+		return fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself; name a member such as %s",
+			to.Address, to.Cluster.Members[0].Queue)
 	} else if queues, err = o.lookUp(name.Queue); err != nil {
 		return err
 	}
