@@ -176,6 +176,7 @@ func TestBoundMessagesWaitUntilReleased(t *testing.T) {
 	a.Run("put", "inbox@d", "goes round")
 	drain(t, d, "inbox", []string{"goes round"})
 	a.AwaitDepth("inbox@d", 1)
+	refused(t, a.Try(nil, "queue", "move", "inbox@d", "sys.replies"), 1, "0 moved and 1 stay", "channel release b")
 	mentions(t, a.Run("channel", "release", "b").Err, "duplicates")
 	drain(t, d, "inbox", []string{"in doubt"})
 }

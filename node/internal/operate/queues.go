@@ -75,18 +75,20 @@ func SetPaused(ctx context.Context, queues []*queue.Queue, paused bool) error {
 	return nil
 }
 
-func sweep(ctx context.Context, queues []*queue.Queue, s message.Selector, take func(*queue.Tx, *queue.Stored) error) (admin.Count, error) {
+// discard removes the matching messages of the queues.
+func discard(ctx context.Context, queues []*queue.Queue, s message.Selector) (admin.Count, error) {
 	var count admin.Count
 	for _, q := range queues {
-		n, err := q.Sweep(ctx, s, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
-			err := take(tx, m)
-			return err == nil, err
-		})
+		n, err := q.Sweep(ctx, s, func(*queue.Tx, *queue.Stored) (bool, error) { return true, nil })
 		if count.Messages += n; err != nil {
-			return count, fault.New(fault.CodeOf(err), "stopped after %d messages: %v", count.Messages, err)
+			return count, stopped(count, err)
 		}
 	}
 	return count, nil
+}
+
+func stopped(count admin.Count, err error) error {
+	return fault.New(fault.CodeOf(err), "stopped after %d messages: %v", count.Messages, err)
 }
 
 func (o *Operator) purge(ctx context.Context, s admin.Selection) (admin.Count, error) {
@@ -94,7 +96,7 @@ func (o *Operator) purge(ctx context.Context, s admin.Selection) (admin.Count, e
 	if err != nil {
 		return admin.Count{}, err
 	}
-	count, err := sweep(ctx, queues, s.Selector, func(*queue.Tx, *queue.Stored) error { return nil })
+	count, err := discard(ctx, queues, s.Selector)
 	if count.Messages > 0 && s.Queue != plan.SysEvents {
 		o.Event(event.Event{Kind: event.Purged, Queue: s.Queue,
 			Text: fmt.Sprintf("an operator purged %d from %s", count.Messages, s.Queue)})
@@ -189,11 +191,41 @@ func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, erro
 	if err != nil {
 		return admin.Count{}, err
 	}
-	return sweep(ctx, queues, move.Selector, func(tx *queue.Tx, m *queue.Stored) error {
-		e := message.Entry{Record: m.Record, Age: m.Age}
-		if m.Dead != "" {
-			e = revived(m)
+	var count admin.Count
+	var bound int64
+	var peer string
+	for _, q := range queues {
+		if o.leadsTo(q, &to) {
+			continue // a name can stand for both what a reload has left behind and what took its place
 		}
-		return o.Forward(tx, &to, e, m.Header)
-	})
+		n, err := q.Sweep(ctx, move.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			if m.Bound {
+				bound, peer = bound+m.Header.Count(), q.Name().Via
+				return false, nil
+			}
+			e := message.Entry{Record: m.Record, Age: m.Age}
+			if m.Dead != "" {
+				e = revived(m)
+			}
+			err := o.Forward(tx, &to, e, m.Header)
+			return err == nil, err
+		})
+		if count.Messages += n; err != nil {
+			return count, stopped(count, err)
+		}
+	}
+	if bound > 0 {
+		return count, fault.New(fault.Conflict, "%d moved and %d stay, because %s may have them already; to move them at the risk "+
+			"of duplicates, run `postroad channel release %[3]s` first", count.Messages, bound, peer)
+	}
+	return count, nil
+}
+
+// leadsTo reports whether the messages of q are at a destination already, or on their way to it.
+func (o *Operator) leadsTo(q *queue.Queue, to *plan.Destination) bool {
+	name := q.Name()
+	if name.Kind == queue.Local {
+		return q.Unit().Name() == to.Unit && to.Address == plan.Address{Queue: name.Queue, Node: o.Self}
+	}
+	return name.Queue == to.Address.String()
 }

@@ -36,7 +36,7 @@ func (o *Operator) transfers() []admin.Transfer {
 
 func (o *Operator) cancel(ctx context.Context, m admin.MessageID) (count admin.Count, err error) {
 	if m.ID != "" {
-		count, err = sweep(ctx, o.nonEmpty(isSend), message.Selector{ID: m.ID}, func(*queue.Tx, *queue.Stored) error { return nil })
+		count, err = discard(ctx, o.nonEmpty(isSend), message.Selector{ID: m.ID})
 	}
 	if count.Messages > 0 {
 		o.Event(event.Event{Kind: event.Purged, Text: fmt.Sprintf("an operator cancelled the transfer of %q", m.ID)})
