@@ -105,6 +105,9 @@ func (u *Upload) open() (err error) {
 
 // reserve holds disk for the body up to end. It also refuses now what the queue would refuse at the end.
 func (u *Upload) reserve(end int64) error {
+	if u.ended { // taken over as soon as it was open, so nothing would give the room back
+		return errUploadEnded
+	}
 	return u.unit.Update(func(tx *queue.Tx) error {
 		q := tx.Queue(PreparedQueue) // stands in for a queue that is not chosen yet
 		if u.to.Cluster == nil {
