@@ -117,11 +117,11 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	if err := r.Broker.Start(); err != nil {
 		return err
 	}
-	r.Channels.Start()
 	n.folders = &folders{session: n.sessions.Trusted(), stateDir: n.dir.StateDir("inboxes"), log: n.log}
 	n.folders.apply(self)
 	n.onStop(n.folders.close)
 	n.operator.Problems = append(n.operator.Problems, n.folders.problems, r.Broker.Problems)
+	r.Channels.Start() // from here on, peers can ask for the status
 	n.run(n.watchCertificate)
 	for _, serve := range servers {
 		n.run(serve)
