@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -20,6 +21,8 @@ import (
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/wire"
 )
 
@@ -268,6 +271,19 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 		conn.Close()
 	}
 	must(c.Put(ctx, text("orders", "still served")))
+}
+
+func TestAnOverflowingRequestNumberIsRefused(t *testing.T) {
+	ctx, c, p := setup(t)
+	conn, _, err := wire.Dial(ctx, wire.Target{Addresses: p.address}, nil)
+	check(err)
+	defer conn.Close()
+	conn.Send(&wire.Producer{Source: string(message.NewSource())})
+	conn.Queue(must(wire.EncodePut(nil, wire.TypePut, math.MaxInt64, "orders", 0, &message.Header{}, nil)))
+	_, payload, err := conn.Read()
+	check(err)
+	wantError(t, must(wire.DecodeAnswer(payload)).Err, fault.Invalid)
+	must(c.Put(ctx, text("orders", "the node goes on")))
 }
 
 func TestOperatorCallsAndBacksUp(t *testing.T) {

@@ -17,6 +17,9 @@ type Number struct {
 	N      uint64
 }
 
+// maxNumber keeps the ends of a mark's ranges from overflowing.
+const maxNumber uint64 = 1 << 62
+
 // keepTransientMarks is shorter than for marks on disk, because it bounds what crashed producers leave in memory.
 const keepTransientMarks = 24 * time.Hour
 
@@ -54,6 +57,10 @@ func (m *mark) add(n int64, transient bool) {
 
 // apply runs change in the unit unless request n has been applied before. done gets the outcome.
 func (s *Session) apply(n Number, u *queue.Unit, transient bool, change func(*queue.Tx) error, done func(error)) {
+	if n.N > maxNumber {
+		done(fault.New(fault.Invalid, "request number %d is past the limit of %d; number requests from 1", n.N, maxNumber))
+		return
+	}
 	err := u.Update(func(tx *queue.Tx) error {
 		if n.N == 0 {
 			return change(tx)
