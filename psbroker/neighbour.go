@@ -95,6 +95,23 @@ func (n *neighbour) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Head
 	return q, offer(tx, q, l.window(), e, h, queue.StepTransit)
 }
 
+// Awaiting returns the name of a neighbour's send queue into which a publication of q has yet to be copied, or "".
+// The unit must be locked.
+func (b *Broker) Awaiting(q *queue.Queue, m queue.Logged) string {
+	l := (*b.logs.Load())[logID{q.Unit().Name(), q.Name().Queue}]
+	if l == nil || l.queue != q {
+		return ""
+	}
+	for _, branch := range l.trie.match(m.Topic()) {
+		for p, w := range branch.wants {
+			if p.reader.peer != "" && (!l.tail.Passed(m.Place()) || p.needs(m.Place())) && p.admits(w, m) {
+				return b.tree.Load().share(l.id.Match, p.reader.peer).Queue
+			}
+		}
+	}
+	return ""
+}
+
 func (b *Broker) restoreNeighbours() {
 	var notes []string
 	b.updateHome(func(tx *queue.Tx) { notes = tx.Notes(false).Names(interestNotes, "", -1) })

@@ -97,6 +97,9 @@ func ReadAllOfCursor(in *binenc.Reader) (c Cursor) {
 // Logged is a publication in a Topic queue. It is valid for as long as the unit stays locked, and no other scan begins.
 type Logged struct{ ref ref }
 
+// Logged returns a message of a Topic queue as its readers see it.
+func (m *Stored) Logged() Logged { return Logged{m.ref} }
+
 // Place returns where the publication lies.
 func (m Logged) Place() Place { return Place{uint8(m.ref.seg.lane.rank()), m.ref.seq} }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/psbroker"
 )
 
 const (
@@ -276,6 +277,9 @@ func sendQueueOf(ctx context.Context, call admin.Caller, copies []message.View) 
 		}
 		if i := slices.IndexFunc(queues, func(q admin.Queue) bool { return q.Kind == "send" && q.Name == m.Queue }); i >= 0 {
 			return &queues[i], nil
+		}
+		if psbroker.IsAddress(m.Queue) { // a broker's queue may not exist yet, and only an administrator sees it listed
+			return &admin.Queue{Blocked: "a neighbouring broker has yet to take it"}, nil
 		}
 	}
 	return nil, nil

@@ -46,32 +46,47 @@ func (o *Operator) nonEmpty(wanted func(queue.Name) bool) (queues []*queue.Queue
 	return queues
 }
 
-func (o *Operator) find(_ context.Context, s admin.Search) (found []message.View, err error) {
-	var queues []*queue.Queue
-	switch {
-	case s.Limit < 0 || s.Limit > maxFound:
-		return nil, fault.New(fault.Invalid, "the limit must lie between 1 and %d", maxFound)
-	case s.Queue != "":
-		queues, err = o.lookUp(s.Queue)
-	case s.Selector == message.Selector{}:
-		err = fault.New(fault.Invalid, "name an id, key, name or correlation id to look for, or a queue to browse")
-	default:
-		queues = o.nonEmpty(func(n queue.Name) bool { return n.Kind != queue.Group })
-	}
-	found, bytes := []message.View{}, 0
-	browse(queues, s.Selector, func(q *queue.Queue, m *queue.Stored) bool {
+func (o *Operator) find(ctx context.Context, s admin.Search) ([]message.View, error) {
+	found, bytes, limit := []message.View{}, 0, cmp.Or(s.Limit, defaultFound)
+	add := func(q *queue.Queue, m *queue.Stored) bool {
 		view := message.NewView(q.Name().Queue, &m.Header, &m.Entry)
 		if q.Name().Kind == queue.Topic {
-			view.Queue = ""
+			view.Queue = o.Broker.Awaiting(q, m.Logged())
 		}
 		if m.Header.Kind == message.Bytes && !m.Header.Spooled && bytes < maxFoundBytes {
 			view.SetBody(m.Record.Body())
 			bytes += len(m.Record)
 		}
 		found = append(found, view)
-		return len(found) < cmp.Or(s.Limit, defaultFound)
-	})
-	return found, err
+		return len(found) < limit
+	}
+	switch {
+	case s.Limit < 0 || s.Limit > maxFound:
+		return nil, fault.New(fault.Invalid, "the limit must lie between 1 and %d", maxFound)
+	case s.Queue != "":
+		queues, err := o.lookUp(s.Queue)
+		browse(queues, s.Selector, add)
+		return found, err
+	case s.Selector == message.Selector{}:
+		return nil, fault.New(fault.Invalid, "name an id, key, name or correlation id to look for, or a queue to browse")
+	}
+	// Publications are copied from the logs into the queues. Looking in that order misses none on its way between them.
+	logs := o.nonEmpty(func(n queue.Name) bool { return n.Kind == queue.Topic })
+	if browse(logs, s.Selector, add); len(found) == limit {
+		return found, nil
+	}
+	if len(logs) > 0 {
+		o.syncUnits(ctx)
+	}
+	browse(o.nonEmpty(func(n queue.Name) bool { return n.Kind != queue.Topic && n.Kind != queue.Group }), s.Selector, add)
+	return found, nil
+}
+
+// syncUnits waits until what has been appended so far can be read.
+func (o *Operator) syncUnits(ctx context.Context) {
+	for _, u := range o.Units.All() {
+		_ = u.Sync(ctx) // a unit that is out of service shows nothing
+	}
 }
 
 // prepared lists the oldest undecided puts, up to maxFound.

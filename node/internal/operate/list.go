@@ -81,9 +81,7 @@ func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
 		r.add(stats, tx.OldestAge(q).Seconds())
 	})
 	// A queue counts a message from just before its commit. Whoever sees the count can then also get the message.
-	for _, u := range o.Units.All() {
-		_ = u.Sync(context.Background()) // a unit that is out of service has no rows
-	}
+	o.syncUnits(context.Background())
 	for _, r := range rows {
 		r.explain(channels)
 	}

@@ -85,8 +85,11 @@ func (s *Session) follow(ctx context.Context, name string, args []byte, refusal 
 	}
 	uses := func(queue string) bool {
 		to, err := v.Destination(queue)
-		return err == nil && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool {
-			return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, to.Address)
+		return err == nil && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool { return reaches(v, g, to.Address) })
+	}
+	publishes := func(topic string) bool {
+		return topic != "" && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool {
+			return g.Action == plan.Pub && names.MatchTopic(g.Pattern, topic)
 		})
 	}
 	call := s.service.ops.Call
@@ -99,13 +102,27 @@ func (s *Session) follow(ctx context.Context, name string, args []byte, refusal 
 		}
 		found, err := admin.Find.Call(ctx, call, byID)
 		return shown(found, err, func(m message.View) (message.View, bool) {
-			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead}, uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue)
+			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead},
+				uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue) || publishes(m.Topic)
 		})
 	case admin.ListQueues.Name:
 		queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
 		return shown(queues, err, func(q admin.Queue) (admin.Queue, bool) { return q, uses(q.Name) })
 	}
 	return nil, refusal
+}
+
+// reaches reports whether a grant lets its user get from a queue, or put to it directly or through a cluster.
+func reaches(v *router.View, g plan.Grant, queue plan.Address) bool {
+	if g.Action == plan.Put {
+		for _, c := range v.Clusters {
+			if v.MatchQueue(g.Pattern, plan.Address{Queue: c.Name}) &&
+				slices.ContainsFunc(c.Members, func(m plan.Member) bool { return m.Queue == queue }) {
+				return true
+			}
+		}
+	}
+	return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, queue)
 }
 
 // shown encodes what show lets through of an operation's rows.
