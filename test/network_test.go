@@ -362,6 +362,23 @@ func TestRemovedQueueKeepsItsMessages(t *testing.T) {
 	hq.Run("status", "--check")
 }
 
+const chain = `network: acme
+topology: tree
+nodes:
+  hq: {listen: $HQ, client: $hq, queues: {work: {}, orders: {}, private: {accept_from: [hq]}}}
+  region: {parent: hq, listen: $REGION, client: $region}
+  shop: {parent: region, client: $shop}
+`
+
+func TestAClusterIsNoWayRoundAcceptFrom(t *testing.T) {
+	network, nodes := startAll(t, chain, "hq", "region")
+	hq, region := nodes[0], nodes[1]
+	network.Write(strings.Replace(chain, "work: {}, ", "", 1) + "clusters: {work: {members: [{queue: private@hq}]}}\n")
+	hq.Run("reload")
+	region.Run("put", "work@hq", "uninvited")
+	mentions(t, views(t, region, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "private@hq does not accept")
+}
+
 func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
 	network.Run("cert", "renew", "shop", "--valid-for", "3s")

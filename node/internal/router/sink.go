@@ -111,6 +111,17 @@ func (s *sink) resolve(tx *queue.Tx, v *View, origin string) error {
 			return err
 		}
 	}
+	// A neighbour with another file may name what is a cluster here. Members on other nodes check for themselves.
+	if to.Cluster != nil && s.peer != r.Self {
+		for _, m := range to.Cluster.Members {
+			if m.Queue.Node != r.Self {
+				continue
+			}
+			if err := v.Accepts(&plan.Destination{Address: m.Queue, Queue: v.Queue(m.Queue)}, origin); err != nil {
+				return err
+			}
+		}
+	}
 	s.view, s.origin, s.to = v, origin, to
 	return nil
 }
