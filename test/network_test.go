@@ -379,6 +379,20 @@ func TestAClusterIsNoWayRoundAcceptFrom(t *testing.T) {
 	mentions(t, views(t, region, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "private@hq does not accept")
 }
 
+func TestARemovedNodeHoldsUpNoOtherOrigin(t *testing.T) {
+	network, nodes := startAll(t, chain, "hq", "region", "shop")
+	hq, region, shop := nodes[0], nodes[1], nodes[2]
+	region.Run("queue", "pause", "orders@hq")
+	shop.Run("put", "orders@hq", "last words", "--follow")
+	region.Run("put", "orders@hq", "behind them")
+	network.Write(strings.Replace(chain, "  shop: {parent: region, client: $shop}\n", "", 1))
+	hq.Run("reload")
+	region.Run("queue", "resume", "orders@hq")
+	drain(t, hq, "orders", []string{"behind them"})
+	region.Run("queue", "move", "sys.dead", "orders@hq")
+	drain(t, hq, "orders", []string{"last words"})
+}
+
 func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
 	network.Run("cert", "renew", "shop", "--valid-for", "3s")

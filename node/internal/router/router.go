@@ -5,6 +5,8 @@ package router
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -49,7 +51,8 @@ type View struct {
 	Self *plan.Node
 
 	trust    *route.Trust
-	resolved sync.Map // address to plan.Destination
+	removed  map[string]bool // the nodes that a reload has taken out of the file
+	resolved sync.Map        // address to plan.Destination
 }
 
 // New returns a router for the named node.
@@ -67,7 +70,15 @@ func New(network *plan.Network, self string, recorder *events.Recorder) *Router 
 }
 
 func (r *Router) adopt(network *plan.Network) {
-	r.current.Store(&View{Network: network, Self: network.Node(r.Self), trust: route.NewTrust(network, r.Self)})
+	v := &View{Network: network, Self: network.Node(r.Self), trust: route.NewTrust(network, r.Self), removed: map[string]bool{}}
+	if before := r.View(); before != nil {
+		for _, name := range slices.AppendSeq(before.NodeNames(), maps.Keys(before.removed)) {
+			if network.Node(name) == nil {
+				v.removed[name] = true
+			}
+		}
+	}
+	r.current.Store(v)
 	r.clusters.adopt(network)
 	r.recompute()
 }

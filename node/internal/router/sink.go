@@ -100,6 +100,10 @@ func (s *sink) resolve(tx *queue.Tx, v *View, origin string) error {
 		return fault.New(fault.Full, "%s is opening the flow again in unit %s", r.Self, to.Unit)
 	}
 	if s.peer != r.Self && !v.trust.Allows(origin, s.peer) {
+		if v.removed[origin] { // waiting would hold up every other origin in the flow
+			return fault.New(fault.Denied, "node %s was removed from the network file of %s; "+
+				"to deliver its messages, use `postroad queue move`", origin, r.Self)
+		}
 		if v.Node(origin) == nil {
 			return r.unknown.wait(v, "origin "+origin)
 		}
