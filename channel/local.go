@@ -48,7 +48,7 @@ func (m *Manager) runLocal() {
 		out.run(m.opts.Host.Flows(m.opts.Self))
 		receiving.Wait()
 		if keep() {
-			m.opts.Log.Error("moving messages between units failed, and starts again", "error", errors.Join(a.Err(), b.Err()))
+			m.opts.Log.Warn("moving messages between units starts again", "cause", errors.Join(a.Err(), b.Err()))
 		}
 		select {
 		case <-time.After(time.Second):

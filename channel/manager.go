@@ -228,6 +228,8 @@ func (m *Manager) SetPaused(peer string, paused bool) {
 func (m *Manager) Reconnect(peer string) {
 	if p := m.neighbour(peer); p != nil {
 		p.Post(p.reconnect)
+	} else if s := m.local.session.Load(); s != nil && peer == m.opts.Self {
+		s.link.Close(reasonReconnect)
 	}
 }
 
