@@ -180,13 +180,17 @@ func (c *Conn) Write(frames []byte) error {
 
 // Pace waits while many frames are queued. A reader calls it, so that a peer which asks without listening is slowed.
 func (c *Conn) Pace() error {
-	c.mu.Lock()
-	behind := len(c.queued) > backlogBytes
-	c.mu.Unlock()
-	if behind {
+	if c.Queued() > backlogBytes {
 		return c.Write(nil)
 	}
 	return nil
+}
+
+// Queued returns how many bytes wait to be written.
+func (c *Conn) Queued() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.queued)
 }
 
 // Fail hangs up, and drops what is queued. It never blocks.

@@ -17,6 +17,8 @@ const (
 	maxCalls   = 512 // slow requests under way
 	maxUploads = 512
 	maxFetches = 256 // waiting; past it the connection is read more slowly
+
+	maxCheckBytes = 32 << 20 // queued; past it, checks of prepared messages are left out
 )
 
 var errBye = errors.New("the client said goodbye")
@@ -177,7 +179,9 @@ func (c *connection) call(id uint64, run func() (result string, err error)) {
 
 func (c *connection) checks(f *wire.Checks) error {
 	c.reply(f.ID, c.session.AnswerChecks(f.Producer, func(e message.Entry) {
-		c.conn.Send(&wire.Check{Entry: message.AppendEntry(nil, &e)})
+		if c.conn.Queued() < maxCheckBytes { // the node asks again, and must not hold a whole backlog for a slow reader
+			c.conn.Send(&wire.Check{Entry: message.AppendEntry(nil, &e)})
+		}
 	}))
 	return nil
 }
