@@ -1,13 +1,11 @@
 package psbroker
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/route"
@@ -159,19 +157,14 @@ func (b *Broker) rerouteShares(t *tree) (finished bool) {
 		for _, q := range queuesOf(unit) {
 			match, broker, ok := parseShare(q.Name().Queue)
 			better := t.share(match, broker)
-			if !ok || q.Name() == better {
+			if !ok || q.Name() == better || better.Via == "" { // what waits for a removed node is left to the operator
 				continue
 			}
-			moved, err := q.Sweep(b.ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
-				if better.Via != "" {
-					tx.Append(tx.Queue(better), &m.Entry, &m.Header)
-				}
+			_, err := q.Sweep(b.ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+				tx.Append(tx.Queue(better), &m.Entry, &m.Header)
 				return true, nil
 			})
-			if finished = finished && err == nil; moved > 0 && better.Via == "" {
-				b.host.Event(event.Event{Kind: event.Purged, Queue: q.Name().Queue, Text: fmt.Sprintf(
-					"node %s has left the network file, so the %d publications that waited for it are dropped", broker, moved)})
-			}
+			finished = finished && err == nil
 		}
 	}
 	return finished

@@ -393,6 +393,22 @@ func TestARemovedNodeHoldsUpNoOtherOrigin(t *testing.T) {
 	drain(t, hq, "orders", []string{"last words"})
 }
 
+func TestARemovedBrokerKeepsItsPublications(t *testing.T) {
+	const shop = "  shop: {parent: region, client: $shop}\n"
+	subscribed := strings.Replace(chain, "$shop}", "$shop, queues: {news: {}}, subscriptions: [{topic: news, to: news}]}", 1)
+	network, nodes := startAll(t, subscribed, "region")
+	region := nodes[0]
+	region.Run("pub", "news", "closing down")
+	region.AwaitDepth("#**@shop", 1)
+	network.Write(strings.Replace(chain, shop, "", 1))
+	restart(region)
+	network.Start("hq")
+	region.AwaitChannel("hq", "up")
+	mentions(t, region.Run("status").Out, "#**@shop holds 1 message", "no longer in the network file")
+	region.Run("queue", "move", "#**@shop", "orders@hq")
+	drain(t, network.Node("hq"), "orders", []string{"closing down"})
+}
+
 func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
 	network.Run("cert", "renew", "shop", "--valid-for", "3s")
