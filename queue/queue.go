@@ -138,6 +138,22 @@ func (q *Queue) setPolicy(p Policy) {
 
 func (q *Queue) pauseNote() string { return fmt.Sprintf("paused/%d/%s", q.name.Kind, q.name.Queue) }
 
+// loadPaused opens the paused queues that have never held a message, so that they are listed and can be resumed.
+func (u *Unit) loadPaused() {
+	stored := map[string]bool{}
+	for _, q := range u.queues {
+		stored[q.pauseNote()] = true
+	}
+	for _, kind := range []Kind{Local, Send} {
+		prefix := (&Queue{name: Name{Kind: kind}}).pauseNote()
+		for _, note := range u.tx.Notes(false).Names(prefix, "", -1) {
+			if !stored[note] {
+				u.tx.Queue(Name{Kind: kind, Queue: note[len(prefix):]})
+			}
+		}
+	}
+}
+
 // SetPaused stops or restarts deliveries from q, or sending if it is a send queue. It still takes messages.
 func (tx *Tx) SetPaused(q *Queue, paused bool) {
 	if q.paused = paused; paused {

@@ -167,6 +167,7 @@ func (u *Unit) load() error {
 			return fmt.Errorf("lane %d: %w", keyNumber(key, 0), err)
 		}
 	}
+	u.loadPaused()
 	return u.disk.Err()
 }
 
