@@ -152,6 +152,9 @@ func (s *Session) checkHeader(v *router.View, h *message.Header) error {
 		if err != nil {
 			return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
 		}
+		if address == &h.Receipt && isSystemQueue(to.Address) {
+			return fault.New(fault.Denied, "%s takes no receipts; name another queue", to.Address)
+		}
 		// Nodes put receipts on the producer's behalf, so it must be one who uses that queue.
 		if address == &h.Receipt && s.mayUseQueue(v, plan.Get, to.Address, "") != nil {
 			if err := s.mayUseQueue(v, plan.Put, to.Address, h.Producer); err != nil {
