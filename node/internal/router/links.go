@@ -141,7 +141,7 @@ func (r *Router) observe(neighbours []string) {
 	same := slices.Equal(down, l.down)
 	l.down = down
 	// A leaf has nothing to add to what its one neighbour says.
-	if own, ok := l.adverts[r.Self]; len(neighbours) > 1 && !(ok && same) || len(own.Down) > 0 && !same {
+	if own, ok := l.adverts[r.Self]; len(neighbours) > 1 && (!ok || !same) || len(own.Down) > 0 && !same {
 		l.version++
 		l.store(advert{Node: r.Self, Version: l.version, Down: down})
 	}
