@@ -78,7 +78,7 @@ func (s *sink) check(t *tree, m *queue.Incoming) error {
 			return s.wait(t, "a publication from "+strconv.Quote(h.Origin)+" cannot have come through "+s.peer)
 		}
 	}
-	if next := t.toward[s.to]; s.log == nil && (next == "" || next == s.peer) {
+	if next := t.toward[s.to]; s.to != b.self && (next == "" || next == s.peer) {
 		return s.wait(t, "the way to "+strconv.Quote(s.to)+" does not lead on from "+s.peer)
 	}
 	s.waitingSince = time.Time{}
@@ -98,15 +98,23 @@ func (s *sink) wait(t *tree, what string) error {
 }
 
 func (s *sink) Store(tx *queue.Tx, q *queue.Queue, m *queue.Incoming) {
-	e := message.Entry{Record: m.Record, Age: m.Age, Hops: m.Hops + 1, For: s.peer}
+	switch e, keep := s.receive(tx.Notes(m.Header.Transient), m); {
+	case !keep:
+	case s.log == nil:
+		tx.Append(q, &e, &m.Header)
+	default:
+		s.log.append(tx, &e, &m.Header)
+	}
+}
+
+// receive returns a publication as it is stored here, and false for one that this broker has had.
+func (s *sink) receive(seen notes, m *queue.Incoming) (e message.Entry, keep bool) {
+	e = message.Entry{Record: m.Record, Age: m.Age, Hops: m.Hops + 1, For: s.peer}
 	if names.CheckNode(m.For) == nil {
 		e.For = m.For // it has passed through others, who have not read it
 	}
-	if s.log == nil {
-		tx.Append(q, &e, &m.Header)
-	} else if m.Header.Origin != s.broker.self && isNew(tx, &m.Header) {
-		s.log.append(tx, &e, &m.Header)
-	}
+	self := s.broker.self
+	return e, s.to != self || m.Header.Origin != self && isNew(seen, &m.Header)
 }
 
 // A broker remembers which of the last four million numbers of an epoch it has seen. It sees only those that it
@@ -117,14 +125,14 @@ const (
 )
 
 // isNew reports whether a publication is here for the first time, and remembers it. When in doubt it says yes.
-func isNew(tx *queue.Tx, h *message.Header) bool {
+func isNew(remembered notes, h *message.Header) bool {
 	block, bit := h.Number/seenBits, h.Number%seenBits
 	name := append(append(make([]byte, 0, 64), "seen/"...), h.Origin...)
 	name = strconv.AppendUint(append(name, '/'), h.Epoch, 36)
 	note := string(strconv.AppendUint(append(name, '/'), block%seenRing, 36))
 
 	var value [16 + seenBits/8]byte // the block, the newest time of a put in it, and the bitmap
-	copy(value[:], tx.Notes(h.Transient).Get(note))
+	copy(value[:], remembered.Get(note))
 	stored, newest, bitmap := binary.BigEndian.Uint64(value[:]), int64(binary.BigEndian.Uint64(value[8:])), value[16:]
 	seen, putAt := stored == block && bitmap[bit/8]&(1<<(bit%8)) != 0, h.PutAt.UnixMilli()
 	switch {
@@ -143,6 +151,6 @@ func isNew(tx *queue.Tx, h *message.Header) bool {
 	if h.Transient {
 		keep = time.Hour
 	}
-	tx.Notes(h.Transient).Set(note, value[:], keep)
+	remembered.Set(note, value[:], keep)
 	return true
 }

@@ -60,12 +60,22 @@ type Host interface {
 	Wake(peer string)
 }
 
+// notes are the small stored values that the broker decides by; see queue.Notes.
+type notes interface {
+	Get(name string) []byte
+	Set(name string, value []byte, keep time.Duration)
+	Delete(name string)
+	Names(prefix, from string, limit int) []string
+}
+
 // A Broker is one node's part in publish and subscribe.
 type Broker struct {
 	self string
 	host Host
 	ctx  context.Context
 	stop context.CancelFunc
+	// home changes the notes that belong to no log, and reports whether it could.
+	home func(change func(notes)) bool
 
 	// These are read with units locked, and so take no lock themselves.
 	tree       atomic.Pointer[tree]
@@ -91,6 +101,7 @@ type Broker struct {
 func New(network *plan.Network, self string, host Host) *Broker {
 	b := &Broker{self: self, host: host, readers: map[*reader]struct{}{}, wanted: map[string]int{}, feeds: map[string]*feed{}}
 	b.ctx, b.stop = context.WithCancel(context.Background())
+	b.home = b.updateHome
 	b.tree.Store(newTree(network, self))
 	b.logs.Store(&map[logID]*Log{})
 	return b
@@ -124,9 +135,7 @@ func (b *Broker) Start() error {
 	for g := range each[*group](&b.groups) {
 		g.resume()
 	}
-	for n := range each[*neighbour](&b.neighbours) {
-		n.start()
-	}
+	b.startNeighbours()
 	b.spawn(b.tendTree)
 	return nil
 }
@@ -154,6 +163,9 @@ func (b *Broker) Reload(network *plan.Network) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.apply(network)
+	if b.started {
+		b.startNeighbours()
+	}
 }
 
 func (b *Broker) apply(network *plan.Network) {
@@ -261,7 +273,12 @@ func (b *Broker) Policy(name queue.Name) queue.Policy {
 	case name.Kind == queue.Topic && name.Via == viaDelayed:
 		return queue.Policy{MaxBytes: entryFor(b.network(), name.Queue).MaxBytes, AckTimeout: time.Hour}
 	}
-	return queue.Policy{Address: name.Queue}
+	policy := queue.Policy{Address: name.Queue}
+	if match, broker, ok := parseShare(name.Queue); ok {
+		limits := b.network().SendQueue(b.self, plan.Address{Queue: addressMark + match, Node: broker})
+		policy.MaxMessages, policy.MaxBytes = limits.MaxMessages, limits.MaxBytes
+	}
+	return policy
 }
 
 func queuesOf(unit *queue.Unit) (queues []*queue.Queue) {

@@ -45,14 +45,14 @@ func (b *Broker) setFeeds(network *plan.Network) {
 	}
 }
 
-func (f *feed) take(tx *queue.Tx, _ *Log, e *message.Entry, h *message.Header) (*queue.Queue, bool) {
+func (f *feed) take(tx *queue.Tx, _ *Log, e *message.Entry, h *message.Header, _ bool) (*queue.Queue, outcome) {
 	to := f.to.Load()
 	e.Hops = 0
 	err := f.broker.host.Forward(tx, to, *e, *h)
 	if queue.Temporary(err) {
-		return f.broker.host.Place(tx, to, h), false
+		return f.broker.host.Place(tx, to, h), noRoom
 	} else if err != nil {
 		tx.DeadLetter(e, h, to.Address.String(), "refused: "+err.Error())
 	}
-	return nil, true
+	return nil, taken
 }

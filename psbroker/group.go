@@ -304,12 +304,15 @@ func (g *group) bridge() queue.Name {
 	return queue.Name{Kind: queue.Send, Queue: groupAddress + g.name, Via: g.broker.self}
 }
 
-func (g *group) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header) (*queue.Queue, bool) {
+func (g *group) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header, _ bool) (*queue.Queue, outcome) {
 	q, step := g.queue, queue.StepDelivery
 	if tx.Unit() != q.Unit() {
 		q, step = tx.Queue(g.bridge()), queue.StepTransit
 	}
-	return q, offer(tx, q, l.window(), e, h, step)
+	if !offer(tx, q, l.window(), e, h, step) {
+		return q, noRoom
+	}
+	return q, taken
 }
 
 // A groupSink takes a bridge's flow.

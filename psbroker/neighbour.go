@@ -3,6 +3,7 @@ package psbroker
 import (
 	"context"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +23,7 @@ import (
 const (
 	interestNotes   = "interest/" // then the neighbour, a slash and the pattern
 	patternsPerCall = 2000
+	notesPerTurn    = 500
 )
 
 type set = map[string]struct{}
@@ -43,10 +45,16 @@ type neighbour struct {
 	sum       uint64 // of the patterns that are wanted on this side
 	changed   set    // those that have come or gone since it was last told
 	reachedAt time.Time
+	heard     version // of the last news that was applied
+	started   bool
+
+	// Both are set from a start with an empty store, which may be a wipe; see wipe.go.
+	unheard, untold atomic.Bool
 
 	unsure  atomic.Bool // it may hold something else than it was told
 	wake    bell
 	telling sync.Mutex
+	told    version // guarded by telling
 	rounds  rounds
 }
 
@@ -59,6 +67,14 @@ type interest struct {
 	// Sum is the XOR of the hashes of all patterns. Comparing it finds a lost change, a wipe or a restore at either
 	// end, and costs a connection nothing when there was none.
 	Sum uint64 `json:"sum"`
+	// Version keeps a call that its caller has given up from undoing a later one.
+	Version version `json:"version,omitzero"`
+}
+
+// A version orders the calls of one run of a broker.
+type version struct {
+	Run  uint64 `json:"run"`
+	Call uint64 `json:"call"`
 }
 
 // neighbour returns the named one, making it if need be. Broker.mu must be held.
@@ -66,7 +82,7 @@ func (b *Broker) neighbour(name string) *neighbour {
 	if n := lookup[neighbour](&b.neighbours, name); n != nil {
 		return n
 	}
-	n := &neighbour{name: name, broker: b, said: set{}, changed: set{}, wake: newBell()}
+	n := &neighbour{name: name, broker: b, said: set{}, changed: set{}, wake: newBell(), told: version{Run: rand.Uint64()}}
 	n.ctx, n.stop = context.WithCancel(b.ctx)
 	r := &n.reader
 	r.name, r.peer, r.take = "broker/"+name, name, n.take
@@ -74,25 +90,43 @@ func (b *Broker) neighbour(name string) *neighbour {
 	for pattern := range b.wanted {
 		n.sum ^= xxhash.Sum64String(pattern)
 	}
+	b.home(func(stored notes) {
+		n.unheard.Store(stored.Get(unheardNotes+name) != nil)
+		n.untold.Store(stored.Get(untoldNotes+name) != nil)
+	})
 	b.neighbours.Store(name, n)
-	if b.started {
-		n.start()
-	}
 	return n
 }
 
 func (n *neighbour) former() bool { return !n.broker.tree.Load().adjacent(n.name) }
 
-func (n *neighbour) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header) (*queue.Queue, bool) {
-	share := n.broker.tree.Load().share(l.id.Match, n.name)
-	if share.Via == "" {
-		return nil, false // it is about to be dropped
-	}
-	q := tx.Queue(share)
+// address returns the send queue for the neighbour's share of a log, and readies e for the way there.
+func (n *neighbour) address(match string, e *message.Entry) queue.Name {
+	share := n.broker.tree.Load().share(match, n.name)
 	if share.Via != n.name {
 		e.For = n.broker.self
 	}
-	return q, offer(tx, q, l.window(), e, h, queue.StepTransit)
+	return share
+}
+
+func (n *neighbour) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header, spill bool) (*queue.Queue, outcome) {
+	share := n.address(l.id.Match, e)
+	if share.Via == "" {
+		return nil, noRoom // it is about to be dropped
+	}
+	q := tx.Queue(share)
+	if !spill && windowFull(tx, q, l.window(), h) {
+		return q, deferred
+	}
+	switch err := tx.Admit(q, queue.LoadOf(h, len(e.Record)), queue.StepTransit); {
+	case err == nil:
+		tx.Append(q, e, h)
+	case queue.Temporary(err):
+		return q, noRoom
+	default:
+		tx.DeadLetter(e, h, share.Queue, "refused: "+err.Error())
+	}
+	return q, taken
 }
 
 // Awaiting returns the name of a neighbour's send queue into which a publication of q has yet to be copied, or "".
@@ -113,9 +147,9 @@ func (b *Broker) Awaiting(q *queue.Queue, m queue.Logged) string {
 }
 
 func (b *Broker) restoreNeighbours() {
-	var notes []string
-	b.updateHome(func(tx *queue.Tx) { notes = tx.Notes(false).Names(interestNotes, "", -1) })
-	for _, note := range notes {
+	var all []string
+	b.home(func(stored notes) { all = stored.Names(interestNotes, "", -1) })
+	for _, note := range all {
 		name, pattern, _ := strings.Cut(note[len(interestNotes):], "/")
 		n := b.neighbour(name)
 		n.said[pattern], n.saidSum = struct{}{}, n.saidSum^xxhash.Sum64String(pattern)
@@ -129,7 +163,9 @@ func (b *Broker) restoreNeighbours() {
 func (b *Broker) dropNeighbour(n *neighbour) {
 	n.stop()
 	b.neighbours.Delete(n.name)
-	n.change(nil, slices.Collect(maps.Keys(n.said)))
+	n.change(nil, slices.Collect(maps.Keys(n.said)), nil)
+	n.clear(&n.unheard, unheardNotes)
+	n.clear(&n.untold, untoldNotes)
 	b.detach(&n.reader)
 }
 
@@ -141,8 +177,8 @@ func (n *neighbour) setFixed(patterns []string) {
 	n.broker.replacePatterns(&n.reader, slices.AppendSeq(patterns, maps.Keys(n.said)), nil)
 }
 
-// change applies and stores what the neighbour says. Broker.mu must be held.
-func (n *neighbour) change(add, remove []string) {
+// change applies and stores what the neighbour says. Added patterns begin at j. Broker.mu must be held.
+func (n *neighbour) change(add, remove []string, j *join) {
 	var touched []string
 	toggle := func(pattern string, wanted bool) {
 		if _, had := n.said[pattern]; had == wanted {
@@ -167,24 +203,24 @@ func (n *neighbour) change(add, remove []string) {
 		_, said := n.said[pattern]
 		_, fixed := n.fixed[pattern]
 		if _, has := n.reader.patterns[pattern]; said && !has {
-			gained[pattern] = nil
+			gained[pattern] = j
 		} else if has && !said && !fixed {
 			lost = append(lost, pattern)
 		}
 	}
 	n.broker.setPatterns(&n.reader, gained, lost)
 
-	store := func(tx *queue.Tx) {
-		for ; len(touched) > 0 && !tx.Full(); touched = touched[1:] {
-			note := interestNotes + n.name + "/" + touched[0]
-			if _, said := n.said[touched[0]]; said {
-				tx.Notes(false).Set(note, nil, 0)
-			} else {
-				tx.Notes(false).Delete(note)
+	for part := range slices.Chunk(touched, notesPerTurn) {
+		n.broker.home(func(stored notes) {
+			for _, pattern := range part {
+				note := interestNotes + n.name + "/" + pattern
+				if _, said := n.said[pattern]; said {
+					stored.Set(note, nil, 0)
+				} else {
+					stored.Delete(note)
+				}
 			}
-		}
-	}
-	for len(touched) > 0 && n.broker.updateHome(store) {
+		})
 	}
 }
 
@@ -228,7 +264,12 @@ func (b *Broker) Changed(peer string) {
 	}
 }
 
-func (n *neighbour) start() { n.broker.spawn(n.keepTold) }
+// startNeighbours sets the new ones going. Broker.mu must be held.
+func (b *Broker) startNeighbours() {
+	for n := range each[*neighbour](&b.neighbours) {
+		n.started = n.started || b.spawn(n.keepTold)
+	}
+}
 
 func (n *neighbour) keepTold() {
 	for {
@@ -262,20 +303,29 @@ func (n *neighbour) hasMoreToAsk() bool {
 func (n *neighbour) tell(ctx context.Context) error {
 	n.telling.Lock()
 	defer n.telling.Unlock()
-	unsure := n.unsure.Swap(false)
+	err := n.exchange(ctx, n.unsure.Swap(false))
+	if err != nil {
+		n.unsure.Store(true)
+		n.wake.ring()
+	}
+	return err
+}
+
+func (n *neighbour) exchange(ctx context.Context, unsure bool) error {
 	news := n.news(false)
 	if !unsure && len(news.Add)+len(news.Remove) == 0 {
 		return nil
+	}
+	if n.untold.Load() {
+		if mayWithdraw, err := n.introduce(ctx); !mayWithdraw {
+			return err
+		}
 	}
 	agreed, err := n.send(ctx, news)
 	if err == nil && !agreed {
 		if agreed, err = n.send(ctx, n.news(true)); err == nil && !agreed {
 			err = fault.New(fault.Conflict, "%s did not store the patterns that it was sent", n.name)
 		}
-	}
-	if err != nil {
-		n.unsure.Store(true)
-		n.wake.ring()
 	}
 	return err
 }
@@ -307,7 +357,8 @@ func (n *neighbour) send(ctx context.Context, news interest) (agreed bool, err e
 		part.Remove = news.Remove[:min(len(news.Remove), patternsPerCall-len(part.Add))]
 		news.Add, news.Remove = news.Add[len(part.Add):], news.Remove[len(part.Remove):]
 		more = len(news.Add)+len(news.Remove) > 0
-		part.More = more
+		n.told.Call++
+		part.More, part.Version = more, n.told
 		agreed, err = call[bool](ctx, n, callInterest, part)
 	}
 	return agreed, err
@@ -339,15 +390,34 @@ func (n *neighbour) applyNews(news interest) (agreed bool, err error) {
 	if err := b.checkRoomFor(news.Add); err != nil {
 		return false, err
 	}
-	if news.Restate {
+	if news.Version.Run == n.heard.Run && news.Version.Call < n.heard.Call {
+		return false, nil
+	}
+	if n.heard = news.Version; news.Restate {
 		n.stale = maps.Clone(n.said)
 	}
 	for _, pattern := range news.Add {
 		delete(n.stale, pattern)
 	}
-	if !news.More {
-		news.Remove, n.stale = slices.AppendSeq(news.Remove, maps.Keys(n.stale)), nil
+	var begin *join
+	if n.stale != nil && n.unheard.Load() {
+		begin = fromStart
 	}
-	n.change(news.Add, news.Remove)
+	n.change(news.Add, news.Remove, begin)
+	if news.More {
+		return false, nil
+	}
+	// This may be another call after a restatement that was cut short, so what is stale goes only if the sums say so.
+	stale, sum := slices.Collect(maps.Keys(n.stale)), n.saidSum
+	for _, pattern := range stale {
+		sum ^= xxhash.Sum64String(pattern)
+	}
+	if n.stale = nil; sum != news.Sum {
+		return false, nil
+	}
+	n.change(nil, stale, nil)
+	if n.unheard.Load() {
+		n.firstHeard(begin == fromStart)
+	}
 	return n.saidSum == news.Sum, nil
 }

@@ -6,7 +6,7 @@ import (
 )
 
 // Each lane of the queue of a group or a neighbour holds only so much, and the rest of its backlog stays in the log.
-// So an outage of many neighbours stores each publication once, and when_full means the same for every reader.
+// So an outage of many neighbours stores each publication once, until the log needs the room: see spill.
 const (
 	windowMessages = 65536
 	windowBytes    = 32 << 20 // or a quarter of the log, if that is less
@@ -52,11 +52,7 @@ func (p *position) pump(tx *queue.Tx) (finished bool) {
 		if tx.Full() {
 			return queue.Stop
 		}
-		e := m.Entry()
-		e.For = ""
-		m.Header(&h)
-		if q, taken := p.reader.take(tx, l, &e, &h); !taken {
-			p.stalled, p.full = p.stalled|m.Place().Lane(), q
+		if !p.take(tx, m, &h, l.trimmed.Passed(m.Place())) {
 			return queue.SkipLane
 		}
 		l.release(tx, m, p)
@@ -73,13 +69,56 @@ func (p *position) pump(tx *queue.Tx) (finished bool) {
 	return finished
 }
 
-// offer appends a publication to a reader's queue if that has room within its window.
-func offer(tx *queue.Tx, q *queue.Queue, window int64, e *message.Entry, h *message.Header, step queue.Step) bool {
-	held := tx.HeldInLane(q, h)
-	if held.Messages >= windowMessages || held.Messages > 0 && held.Bytes >= window {
-		return false
+// take gives the reader a publication, or stalls its lane. h is scratch space.
+func (p *position) take(tx *queue.Tx, m queue.Logged, h *message.Header, spill bool) bool {
+	e, lane := m.Entry(), m.Place().Lane()
+	e.For = ""
+	m.Header(h)
+	q, result := p.reader.take(tx, p.log, &e, h, spill)
+	if result == taken {
+		return true
 	}
-	if tx.Admit(q, queue.LoadOf(h, len(e.Record)), step) != nil {
+	p.stalled, p.deferred, p.full = p.stalled|lane, p.deferred&^lane, q
+	if result == deferred {
+		p.deferred |= lane
+	}
+	return false
+}
+
+// spill copies a publication that retention has come to into the send queues of the neighbours that deferred it, so
+// that an outage holds up no one else. It reports false if the batch filled first. Order is kept: a neighbour defers
+// nothing that retention has passed, so this is the first that it needs of the lane.
+func (l *Log) spill(tx *queue.Tx, m queue.Logged) bool {
+	if len(l.owed) == 0 {
+		return true
+	}
+	var h message.Header
+	place := m.Place()
+	for _, branch := range l.trie.match(m.Topic()) {
+		for p, w := range branch.wants {
+			if p.stalled&p.deferred&place.Lane() == 0 || !p.needs(place) || !p.admits(w, m) {
+				continue
+			}
+			if tx.Full() {
+				return false
+			}
+			if p.take(tx, m, &h, true) {
+				p.at.Pass(place)
+				p.store(tx)
+			}
+		}
+	}
+	return true
+}
+
+func windowFull(tx *queue.Tx, q *queue.Queue, window int64, h *message.Header) bool {
+	held := tx.HeldInLane(q, h)
+	return held.Messages >= windowMessages || held.Messages > 0 && held.Bytes >= window
+}
+
+// offer appends a publication to a group's queue if that has room within its window.
+func offer(tx *queue.Tx, q *queue.Queue, window int64, e *message.Entry, h *message.Header, step queue.Step) bool {
+	if windowFull(tx, q, window, h) || tx.Admit(q, queue.LoadOf(h, len(e.Record)), step) != nil {
 		return false
 	}
 	tx.Append(q, e, h)

@@ -30,8 +30,20 @@ type reader struct {
 	dropped atomic.Int64 // like missed, since the start
 }
 
-// A takeFunc appends a publication to the reader's queue. If there is no room it reports false, and the queue if any.
-type takeFunc func(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header) (*queue.Queue, bool)
+// A takeFunc appends a publication to the reader's queue, and returns that queue if it is known. With spill, the log
+// wants to be rid of the publication.
+type takeFunc func(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header, spill bool) (*queue.Queue, outcome)
+
+type outcome uint8
+
+const (
+	taken    outcome = iota
+	deferred         // it would be taken with spill
+	noRoom
+)
+
+// gets reports whether the reader may have what came from a broker, or from this node if that is "".
+func (r *reader) gets(cameFrom string) bool { return r.peer == "" || r.peer != cameFrom }
 
 func (r *reader) durable() bool { return r.take != nil }
 
@@ -47,6 +59,9 @@ type marks map[uint64]uint64
 
 // A join is where the history of some patterns meets their live traffic. Its reader waits until it has the marks.
 type join struct{ marks atomic.Pointer[marks] }
+
+// fromStart is the join of patterns that a wipe has lost. They begin with the oldest publication in each log.
+var fromStart = new(join)
 
 func (j *join) hasHad(m queue.Logged) bool {
 	if j == nil {
@@ -70,13 +85,14 @@ type position struct {
 	stored   bool         // it has a note
 	fresh    bool         // there may be something to copy
 	stalled  queue.Lanes  // whose next publication found no room
+	deferred queue.Lanes  // those of the stalled lanes that could spill
 	full     *queue.Queue // where it found none
 	fullHeld int64        // the messages there at that time
 }
 
 func (p *position) admits(w want, m queue.Logged) bool {
 	return (w.since == nil || !w.since.Passed(m.Place())) && !w.join.hasHad(m) &&
-		(p.reader.peer == "" || p.reader.peer != m.Entry().For)
+		(p.reader.peer == "" || p.reader.gets(m.Entry().For))
 }
 
 func (p *position) wants(m queue.Logged) bool {
@@ -113,8 +129,13 @@ func (p *position) needs(place queue.Place) bool {
 	return p.behind.Load() && !p.at.Passed(place) && p.until.Passed(place)
 }
 
-// stuck reports whether a durable reader is taking nothing, as opposed to being about to.
-func (p *position) stuck() bool { return p.stalled != 0 || p.reader.held.Load() }
+// stuck reports whether a durable reader is taking nothing, as opposed to being about to or able to.
+func (p *position) stuck() bool { return p.stalled&^p.deferred != 0 || p.reader.held.Load() }
+
+// stuckIn is stuck for one lane. A neighbour's lanes do not wait for each other.
+func (p *position) stuckIn(lane queue.Lanes) bool {
+	return p.stuck() && (p.reader.peer == "" || p.stalled&^p.deferred&lane != 0)
+}
 
 // catchUp puts the reader at the tail.
 func (p *position) catchUp(tx *queue.Tx) {
@@ -188,10 +209,20 @@ func (l *Log) register(r *reader, add map[string]*join, remove []string) {
 		for _, pattern := range remove {
 			l.trie.remove(pattern, p)
 		}
+		rewind := false
 		for _, pattern := range added {
-			l.trie.add(pattern, p, want{since, add[pattern]})
+			w := want{since, add[pattern]}
+			if w.join == fromStart && since != nil {
+				w.since, rewind = nil, true
+			}
+			l.trie.add(pattern, p, w)
 		}
-		if len(remove) > 0 && r.durable() && p.behind.Load() {
+		if rewind {
+			p.at, p.until = queue.Cursor{}, l.tail
+			p.fallBehind()
+			p.store(tx)
+		}
+		if rewind || len(remove) > 0 && r.durable() && p.behind.Load() {
 			p.stalled, p.fresh = 0, true
 			l.reconsiderRetention()
 		}
@@ -296,10 +327,7 @@ func matchesAny(patterns []string, topic string) bool {
 
 func listPatterns(patterns []string) string { return "[" + strings.Join(patterns, ", ") + "]" }
 
-// stalled reports whether a durable reader is waiting for room.
-func (r *reader) stalled() (stalled bool) {
-	for _, p := range r.places() {
-		_ = p.log.unit.View(func(*queue.Tx) { stalled = stalled || p.stalled != 0 }) // a stopped unit waits for nothing
-	}
-	return stalled
+// behind reports whether any log holds something that the reader has yet to take.
+func (r *reader) behind() bool {
+	return slices.ContainsFunc(r.places(), func(p *position) bool { return p.behind.Load() })
 }

@@ -94,12 +94,15 @@ func (l *Log) shedOldest(tx *queue.Tx, skip queue.Lanes, due func(queue.Logged) 
 	return l.shed(tx, span, drop, due)
 }
 
-// shed removes the publications of a span for as long as they are due. One that a durable reader needs is pinned or,
-// with drop, lost to it.
+// shed removes the publications of a span for as long as they are due. One that a durable reader needs, and that
+// cannot spill, is pinned or, with drop, lost to it.
 func (l *Log) shed(tx *queue.Tx, span queue.Span, drop bool, due func(queue.Logged) bool) bool {
 	return tx.Scan(l.queue, span, func(m queue.Logged) queue.Verdict {
 		if !due(m) {
 			return queue.SkipLane
+		}
+		if !l.spill(tx, m) {
+			return queue.Stop
 		}
 		needed, stuck := l.needed(m, nil)
 		switch {
@@ -126,7 +129,7 @@ func (l *Log) needed(m queue.Logged, but *position) (needed, stuck bool) {
 	for _, branch := range l.trie.match(m.Topic()) {
 		for p, w := range branch.wants {
 			if p != but && p.reader.durable() && p.needs(m.Place()) && p.admits(w, m) {
-				needed, stuck = true, stuck && p.stuck()
+				needed, stuck = true, stuck && p.stuckIn(m.Place().Lane())
 			}
 		}
 	}

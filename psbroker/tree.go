@@ -76,7 +76,8 @@ func (b *Broker) setTree(t *tree) {
 	}
 }
 
-// noteMoves records the time if two brokers that were neighbours are both still there and no longer are.
+// noteMoves records the time if two brokers that were neighbours are both still there and no longer are. In an
+// empty store, it marks the neighbours as strangers.
 func (b *Broker) noteMoves(t *tree) {
 	var links []byte
 	for _, node := range t.network.Nodes {
@@ -86,8 +87,12 @@ func (b *Broker) noteMoves(t *tree) {
 			}
 		}
 	}
-	b.updateHome(func(tx *queue.Tx) {
-		in := binenc.NewReader(tx.Notes(false).Get(treeNote))
+	b.home(func(stored notes) {
+		before := stored.Get(treeNote)
+		if before == nil {
+			markStrangers(stored, t.neighbours)
+		}
+		in := binenc.NewReader(before)
 		movedAt := in.Int()
 		for in.Len() > 0 {
 			one, other := in.Text(), in.Text()
@@ -97,15 +102,15 @@ func (b *Broker) noteMoves(t *tree) {
 			}
 		}
 		b.movedAt.Store(movedAt)
-		tx.Notes(false).Set(treeNote, append(binenc.AppendInt(nil, movedAt), links...), 0)
+		stored.Set(treeNote, append(binenc.AppendInt(nil, movedAt), links...), 0)
 	})
 }
 
 // updateHome changes the notes that belong to no log. It does nothing if the default unit is out of service: that
 // has been reported, and neighbours state their interest again whenever they connect.
-func (b *Broker) updateHome(change func(*queue.Tx)) (ok bool) {
+func (b *Broker) updateHome(change func(notes)) (ok bool) {
 	home, err := b.host.Unit(plan.DefaultUnit)
-	return err == nil && home.Update(func(tx *queue.Tx) error { change(tx); return nil }, nil) == nil
+	return err == nil && home.Update(func(tx *queue.Tx) error { change(tx.Notes(false)); return nil }, nil) == nil
 }
 
 // tendTree finishes the changes of the tree.
@@ -115,25 +120,26 @@ func (b *Broker) tendTree() {
 		if t := b.tree.Load(); t != tended && b.rerouteShares(t) {
 			tended = t
 		}
-		var former []*neighbour
-		for n := range each[*neighbour](&b.neighbours) {
-			if n.former() {
-				former = append(former, n)
+		if former := b.formerNeighbours(); len(former) > 0 {
+			if reached, err := b.survey(b.ctx, ""); err == nil {
+				b.dismiss(former, reached)
 			}
-		}
-		if len(former) > 0 {
-			b.dismiss(former)
 			pause(b.ctx, time.Second)
 		}
 	}
 }
 
-// dismiss drops the former neighbours that the new tree serves, once they have had their share.
-func (b *Broker) dismiss(former []*neighbour) {
-	reached, err := b.survey(b.ctx, "")
-	if err != nil {
-		return
+func (b *Broker) formerNeighbours() (former []*neighbour) {
+	for n := range each[*neighbour](&b.neighbours) {
+		if n.former() {
+			former = append(former, n)
+		}
 	}
+	return former
+}
+
+// dismiss drops the former neighbours that a survey shows the new tree to serve, once they have had their share.
+func (b *Broker) dismiss(former []*neighbour, reached []reach) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, n := range former {
@@ -143,7 +149,7 @@ func (b *Broker) dismiss(former []*neighbour) {
 			if slices.ContainsFunc(reached, func(r reach) bool { return r.Node == n.name }) {
 				n.reachedAt = time.Now()
 			}
-		case time.Since(n.reachedAt) > linger && !n.reader.stalled():
+		case time.Since(n.reachedAt) > linger && !n.reader.behind():
 			b.dropNeighbour(n)
 		}
 	}

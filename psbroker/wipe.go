@@ -1,0 +1,66 @@
+package psbroker
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/postroad-mq/postroad/internal/event"
+)
+
+// A broker that starts with an empty store is new or was wiped, and only its neighbours know which. Two rules keep a
+// wipe from costing the readers behind it anything that is published afterwards. What a neighbour has to restate before
+// it is first heard begins at the start of the logs. And the broker withdraws nothing that a neighbour holds for it
+// until all the others, who may want it, have been heard. The name of a neighbour follows each of these notes.
+const (
+	unheardNotes = "unheard/"
+	untoldNotes  = "untold/"
+)
+
+func markStrangers(stored notes, neighbours []string) {
+	for _, name := range neighbours {
+		stored.Set(unheardNotes+name, []byte{1}, 0)
+		stored.Set(untoldNotes+name, []byte{1}, 0)
+	}
+}
+
+func (n *neighbour) clear(flag *atomic.Bool, note string) {
+	if flag.Swap(false) {
+		n.broker.home(func(stored notes) { stored.Delete(note + n.name) })
+	}
+}
+
+// introduce asks whether the neighbour holds patterns from before a wipe, and reports whether it may be told of all
+// changes. If not, it is told only what to add.
+func (n *neighbour) introduce(ctx context.Context) (mayWithdraw bool, err error) {
+	holdsNone, err := n.send(ctx, interest{})
+	if err != nil {
+		return false, err
+	}
+	for other := range each[*neighbour](&n.broker.neighbours) {
+		if !holdsNone && other != n && other.unheard.Load() && !other.former() {
+			news := n.news(true)
+			news.Restate = false
+			_, err = n.send(ctx, news)
+			return false, err
+		}
+	}
+	n.clear(&n.untold, untoldNotes)
+	return true, nil
+}
+
+// firstHeard records that the broker now knows all that the neighbour wants. Broker.mu must be held.
+func (n *neighbour) firstHeard(restated bool) {
+	b := n.broker
+	n.clear(&n.unheard, unheardNotes)
+	for other := range each[*neighbour](&b.neighbours) {
+		if other.untold.Load() {
+			b.Changed(other.name)
+		}
+	}
+	if restated {
+		b.host.Event(event.Event{Kind: event.PeerReset, Text: fmt.Sprintf("%s started with no record of what %s "+
+			"subscribes to, and sends it what the logs still hold; `postroad consumer rewind` fetches anything older",
+			b.self, n.name)})
+	}
+}
