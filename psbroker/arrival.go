@@ -71,8 +71,7 @@ func (s *sink) check(t *tree, m *queue.Incoming) error {
 		return fault.New(fault.Invalid, "it is not a publication on a topic of %s", s.match)
 	}
 	// While brokers move, publications come by both the old tree and the new.
-	moving := time.Since(time.Unix(b.movedAt.Load(), 0)) < t.network.UnknownDestinationWait
-	if t.toward[h.Origin] != s.peer && (!moving || t.network.Node(h.Origin) == nil) {
+	if t.toward[h.Origin] != s.peer && (!b.moving() || t.network.Node(h.Origin) == nil) {
 		// As for queues, a new branch needs the new file only on its ancestors.
 		if t.network.Node(h.Origin) != nil || t.network.Node(b.self).Parent != s.peer {
 			return s.wait(t, "a publication from "+strconv.Quote(h.Origin)+" cannot have come through "+s.peer)

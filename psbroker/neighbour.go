@@ -417,7 +417,7 @@ func (n *neighbour) applyNews(news interest) (agreed bool, err error) {
 	}
 	n.change(nil, stale, nil)
 	if n.unheard.Load() {
-		n.firstHeard(begin == fromStart)
+		n.firstHeard()
 	}
 	return n.saidSum == news.Sum, nil
 }

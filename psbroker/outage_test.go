@@ -25,10 +25,12 @@ func (s *site) collect(peer string, n int) (bodies []string) {
 				attached[f] = true
 				f.Resume(nil)
 			}
-			for _, m := range f.Read(1 << 20) {
-				bodies = append(bodies, string(m.Record.Body()))
-				f.Ack(m.Seq)
-			}
+			var last uint64
+			f.ReadWhile(func(m queue.Outgoing) bool {
+				bodies, last = append(bodies, string(m.Record.Body())), m.Seq
+				return true
+			})
+			f.Ack(last)
 		}
 		return len(bodies) >= n
 	})
@@ -124,4 +126,27 @@ func TestARestatementThatIsCutShortWithdrawsNothing(t *testing.T) {
 	s.says("east", interest{Sum: sumOf("a", "b")})
 	s.pub("b", "1")
 	s.expectShare("east", "1")
+}
+
+func TestASurveyTellsOfAnOverdueShare(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, twoShops)
+	behind := func() bool {
+		reached, err := s.survey(t.Context(), "")
+		must(t, err)
+		return reached[0].Behind
+	}
+	if behind() {
+		t.Fatal("a broker that holds nothing is behind")
+	}
+	h := message.Header{Topic: "a", Origin: "hq"}
+	record, err := message.Encode(&h, nil)
+	must(t, err)
+	must(t, s.unit.UpdateWait(t.Context(), func(tx *queue.Tx) error {
+		tx.Append(tx.Queue(shareOf("east")), &message.Entry{Record: record, Age: linger}, &h)
+		return nil
+	}))
+	if !behind() {
+		t.Fatal("an overdue share goes unreported")
+	}
 }

@@ -82,9 +82,10 @@ func call[R, A any](ctx context.Context, n *neighbour, name string, args A) (res
 
 // A reach is a broker that a survey came to.
 type reach struct {
-	Node string    `json:"node"`
-	Cut  []string  `json:"cut,omitempty"` // its neighbours that it could not ask
-	Logs []holding `json:"logs,omitempty"`
+	Node   string    `json:"node"`
+	Cut    []string  `json:"cut,omitempty"` // its neighbours that it could not ask
+	Logs   []holding `json:"logs,omitempty"`
+	Behind bool      `json:"behind,omitempty"` // see Broker.behind
 }
 
 // A holding is a log that is not empty.
@@ -112,7 +113,7 @@ func (b *Broker) survey(ctx context.Context, asker string) ([]reach, error) {
 			asked[n] = n.nextRound()
 		}
 	}
-	reached := []reach{{Node: b.self}}
+	reached := []reach{{Node: b.self, Behind: b.behind()}}
 	for n, r := range asked {
 		select {
 		case <-r.done:

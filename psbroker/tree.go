@@ -15,9 +15,12 @@ import (
 // addressMark begins the destination of a broker's flow. It cannot occur in a queue's name.
 const addressMark = "#"
 
-// linger is how long a former neighbour is still served after it has been reached through the new tree. That lets
-// the publications pass that set out while it was on its way there.
+// linger is how long a former neighbour is still served after surveys have begun to find every broker in reach and
+// none behind. That lets the publications pass that set out by the old tree.
 const linger = 10 * time.Second
+
+// overdue is the age at which a waiting publication makes its broker count as behind.
+const overdue = linger / 2
 
 const treeNote = "tree/"
 
@@ -116,15 +119,18 @@ func (b *Broker) updateHome(change func(notes)) (ok bool) {
 // tendTree finishes the changes of the tree.
 func (b *Broker) tendTree() {
 	var tended *tree
+	var surveyedAt time.Time
 	for pause(b.ctx, 250*time.Millisecond) {
 		if t := b.tree.Load(); t != tended && b.rerouteShares(t) {
 			tended = t
 		}
-		if former := b.formerNeighbours(); len(former) > 0 {
+		// A broker may stay out of reach for long, and a survey dials idle channels, so they grow rare.
+		rest := min(max(b.sinceMove()/10, time.Second), time.Hour)
+		if former := b.formerNeighbours(); len(former) > 0 && time.Since(surveyedAt) >= rest {
 			if reached, err := b.survey(b.ctx, ""); err == nil {
 				b.dismiss(former, reached)
 			}
-			pause(b.ctx, time.Second)
+			surveyedAt = time.Now()
 		}
 	}
 }
@@ -140,19 +146,39 @@ func (b *Broker) formerNeighbours() (former []*neighbour) {
 
 // dismiss drops the former neighbours that a survey shows the new tree to serve, once they have had their share.
 func (b *Broker) dismiss(former []*neighbour, reached []reach) {
+	// A broker that is cut off or behind may hold publications that only the old tree leads to their readers.
+	settled := !b.moving() || !slices.ContainsFunc(reached, func(r reach) bool { return r.Behind || len(r.Cut) > 0 })
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, n := range former {
 		switch {
 		case !n.former() || lookup[neighbour](&b.neighbours, n.name) != n:
+		case !settled || !slices.ContainsFunc(reached, func(r reach) bool { return r.Node == n.name }):
+			n.reachedAt = time.Time{}
 		case n.reachedAt.IsZero():
-			if slices.ContainsFunc(reached, func(r reach) bool { return r.Node == n.name }) {
-				n.reachedAt = time.Now()
-			}
+			n.reachedAt = time.Now()
 		case time.Since(n.reachedAt) > linger && !n.reader.behind():
 			b.dropNeighbour(n)
 		}
 	}
+}
+
+func (b *Broker) sinceMove() time.Duration { return time.Since(time.Unix(b.movedAt.Load(), 0)) }
+
+// moving reports whether publications may still come by an earlier tree.
+func (b *Broker) moving() bool { return b.sinceMove() < b.network().UnknownDestinationWait }
+
+// behind reports whether a publication has been on its way for long, and waits here for another broker.
+func (b *Broker) behind() (behind bool) {
+	for _, unit := range b.host.Units() {
+		_ = unit.View(func(tx *queue.Tx) { // a unit that is out of service sends nothing
+			behind = behind || slices.ContainsFunc(tx.Queues(), func(q *queue.Queue) bool {
+				_, _, share := parseShare(q.Name().Queue)
+				return share && tx.Held(q).Messages > 0 && tx.OldestAge(q) > overdue
+			})
+		})
+	}
+	return behind
 }
 
 // rerouteShares moves the shares that wait for the wrong next hop, and reports whether it finished. It need not ask

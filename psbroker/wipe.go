@@ -2,10 +2,7 @@ package psbroker
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
-
-	"github.com/postroad-mq/postroad/internal/event"
 )
 
 // A broker that starts with an empty store is new or was wiped, and only its neighbours know which. Two rules keep a
@@ -50,17 +47,12 @@ func (n *neighbour) introduce(ctx context.Context) (mayWithdraw bool, err error)
 }
 
 // firstHeard records that the broker now knows all that the neighbour wants. Broker.mu must be held.
-func (n *neighbour) firstHeard(restated bool) {
+func (n *neighbour) firstHeard() {
 	b := n.broker
 	n.clear(&n.unheard, unheardNotes)
 	for other := range each[*neighbour](&b.neighbours) {
 		if other.untold.Load() {
 			b.Changed(other.name)
 		}
-	}
-	if restated {
-		b.host.Event(event.Event{Kind: event.PeerReset, Text: fmt.Sprintf("%s started with no record of what %s "+
-			"subscribes to, and sends it what the logs still hold; `postroad consumer rewind` fetches anything older",
-			b.self, n.name)})
 	}
 }

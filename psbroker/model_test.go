@@ -1,0 +1,285 @@
+package psbroker
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// simNotes are a unit's notes.
+type simNotes map[string][]byte
+
+func (n simNotes) Get(name string) []byte                         { return n[name] }
+func (n simNotes) Set(name string, value []byte, _ time.Duration) { n[name] = slices.Clone(value) }
+func (n simNotes) Delete(name string)                             { delete(n, name) }
+
+func (n simNotes) Names(prefix, _ string, _ int) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(n)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+}
+
+// A parcel is a publication in a log or a send queue.
+type parcel struct {
+	*simPublication
+	message.Entry
+	share queue.Name
+	seq   int // stands for its position in the flow
+}
+
+// A simStore is all that a node has on disk. Every change is synced at once, and the log is never trimmed.
+type simStore struct {
+	notes  simNotes
+	log    []parcel
+	shares []parcel // of all send queues, oldest first
+	marks  map[int]bool
+	groups []simGroup
+	number uint64 // of the last publication made here
+}
+
+type simGroup struct {
+	id      int
+	pattern string
+	got     []*simPublication
+}
+
+func newSimStore() *simStore { return &simStore{notes: simNotes{}, marks: map[int]bool{}} }
+
+func (s *simStore) clone() *simStore {
+	c := &simStore{maps.Clone(s.notes), slices.Clone(s.log), slices.Clone(s.shares), maps.Clone(s.marks), slices.Clone(s.groups), s.number}
+	for i := range c.groups {
+		c.groups[i].got = slices.Clone(c.groups[i].got)
+	}
+	return c
+}
+
+// A simNode is one run of a node: a real Broker with no goroutines, and its Host.
+type simNode struct {
+	Host    // the simulation reaches none of the methods that are not below
+	sim     *simulation
+	name    string
+	broker  *Broker
+	store   *simStore
+	epoch   uint64
+	readers map[int]*reader // of the groups
+	plain   reader
+	sinks   map[queue.Name]*sink // by the sender's share, with the sender as Via
+	telling map[*neighbour]bool
+	tending bool
+	rewound map[string]bool
+}
+
+func (*simNode) Unit(string) (*queue.Unit, error)   { return nil, fault.Closed }
+func (*simNode) Event(event.Event)                  {}
+func (*simNode) CheckArrival(*queue.Incoming) error { return nil }
+
+func (n *simNode) alive() bool { return n.sim.nodes[n.name] == n }
+
+// start is Broker.Start without logs and goroutines.
+func (s *simulation) start(name string, network *plan.Network, store *simStore, epoch uint64) {
+	n := &simNode{
+		sim: s, name: name, store: store, epoch: epoch, readers: map[int]*reader{}, sinks: map[queue.Name]*sink{},
+		telling: map[*neighbour]bool{}, rewound: map[string]bool{},
+	}
+	b := New(network, name, n)
+	b.home = func(change func(notes)) bool { change(store.notes); return true }
+	n.broker, s.nodes[name] = b, n
+	for _, g := range store.groups {
+		n.attach(g)
+	}
+	b.restoreNeighbours()
+	b.apply(network)
+	b.started = true
+	for _, other := range s.nodes {
+		other.broker.Changed(name)
+	}
+}
+
+func (n *simNode) attach(g simGroup) {
+	n.readers[g.id] = &reader{}
+	n.broker.replacePatterns(n.readers[g.id], []string{g.pattern}, nil)
+}
+
+func (n *simNode) neighbours() (all []*neighbour) {
+	for _, name := range simNames {
+		if found := lookup[neighbour](&n.broker.neighbours, name); found != nil {
+			all = append(all, found)
+		}
+	}
+	return all
+}
+
+func (n *simNode) State(peer string) channel.State {
+	if !n.alive() || n.sim.cut[linkOf(n.name, peer)] || !n.broker.tree.Load().adjacent(peer) ||
+		!n.sim.nodes[peer].broker.tree.Load().adjacent(n.name) {
+		return channel.Down
+	}
+	return channel.Up
+}
+
+// Call lets anything happen before the request arrives and before the answer does. It loses either, and delivers
+// requests late or twice.
+func (n *simNode) Call(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	s, to := n.sim, n.sim.nodes[peer]
+	s.wait()
+	if n.State(peer) != channel.Up || !to.alive() {
+		return nil, fault.Closed
+	}
+	if s.unlucky(6) {
+		deadline := time.Now().Add(linger / 2)
+		s.late = append(s.late, func() {
+			if n.alive() && to.alive() && time.Now().Before(deadline) {
+				s.logf("a late call of %s reaches %s: %s", n.name, peer, request)
+				_, _ = to.answer(ctx, n.name, name, request) // no one waits for it
+			}
+		})
+	}
+	if s.unlucky(12) {
+		return nil, fault.Closed
+	}
+	answer, err := to.answer(ctx, n.name, name, request)
+	if s.verbose {
+		s.logf("%s tells %s %s: %s %v", n.name, peer, request, answer, err)
+	}
+	if s.wait(); s.unlucky(12) || n.State(peer) != channel.Up || !to.alive() {
+		return nil, fault.Closed
+	}
+	return answer, err
+}
+
+// answer does for the modelled log what Log.register does for a pattern that begins fromStart.
+func (n *simNode) answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	answer, err := n.broker.Answer(ctx, peer, name, request)
+	if caller := lookup[neighbour](&n.broker.neighbours, peer); caller != nil {
+		var lost []string
+		for pattern, j := range caller.reader.patterns {
+			if j == fromStart && !n.rewound[peer+pattern] {
+				lost, n.rewound[peer+pattern] = append(lost, pattern), true
+			}
+		}
+		for _, p := range n.store.log {
+			n.offer(caller, lost, p)
+		}
+	}
+	return answer, err
+}
+
+// append stores a publication, and gives each durable reader its share at once.
+func (n *simNode) append(p parcel) {
+	n.store.log = append(n.store.log, p)
+	for _, to := range n.neighbours() {
+		n.offer(to, slices.Collect(maps.Keys(to.reader.patterns)), p)
+	}
+	for i := range n.store.groups {
+		if g := &n.store.groups[i]; names.MatchTopic(g.pattern, p.header.Topic) {
+			n.sim.checkDelivery(g, p.simPublication)
+			g.got = append(g.got, p.simPublication)
+		}
+	}
+}
+
+func (n *simNode) offer(to *neighbour, patterns []string, p parcel) {
+	if matchesAny(patterns, p.header.Topic) && to.reader.gets(p.For) {
+		p.For = ""
+		p.share = to.address("**", &p.Entry)
+		n.enqueue(p)
+	}
+}
+
+func (n *simNode) enqueue(p parcel) {
+	p.seq = n.sim.newID()
+	n.store.shares = append(n.store.shares, p)
+}
+
+// send moves the first publication of one flow over its channel, and may lose the acknowledgement.
+func (n *simNode) send(share queue.Name) {
+	s := n.sim
+	if n.State(share.Via) != channel.Up {
+		return
+	}
+	i := slices.IndexFunc(n.store.shares, func(p parcel) bool { return p.share == share })
+	if s.nodes[share.Via].accept(n.name, n.store.shares[i]) && !s.unlucky(8) {
+		n.store.shares = slices.Delete(n.store.shares, i, i+1)
+	}
+}
+
+func (n *simNode) accept(peer string, p parcel) bool {
+	if n.store.marks[p.seq] {
+		return true
+	}
+	flow, t := queue.Name{Queue: p.share.Queue, Via: peer}, n.broker.tree.Load()
+	if n.sinks[flow] == nil {
+		match, to, _ := parseShare(p.share.Queue)
+		n.sinks[flow] = &sink{broker: n.broker, peer: peer, match: match, to: to}
+	}
+	in, m := n.sinks[flow], &queue.Incoming{Entry: p.Entry, Header: p.header}
+	if err := in.check(t, m); err != nil {
+		n.sim.logf("%s holds up %v of %s: %v", n.name, p.simPublication, peer, err)
+		return false
+	}
+	e, keep := in.receive(n.store.notes, m)
+	n.sim.logf("%v goes from %s to %s for %s, kept: %t", p.simPublication, peer, n.name, in.to, keep)
+	n.sim.checkHop(p, peer, n.name)
+	p.Entry, n.store.marks[p.seq] = e, true
+	if keep && in.to == n.name {
+		n.append(p)
+	} else if keep {
+		p.share = t.share(in.match, in.to)
+		n.enqueue(p)
+	}
+	return true
+}
+
+// reroute is Broker.rerouteShares for the modelled send queues.
+func (n *simNode) reroute() {
+	held := n.store.shares
+	n.store.shares = nil
+	for _, p := range held {
+		match, to, _ := parseShare(p.share.Queue)
+		if better := n.broker.tree.Load().share(match, to); better != p.share {
+			p.share, p.seq = better, n.sim.newID()
+		}
+		n.store.shares = append(n.store.shares, p)
+	}
+}
+
+// tell waits for its turn here, since a task that blocked on the real lock would stop the simulation.
+func (n *simNode) tell(to *neighbour) bool {
+	for n.telling[to] {
+		n.sim.wait()
+	}
+	n.telling[to] = true
+	defer delete(n.telling, to)
+	return n.State(to.name) == channel.Up && to.tell(context.Background()) == nil
+}
+
+// survey makes the calls of Broker.survey and of its answer, with one neighbour at a time.
+func (n *simNode) survey(asker string, depth int) []reach {
+	behind := slices.ContainsFunc(n.store.shares, func(p parcel) bool { return time.Since(p.header.PutAt) > overdue })
+	reached := []reach{{Node: n.name, Behind: behind}}
+	for _, next := range n.neighbours() {
+		if next.name == asker || next.former() {
+			continue
+		}
+		var beyond []reach
+		peer := n.sim.nodes[next.name]
+		if n.tell(next) && depth < len(simNames) && peer.alive() {
+			beyond = peer.survey(n.name, depth+1)
+			if back := lookup[neighbour](&peer.broker.neighbours, n.name); back == nil || !peer.tell(back) {
+				beyond = nil
+			}
+		}
+		if reached = append(reached, beyond...); beyond == nil {
+			reached[0].Cut = append(reached[0].Cut, next.name)
+		}
+	}
+	return reached
+}
