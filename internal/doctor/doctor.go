@@ -77,7 +77,7 @@ func disk(node *plan.Node) Finding {
 	for ; os.IsNotExist(err) && filepath.Dir(dir) != dir; free, err = store.FreeDisk(dir) {
 		dir = filepath.Dir(dir)
 	}
-	verdict := OK
+	var verdict Verdict
 	switch {
 	case err != nil:
 		return finding(check, Fail, "%s cannot be examined: %v; run this as the node's user", dir, err)
