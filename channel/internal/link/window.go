@@ -213,7 +213,7 @@ func (w *window) adjust(now time.Time, acked float64) {
 		w.bytes += 3 * acked // makes up for a first window that suits the slowest link
 	case w.starting && spare > 0 && w.bytes < 2*used:
 		// The queue shows a round trip late, so growth slows before it does.
-		w.bytes += acked * 0.7 * float64(spare) / float64(w.target(now))
+		w.bytes += acked * 0.4 * float64(spare) / float64(w.target(now))
 	case spare > 0 && w.bytes*0.8 > used:
 	case spare > 0 && w.queue() > w.baseTarget() && now.Before(w.competeUntil):
 		w.bytes += acked * min(competeStepBytes/w.bytes, 1.0/16)
