@@ -137,6 +137,10 @@ func (s *Store) flush() error {
 }
 
 func (s *Store) collect() error {
+	if collectBetweenCommits {
+		s.writing.Lock()
+		defer s.writing.Unlock()
+	}
 	s.collecting.Lock()
 	defer s.collecting.Unlock()
 	s.mapped.RLock()

@@ -81,6 +81,15 @@ func holds(t *testing.T, s *Store, size int, want string, keys ...string) {
 // killed returns a copy of an idle store's folder, as a kill would leave it.
 func killed(t *testing.T, s *Store) string {
 	t.Helper()
+	// A log that was replayed at the start becomes a table in the background, which a copy must not catch halfway.
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		logs, err := numbered(s.dir, ".mem")
+		if must(t, err); len(logs) == 1 {
+			break
+		} else if time.Now().After(deadline) {
+			t.Fatalf("the store still has the logs %v", logs)
+		}
+	}
 	dir := t.TempDir()
 	entries, err := os.ReadDir(s.dir)
 	must(t, err)
