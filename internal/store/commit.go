@@ -93,6 +93,7 @@ func (s *Store) transact(changes []change, least int) (taken int, err error) {
 		return 0, err
 	}
 	s.prime(logged)
+	s.reclaimer.logged.Add(int64(logged))
 	s.mapped.RLock()
 	err = txn.CommitAt(s.version+1, nil)
 	s.mapped.RUnlock()

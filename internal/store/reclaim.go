@@ -17,11 +17,19 @@ const (
 	idleGarbage = valueLogBytes / 8
 )
 
+// A store that is being drained does not grow. So on a disk with room, its consumers go first for a while.
+const (
+	maxPutOff  = 30 * time.Second
+	roomyBytes = 4 << 30
+)
+
 // A reclaimer gives the space of deleted values back to the disk, in the background. Badger alone does not while its
 // tree is small, because it learns what is dead only by compacting.
 type reclaimer struct {
 	garbage atomic.Int64 // bytes freed since the last round
 	seen    int64        // garbage, at the last Maintain
+	logged  atomic.Int64 // bytes added to the value log since the last Maintain
+	dueAt   time.Time    // since when a round has been put off
 	wake    chan struct{}
 	cancel  func()
 	done    sync.WaitGroup
@@ -62,7 +70,11 @@ func (r *reclaimer) stop() {
 func (s *Store) Maintain() error {
 	r := &s.reclaimer
 	garbage := r.garbage.Load()
-	if garbage >= busyGarbage || garbage >= idleGarbage && (garbage == r.seen || !s.ballast.Load()) {
+	draining := r.logged.Swap(0) == 0
+	if garbage < busyGarbage {
+		r.dueAt = time.Now()
+	}
+	if garbage >= busyGarbage && (!draining || !s.mayPutOff()) || garbage >= idleGarbage && (garbage == r.seen || !s.ballast.Load()) {
 		select {
 		case r.wake <- struct{}{}:
 		default:
@@ -82,6 +94,11 @@ func (s *Store) Maintain() error {
 		s.shed(false)
 	}
 	return s.Err()
+}
+
+func (s *Store) mayPutOff() bool {
+	free, err := s.Free()
+	return err == nil && free > roomyBytes && time.Since(s.reclaimer.dueAt) < maxPutOff
 }
 
 // reclaim compacts the tree, and then removes each value log that is half dead. It returns how long to rest, so that
