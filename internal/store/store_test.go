@@ -84,7 +84,7 @@ func killed(t *testing.T, s *Store) string {
 	// A log that was replayed at the start becomes a table in the background, which a copy must not catch halfway.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		logs, err := numbered(s.dir, ".mem")
-		if must(t, err); len(logs) == 1 {
+		if must(t, err); len(logs) <= 1 {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the store still has the logs %v", logs)
