@@ -245,8 +245,15 @@ clusters:
       - {queue: jobs@c, weight: 3}
 `
 
+// awaitMembers waits until so many members are down. A channel's first dial counts as usable though it may yet fail,
+// so for none it waits for the channels themselves.
 func awaitMembers(t *testing.T, n *rig.Node, down int) {
 	t.Helper()
+	for _, peer := range []string{"a", "b", "c"} {
+		if down == 0 && peer != n.Name {
+			n.AwaitChannel(peer, "up")
+		}
+	}
 	rig.Until(t, func() error {
 		members := rig.Ask(n, admin.ListClusters, admin.None{})
 		if len(slices.DeleteFunc(slices.Clone(members), func(m admin.Member) bool { return m.Cluster != "work" || m.State == "up" })) != down {
@@ -303,6 +310,27 @@ func TestClusterPassesOverFullAndDeadMembers(t *testing.T) {
 	network.Start("c")
 	c.AwaitDepth("jobs", 18)
 	a.AwaitDepth("few@b", 0)
+}
+
+func TestClusterKeepsWhatJustFitsForItsMember(t *testing.T) {
+	network, nodes := startAll(t, `network: acme
+topology: tree
+nodes:
+  a: {listen: $A, client: $a, queues: {jobs: }}
+  b: {parent: a, client: $b, queues: {few: {max_messages: 5}}}
+defaults: {channel: {mode: on_demand}}
+clusters:
+  spill: {policy: failover, members: [{queue: few@b}, {queue: jobs@a}]}
+`, "a")
+	a := nodes[0]
+	a.PutLines("spill", numbered("job ", 20))
+	a.Run("channel", "release", "b") // returns after a round of rerouting
+	if waiting := a.Depth("few@b"); waiting != 5 {
+		t.Fatalf("%d messages wait for b, want 5", waiting)
+	}
+	network.Start("b")
+	network.Node("b").AwaitDepth("few", 5)
+	a.AwaitDepth("jobs", 15)
 }
 
 func TestReloadUnderTraffic(t *testing.T) {

@@ -87,7 +87,8 @@ func (r *Router) Warm(ctx context.Context, c *plan.Cluster) {
 	}
 }
 
-// refresh brings the members' states up to date. A member whose queue on this node has no room for load is full.
+// refresh brings the members' states up to date. A member is full if it has no room for load on top of its backlog,
+// so with no load, what already waits for it and just fits does not make it full.
 func (r *Router) refresh(tx *queue.Tx, s *clusterState, load queue.Load) {
 	v, table := r.View(), r.table.Load()
 	for i := range s.Members {
@@ -104,9 +105,10 @@ func (r *Router) refresh(tx *queue.Tx, s *clusterState, load queue.Load) {
 			m.State = cluster.Barred
 		case m.Queue.Node != r.Self && (!known || !next.Up):
 			m.State = cluster.Down
-		case s.full[i] || stats.Full != "" || stats.Blocked != "" || target.MaxMessages > 0 && m.Backlog >= target.MaxMessages,
+		case s.full[i] || stats.Full != "" || stats.Blocked != "",
 			load.Messages > 0 && !tx.Fits(q, load, queue.StepPut),
-			target.MaxMessages > 0 && load.Messages > target.MaxMessages, target.MaxBytes > 0 && load.Bytes > target.MaxBytes:
+			target.MaxMessages > 0 && m.Backlog+load.Messages > target.MaxMessages,
+			target.MaxBytes > 0 && load.Bytes > target.MaxBytes:
 			m.State = cluster.Full
 		default:
 			m.State = cluster.Up
@@ -241,7 +243,7 @@ func (r *Router) Members(ctx context.Context) []admin.Member {
 			r.clusters.mu.Lock()
 			defer r.clusters.mu.Unlock()
 			s := r.clusters.state(c)
-			r.refresh(tx, s, queue.Load{})
+			r.refresh(tx, s, queue.Load{Messages: 1})
 			for _, m := range s.Members {
 				members = append(members, admin.Member{
 					Cluster: c.Name, Policy: string(c.Policy), Queue: m.Queue.String(), Weight: m.Weight,
