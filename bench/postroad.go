@@ -36,7 +36,7 @@ func (t *trial) dial(n *rig.Node) *client.Client {
 
 func (t *trial) getter(n *rig.Node, queue string) *load.Getter {
 	c := t.dial(n)
-	r, err := c.Receiver(t.ctx, queue, client.ReceiveOptions{Prefetch: load.InFlight})
+	r, err := c.OpenReceiver(t.ctx, queue, client.ReceiveOptions{Prefetch: load.InFlight})
 	t.must(err)
 	return &load.Getter{Client: c, Receiver: r}
 }

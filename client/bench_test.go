@@ -12,7 +12,7 @@ import (
 func BenchmarkPipeline(b *testing.B) {
 	ctx, n := testContext(b), startNode(b, "hq", "")
 	producer, consumer := dial(b, n.address, client.Options{}), dial(b, n.address, client.Options{})
-	r := must(consumer.Receiver(ctx, "orders", client.ReceiveOptions{Prefetch: 1024}))
+	r := must(consumer.OpenReceiver(ctx, "orders", client.ReceiveOptions{Prefetch: 1024}))
 	m := client.Message{Queue: "orders", Body: randomBytes(1 << 10)}
 	b.ReportAllocs()
 	b.ResetTimer()
@@ -35,7 +35,7 @@ func BenchmarkPipeline(b *testing.B) {
 func BenchmarkRound(b *testing.B) {
 	ctx, n := testContext(b), startNode(b, "hq", "")
 	c := dial(b, n.address, client.Options{})
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 	m := client.Message{Queue: "orders", Body: randomBytes(1 << 10)}
 	for b.Loop() {
 		must(c.Put(ctx, m))

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -39,7 +40,7 @@ func wantOnly(ctx context.Context, t *testing.T, c *client.Client, data []byte) 
 
 func TestBodiesAndFilesOfEverySize(t *testing.T) {
 	ctx, c, _ := setup(t)
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 	for _, size := range []int{0, 1, inline, inline + 1, 2 * inline, 4 << 20} {
 		data := randomBytes(size)
 		path, sum := writeFile(t, "报告.bin", data), blake3.Sum256(data)
@@ -213,7 +214,7 @@ func TestDownloadGoesOnAfterACut(t *testing.T) {
 	ctx, c, p := setup(t)
 	data := randomBytes(largeFile)
 	must(c.Put(ctx, client.Message{Queue: "quick", File: writeFile(t, "f", data)}))
-	r := must(c.Receiver(ctx, "quick", client.ReceiveOptions{Limit: 1}))
+	r := must(c.OpenReceiver(ctx, "quick", client.ReceiveOptions{Limit: 1}))
 	p.down.cutAfter(largeFile * 3 / 4)
 	var have bytes.Buffer
 	_, err := io.Copy(&have, must(must(r.Receive(ctx)).Open(ctx)))
@@ -252,7 +253,7 @@ func TestGroupsOfBytesAndFiles(t *testing.T) {
 		for m, err := range d.Members(ctx) {
 			check(err)
 			n++
-			ok := m.ID == client.MemberID(id, n) && m.Type == "shared" &&
+			ok := m.ID == fmt.Sprint(id, ".", n) && m.Type == "shared" &&
 				*m.Group == client.GroupInfo{ID: id, Index: n, Count: test.members}
 			switch n {
 			case 2:

@@ -24,7 +24,7 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	r, err := c.Receiver(ctx, "orders", client.ReceiveOptions{Limit: 1})
+	r, err := c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Limit: 1})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -91,7 +91,7 @@ func ExampleGroup() {
 		log.Fatal(err)
 	}
 
-	r, err := c.Receiver(ctx, "results", client.ReceiveOptions{Limit: 1})
+	r, err := c.OpenReceiver(ctx, "results", client.ReceiveOptions{Limit: 1})
 	if err != nil {
 		log.Fatal(err)
 	}

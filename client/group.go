@@ -15,6 +15,7 @@ import (
 const groupMemoryBytes = 1 << 20
 
 // A Group collects the members of an all-or-nothing message. Add them, put a Message with the Group set, and Close it.
+// If that put has the id ID, the members have ID.1, ID.2 and so on.
 //
 // Bytes are copied, to a temporary file once they are many. Files are only noted, and are read by the put.
 // The zero value is an empty group. A Group is not safe for concurrent use.
@@ -114,6 +115,3 @@ func (g *Group) Close() error {
 	defer os.Remove(spill.Name())
 	return spill.Close()
 }
-
-// MemberID returns the id of a group's nth member, counted from 1.
-func MemberID(group string, n int) string { return message.MemberID(group, n) }

@@ -136,7 +136,7 @@ func text(queue, body string) client.Message { return client.Message{Queue: queu
 
 // drain takes all that a queue holds, and returns the bodies.
 func drain(ctx context.Context, c *client.Client, queue string) (bodies []string) {
-	r := must(c.Receiver(ctx, queue, client.ReceiveOptions{Prefetch: 1024}))
+	r := must(c.OpenReceiver(ctx, queue, client.ReceiveOptions{Prefetch: 1024}))
 	defer r.Close()
 	for {
 		d, err := r.TryReceive(ctx)
@@ -150,7 +150,7 @@ func drain(ctx context.Context, c *client.Client, queue string) (bodies []string
 }
 
 func receiveOne(ctx context.Context, c *client.Client, queue string) *client.Delivery {
-	return must(must(c.Receiver(ctx, queue, client.ReceiveOptions{Limit: 1})).Receive(ctx))
+	return must(must(c.OpenReceiver(ctx, queue, client.ReceiveOptions{Limit: 1})).Receive(ctx))
 }
 
 func randomBytes(size int) []byte {

@@ -140,7 +140,7 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 	if m.CorrelationID == "" {
 		m.CorrelationID = rand.Text()
 	}
-	r, err := c.Receiver(ctx, m.ReplyTo, ReceiveOptions{Limit: 1, CorrelationID: m.CorrelationID})
+	r, err := c.OpenReceiver(ctx, m.ReplyTo, ReceiveOptions{Limit: 1, CorrelationID: m.CorrelationID})
 	if err != nil {
 		return nil, err
 	}

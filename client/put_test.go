@@ -34,7 +34,7 @@ func TestHeaderArrivesWhole(t *testing.T) {
 		Queue: "orders", Body: []byte("a\x00b"), ID: "own", Priority: new(9), TTL: time.Hour, Name: "n", Type: "t", Key: "k",
 		Headers: map[string]string{"b": "2", "a": "一"}, Producer: "p", CorrelationID: "c", ReplyTo: "replies",
 	}))
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 	for _, want := range []string{
 		`own "a\x00b" 9 1h0m0s n t k map[a:一 b:2] p c replies@hq`,
 		plain + ` "plain" 4 0s    map[]   `,
@@ -187,7 +187,7 @@ func TestClientOutlivesItsReconnectWindow(t *testing.T) {
 	t.Parallel()
 	ctx, n := testContext(t), startNode(t, "hq", "")
 	c := dial(t, n.address, client.Options{Reconnect: -1})
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 	n.stop()
 	_, err := r.Receive(ctx)
 	wantError(t, err, client.ErrUnreachable)
@@ -229,7 +229,7 @@ func TestLoginAndTLS(t *testing.T) {
 	must(c.Put(ctx, client.Message{Queue: "orders", Body: randomBytes(1 << 20)}))
 	_, err := c.Put(ctx, text("results", ""))
 	wantError(t, err, client.ErrDenied)
-	_, err = c.Receiver(ctx, "orders", client.ReceiveOptions{})
+	_, err = c.OpenReceiver(ctx, "orders", client.ReceiveOptions{})
 	wantError(t, err, client.ErrDenied)
 
 	for _, test := range []struct {

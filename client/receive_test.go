@@ -33,7 +33,7 @@ func TestPeekSelectorAndLimitLeaveTheRest(t *testing.T) {
 	ctx, c, _ := setup(t)
 	putAll(ctx, c, "orders", "a", "b", "c")
 	for body, o := range map[string]client.ReceiveOptions{"a": {Peek: true, Limit: 1}, "b": {Key: "b"}} {
-		r := must(c.Receiver(ctx, "orders", o))
+		r := must(c.OpenReceiver(ctx, "orders", o))
 		d := must(r.TryReceive(ctx))
 		check(d.Ack(ctx))
 		_, err := r.TryReceive(ctx)
@@ -49,7 +49,7 @@ func TestPeekSelectorAndLimitLeaveTheRest(t *testing.T) {
 
 func TestEachWayOfSettling(t *testing.T) {
 	ctx, c, _ := setup(t)
-	r := must(c.Receiver(ctx, "quick", client.ReceiveOptions{Prefetch: 1}))
+	r := must(c.OpenReceiver(ctx, "quick", client.ReceiveOptions{Prefetch: 1}))
 	putAll(ctx, c, "quick", "m")
 	check(wantNext(ctx, t, r, "m", 1).Release(ctx))
 	check(wantNext(ctx, t, r, "m", 1).Nack(ctx, "later"))
@@ -68,7 +68,7 @@ func TestEachWayOfSettling(t *testing.T) {
 func TestOnlyWhatTheApplicationSawCountsAsAnAttempt(t *testing.T) {
 	ctx, c, p := setup(t)
 	putAll(ctx, c, "quick", "seen", "prefetched")
-	r := must(c.Receiver(ctx, "quick", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "quick", client.ReceiveOptions{}))
 	seen := wantNext(ctx, t, r, "seen", 1)
 	putAll(ctx, c, "orders", "a round trip, so that the proxy has passed everything on")
 	p.cut()
@@ -88,7 +88,7 @@ func TestHandlerKeepsItsLeaseAndStalePrefetchGoesBack(t *testing.T) {
 	ctx, c, _ := setup(t)
 	putAll(ctx, c, "short", "slow", "stale")
 	var handled []string
-	r := must(c.Receiver(ctx, "short", client.ReceiveOptions{Limit: 3}))
+	r := must(c.OpenReceiver(ctx, "short", client.ReceiveOptions{Limit: 3}))
 	check(r.Handle(ctx, func(_ context.Context, d *client.Delivery) error {
 		handled = append(handled, string(d.Body)+strconv.Itoa(d.Attempts))
 		if len(handled) == 1 {
@@ -107,7 +107,7 @@ func TestHandlerKeepsItsLeaseAndStalePrefetchGoesBack(t *testing.T) {
 func TestLeaseTimesOutWithoutExtension(t *testing.T) {
 	ctx, c, _ := setup(t)
 	putAll(ctx, c, "short", "m")
-	r := must(c.Receiver(ctx, "short", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "short", client.ReceiveOptions{}))
 	first := wantNext(ctx, t, r, "m", 1)
 	check(wantNext(ctx, t, r, "m", 2).Ack(ctx))
 	first.AckAsync()
@@ -117,7 +117,7 @@ func TestLeaseTimesOutWithoutExtension(t *testing.T) {
 func TestMessageThatExpiresInThePrefetchIsNotHandedOut(t *testing.T) {
 	ctx, c, _ := setup(t)
 	const ttl = time.Second
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 	must(c.Put(ctx, client.Message{Queue: "orders", Body: []byte("brief"), TTL: ttl}))
 	putAll(ctx, c, "orders", "lasting")
 	waitFor(ctx, func() bool { return r.Buffered() > 0 })
@@ -133,7 +133,7 @@ func TestGoroutinesShareAReceiver(t *testing.T) {
 		want = append(want, strconv.Itoa(10000+i))
 	}
 	putAll(ctx, c, "orders", want...)
-	r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{Prefetch: 16}))
+	r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Prefetch: 16}))
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	for range 8 {
@@ -161,7 +161,7 @@ func TestGoroutinesShareAReceiver(t *testing.T) {
 func TestCloseEndsAWaitingReceive(t *testing.T) {
 	ctx, c, _ := setup(t)
 	for _, end := range []func(*client.Receiver) error{(*client.Receiver).Close, func(*client.Receiver) error { return c.Close() }} {
-		r := must(c.Receiver(ctx, "orders", client.ReceiveOptions{}))
+		r := must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{}))
 		var closing sync.WaitGroup
 		closing.Go(func() { check(end(r)) })
 		_, err := r.Receive(ctx)
@@ -175,7 +175,7 @@ func TestRequestersGetTheirOwnReplies(t *testing.T) {
 	const requests = 20
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		check(must(c.Receiver(ctx, "orders", client.ReceiveOptions{Limit: requests})).Handle(ctx,
+		check(must(c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Limit: requests})).Handle(ctx,
 			func(ctx context.Context, d *client.Delivery) error {
 				_, err := d.Reply(ctx, client.Message{Body: append([]byte("re: "), d.Body...)})
 				return err
@@ -205,7 +205,7 @@ func TestTransactionIsWholeOrAbsent(t *testing.T) {
 	// Together the bodies are more than a frame holds.
 	puts := slices.Repeat([]client.Message{{Queue: "results", Body: randomBytes(inline)}}, 20)
 	ids := must(c.Commit(ctx, client.Transaction{Puts: puts, Acks: acks}))
-	r := must(c.Receiver(ctx, "results", client.ReceiveOptions{Limit: len(puts)}))
+	r := must(c.OpenReceiver(ctx, "results", client.ReceiveOptions{Limit: len(puts)}))
 	for _, id := range ids {
 		if d := must(r.Receive(ctx)); d.ID != id || !bytes.Equal(d.Body, puts[0].Body) {
 			t.Errorf("got %s with %d bytes, want %s", d.ID, d.Size, id)
@@ -220,7 +220,7 @@ func TestTransactionIsWholeOrAbsent(t *testing.T) {
 func TestTransactionAcrossACut(t *testing.T) {
 	ctx, c, p := setup(t)
 	putAll(ctx, c, "quick", "in")
-	r := must(c.Receiver(ctx, "quick", client.ReceiveOptions{}))
+	r := must(c.OpenReceiver(ctx, "quick", client.ReceiveOptions{}))
 	d := must(r.Receive(ctx))
 	commit := func() error {
 		_, err := c.Commit(ctx, client.Transaction{Puts: []client.Message{text("results", "out")}, Acks: []*client.Delivery{d}})
@@ -288,7 +288,7 @@ func TestSubscriberChangesPatternsAndSurvivesACut(t *testing.T) {
 	ctx, c, p := setup(t)
 	publish(ctx, c, "a.old")
 	s := must(c.Subscribe(ctx, []string{"a.*", "a.**", "b"}, client.SubscribeOptions{From: client.FromFirst()}))
-	check(s.Known(ctx))
+	check(s.WaitKnown(ctx))
 	publish(ctx, c, "c", "a.1", "b")
 	wantTopics(ctx, t, s, "a.old", "a.1", "b")
 
@@ -298,7 +298,7 @@ func TestSubscriberChangesPatternsAndSurvivesACut(t *testing.T) {
 	wantTopics(ctx, t, s, "c")
 
 	p.cut()
-	check(s.Known(ctx))
+	check(s.WaitKnown(ctx))
 	publish(ctx, c, "b", "c", "a.2")
 	wantTopics(ctx, t, s, "c", "a.2")
 

@@ -40,15 +40,15 @@ type Receiver struct {
 	changed  signal
 }
 
-// Receiver opens a queue of this node for receiving. ctx governs only the opening.
-func (c *Client) Receiver(ctx context.Context, queue string, o ReceiveOptions) (*Receiver, error) {
-	return c.openReceiver(ctx, &Receiver{prefetch: o.Prefetch, limit: o.Limit, request: wire.Consume{
+// OpenReceiver opens a queue of this node for receiving. ctx governs only the opening.
+func (c *Client) OpenReceiver(ctx context.Context, queue string, o ReceiveOptions) (*Receiver, error) {
+	return c.startReceiver(ctx, &Receiver{prefetch: o.Prefetch, limit: o.Limit, request: wire.Consume{
 		Queue: queue, Peek: o.Peek,
 		Selector: message.Selector{ID: o.ID, Key: o.Key, Name: o.Name, CorrelationID: o.CorrelationID},
 	}})
 }
 
-func (c *Client) openReceiver(ctx context.Context, r *Receiver) (*Receiver, error) {
+func (c *Client) startReceiver(ctx context.Context, r *Receiver) (*Receiver, error) {
 	if r.prefetch < 0 || r.prefetch > maxPrefetch {
 		return nil, fault.New(fault.Invalid, "a prefetch of %d is not possible; use 1 to %d", r.prefetch, maxPrefetch)
 	}

@@ -52,15 +52,15 @@ func (c *Client) Subscribe(ctx context.Context, patterns []string, o SubscribeOp
 		}
 		request.Retries, request.HasRetries = *o.Retries, true
 	}
-	r, err := c.openReceiver(ctx, &Receiver{prefetch: o.Prefetch, limit: o.Limit, from: o.From, request: request})
+	r, err := c.startReceiver(ctx, &Receiver{prefetch: o.Prefetch, limit: o.Limit, from: o.From, request: request})
 	if err != nil {
 		return nil, err
 	}
 	return &Subscription{Receiver: r}, nil
 }
 
-// Known waits until every broker in reach knows the patterns. Whatever is published after that, anywhere, arrives.
-func (s *Subscription) Known(ctx context.Context) error {
+// WaitKnown waits until every broker in reach knows the patterns. Whatever is published at those after that arrives.
+func (s *Subscription) WaitKnown(ctx context.Context) error {
 	s.client.mu.Lock()
 	defer s.client.mu.Unlock()
 	return s.ask(ctx, func(id, consumer uint64) wire.Frame { return &wire.Known{ID: id, Consumer: consumer} })

@@ -49,7 +49,7 @@ func (n *Node) serveHTTP(ctx context.Context, l net.Listener) error {
 
 // listen binds the listeners for applications, and returns the functions that serve them.
 func (n *Node) listen(self *plan.Node, opts Options) (servers []func(context.Context), err error) {
-	n.client = cmp.Or(self.Client, opts.Client, plan.DefaultClient)
+	n.client = cmp.Or(self.Client, opts.ClientAddress, plan.DefaultClient)
 	for _, w := range n.ways(self) {
 		if w.address == "" {
 			continue

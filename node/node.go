@@ -37,9 +37,9 @@ import (
 type Options struct {
 	// Logger takes the node's log. The default is slog.Default.
 	Logger *slog.Logger
-	// Client is where the node serves clients if the file names no address for that. It must be on loopback, and
-	// port 0 picks a free one. The default is 127.0.0.1:7401.
-	Client string
+	// ClientAddress is where the node serves clients if the file names no address for that. It must be on loopback,
+	// and port 0 picks a free one. The default is 127.0.0.1:7401.
+	ClientAddress string
 }
 
 // Node is a running node. It is safe for concurrent use.

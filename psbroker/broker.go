@@ -1,5 +1,5 @@
 // Package psbroker is publish and subscribe: topics, subscriptions, consumer groups, and interest along the broker
-// tree. It is a part of the daemon, not an API for other programs.
+// tree. It is a part of the daemon, not an API for other programs: its constructor takes internal types.
 //
 // Each entry of `topics` has a Log, and a publication is appended to it once. Everything else is a reader of that log,
 // with patterns and a position of its own. A plain subscriber reads it directly. A durable reader (a neighbouring

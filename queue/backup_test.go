@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
 )
 
 // interrupted runs during once, in the middle of a backup.
@@ -55,7 +56,7 @@ func TestBackupOfABusyUnitIsOfOneMoment(t *testing.T) {
 	r.must(Backup(t.Context(), out, dir, []*Unit{r.Unit}))
 
 	path := t.TempDir()
-	r.must(Restore(out, path, "hq"))
+	r.must(Restore(out, &plan.Node{Name: "hq", DataDir: path}))
 	restored := openDir(t, path)
 	equal(t, "marked as restored", restored.Restored(), true)
 	state, err := os.ReadFile(filepath.Join(restored.StateDir("inbox"), "journal"))
@@ -103,12 +104,12 @@ func TestRestoreRefuses(t *testing.T) {
 		`the file "state/../x"`: made("N\x01hq", "Fstate/../x"),
 		`the file "node.json"`:  made("N\x01hq", "Fnode.json"),
 	} {
-		if err := Restore(bytes.NewReader(input), path, "hq"); err == nil || !strings.Contains(err.Error(), want) {
+		if err := Restore(bytes.NewReader(input), &plan.Node{Name: "hq", DataDir: path}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Restore = %v, want %q", err, want)
 		}
 	}
-	r.must(Restore(bytes.NewReader(good), path, "hq"))
-	if err := Restore(bytes.NewReader(good), path, "hq"); err == nil || !strings.Contains(err.Error(), "not empty") {
+	r.must(Restore(bytes.NewReader(good), &plan.Node{Name: "hq", DataDir: path}))
+	if err := Restore(bytes.NewReader(good), &plan.Node{Name: "hq", DataDir: path}); err == nil || !strings.Contains(err.Error(), "not empty") {
 		t.Fatalf("a second Restore = %v", err)
 	}
 }

@@ -1,5 +1,5 @@
 // Package queue holds messages until a consumer or the next node acknowledges them.
-// It is a part of the daemon, not an API for other programs.
+// It is a part of the daemon, not an API for other programs: its constructors take internal types.
 //
 // A Unit is one store with one committer. Its state changes under one lock, inside Update, and every change joins the
 // open batch. The committer syncs that batch while the next one fills. Only then do its messages become visible and

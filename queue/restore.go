@@ -14,11 +14,12 @@ import (
 	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/store"
 )
 
-// Restore fills an empty data folder from an archive of the same node. If it fails, the folder is empty again.
-func Restore(r io.Reader, dir, node string) error {
+// Restore fills a node's empty data folder from an archive of that node. If it fails, the folder is empty again.
+func Restore(r io.Reader, node *plan.Node) error {
 	in := archive.NewReader(r)
 	kind, payload, err := in.Next()
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -31,10 +32,10 @@ func Restore(r io.Reader, dir, node string) error {
 	case format > datadir.Format:
 		return fmt.Errorf("the archive has format %d, and this release reads up to format %d; restore it with the newer "+
 			"release of postroad that wrote it", format, datadir.Format)
-	case owner != node:
-		return fmt.Errorf("the archive is of node %q, not of %s; restore it as that node", owner, node)
+	case owner != node.Name:
+		return fmt.Errorf("the archive is of node %q, not of %s; restore it as that node", owner, node.Name)
 	}
-	return datadir.Restore(dir, node, func(dir *datadir.Dir) error {
+	return datadir.Restore(node.DataDir, node.Name, func(dir *datadir.Dir) error {
 		rs := restore{dir: dir}
 		for {
 			kind, payload, err := in.Next()

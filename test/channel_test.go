@@ -103,7 +103,7 @@ func TestBacklogArrivesByPriority(t *testing.T) {
 	hq.AwaitDepth("orders", 10_000)
 
 	// Each arrival made a receipt in the same commit, and the node numbers its receipts as it makes them.
-	receiver, err := hq.Dial().Receiver(t.Context(), "orders", client.ReceiveOptions{Peek: true, Limit: 10_000, Prefetch: 1000})
+	receiver, err := hq.Dial().OpenReceiver(t.Context(), "orders", client.ReceiveOptions{Peek: true, Limit: 10_000, Prefetch: 1000})
 	rig.Must(t, err)
 	arrivals := make([]int, 5000)
 	for range 10_000 {

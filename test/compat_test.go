@@ -112,7 +112,7 @@ func TestWriteDataFixture(t *testing.T) {
 	for _, n := range []*rig.Node{far, hq} {
 		s, err := n.Dial().Subscribe(t.Context(), []string{"prices.*"}, client.SubscribeOptions{Consumer: "readers"})
 		rig.Must(t, err)
-		rig.Must(t, errors.Join(s.Known(t.Context()), s.Close()))
+		rig.Must(t, errors.Join(s.WaitKnown(t.Context()), s.Close()))
 	}
 	shop.Stop()
 	far.Stop()

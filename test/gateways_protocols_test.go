@@ -108,7 +108,7 @@ func nativeGet(d door, queue string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	r, err := c.Receiver(patience(d.t), queue, client.ReceiveOptions{Limit: 1})
+	r, err := c.OpenReceiver(patience(d.t), queue, client.ReceiveOptions{Limit: 1})
 	if err != nil {
 		return "", coded(err)
 	}

@@ -175,7 +175,7 @@ func testDenials(t *testing.T, p protocol) {
 		rig.Must(t, err)
 		bodies(func() (string, error) { return nativeNext(hq, s.Receiver) }).want(t, topic, "before")
 	}
-	r, err := auditor.Receiver(patience(t), "secret", client.ReceiveOptions{})
+	r, err := auditor.OpenReceiver(patience(t), "secret", client.ReceiveOptions{})
 	rig.Must(t, err)
 	if m, err := r.Receive(patience(t)); err != nil || string(m.Body) != "before" || m.Attempts != 1 {
 		t.Fatalf("secret holds %+v, %v", m, err)

@@ -21,9 +21,9 @@ var onlyIn = map[string]string{
 	"gopkg.in/yaml.v3":            "config",
 }
 
-func goList(t *testing.T, format string, packages ...string) []string {
+func goList(t *testing.T, format string, args ...string) []string {
 	t.Helper()
-	cmd := exec.Command("go", append([]string{"list", "-f", format}, packages...)...)
+	cmd := exec.Command("go", append([]string{"list", "-f", format}, args...)...)
 	cmd.Dir = ".."
 	out, err := cmd.Output()
 	rig.Must(t, err)

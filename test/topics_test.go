@@ -76,7 +76,7 @@ func subscribe(t *testing.T, n *rig.Node, o client.SubscribeOptions, patterns ..
 	t.Helper()
 	s, err := n.Dial().Subscribe(t.Context(), patterns, o)
 	rig.Must(t, err)
-	rig.Must(t, s.Known(t.Context()))
+	rig.Must(t, s.WaitKnown(t.Context()))
 	return s
 }
 
@@ -191,7 +191,7 @@ func TestEachBrokerOfAChainRestarts(t *testing.T) {
 		n.Kill()
 		n.Start()
 		if n == west {
-			rig.Must(t, plain.Known(t.Context())) // it has subscribed again by itself
+			rig.Must(t, plain.WaitKnown(t.Context())) // it has subscribed again by itself
 		}
 		lines := numbered("after "+n.Name, 100)
 		publish(t, east, "news.today", lines)

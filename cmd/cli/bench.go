@@ -125,7 +125,7 @@ func (b *bench) run(ctx context.Context, queue string) (r benchResult, err error
 
 // benchGetter opens the queue, and takes out what an interrupted run left. So nothing is put to a queue in use.
 func benchGetter(ctx context.Context, c *client.Client, queue string) (*load.Getter, error) {
-	receiver, err := c.Receiver(ctx, queue, client.ReceiveOptions{Prefetch: load.InFlight})
+	receiver, err := c.OpenReceiver(ctx, queue, client.ReceiveOptions{Prefetch: load.InFlight})
 	if err != nil {
 		return nil, err
 	}

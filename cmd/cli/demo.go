@@ -266,7 +266,7 @@ func (d *demo) checkOrders(ctx context.Context) error {
 		return err
 	}
 	defer c.Close()
-	r, err := c.Receiver(ctx, "orders", client.ReceiveOptions{Prefetch: streamPrefetch})
+	r, err := c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Prefetch: streamPrefetch})
 	if err != nil {
 		return err
 	}

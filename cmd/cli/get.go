@@ -118,7 +118,7 @@ func (a *app) getCommand() *cobra.Command {
 			return err
 		}
 		defer c.Close()
-		r, err := c.Receiver(cmd.Context(), args[0], client.ReceiveOptions{
+		r, err := c.OpenReceiver(cmd.Context(), args[0], client.ReceiveOptions{
 			Prefetch: o.prefetch(), Limit: o.count, Peek: *peek,
 			ID: only.ID, Key: only.Key, Name: only.Name, CorrelationID: only.CorrelationID,
 		})
@@ -181,7 +181,7 @@ func (a *app) subscribe(ctx context.Context, conn *connection, patterns []string
 		return err
 	}
 	defer s.Close()
-	if err := s.Known(ctx); err != nil {
+	if err := s.WaitKnown(ctx); err != nil {
 		return err
 	}
 	a.notef("subscribed")

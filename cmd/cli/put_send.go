@@ -84,7 +84,7 @@ func (p *putter) sendEach(ctx context.Context, under chan<- sent) error {
 		m := p.base
 		m.Body, m.File, m.FileName = it.body, it.file.path, it.file.name
 		if m.ID != "" && !single {
-			m.ID = client.MemberID(m.ID, number)
+			m.ID = message.MemberID(m.ID, number)
 		}
 		return p.send(ctx, m, sent{number: number, line: it.line, file: it.file.path}, under)
 	})
@@ -182,7 +182,7 @@ func (p *putter) printIDs(out *bufio.Writer, s sent) {
 	for n := min(1, s.members); n <= s.members && !p.quiet; n++ {
 		id := s.id
 		if n > 0 {
-			id = client.MemberID(s.id, n)
+			id = message.MemberID(s.id, n)
 		}
 		if p.json {
 			_ = printJSON(out, struct { // A failure stays with the writer.

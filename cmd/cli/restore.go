@@ -35,7 +35,7 @@ func (a *app) restoreCommand() *cobra.Command {
 			defer f.Close()
 			archive = f
 		}
-		if err := queue.Restore(&interruptible{ctx: cmd.Context(), in: archive}, node.DataDir, node.Name); err != nil {
+		if err := queue.Restore(&interruptible{ctx: cmd.Context(), in: archive}, node); err != nil {
 			return err
 		}
 		defer a.notef("Start the node, look at its queues, and release each with `postroad queue resume`.")

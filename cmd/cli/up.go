@@ -104,7 +104,7 @@ func (f *fleet) start(name string) error {
 	if p.Node(name).Client == "" && f.clients[name] == "" {
 		f.clients[name] = f.freeClient(p)
 	}
-	n, err := node.Start(f.network, name, node.Options{Logger: f.logger, Client: f.clients[name]})
+	n, err := node.Start(f.network, name, node.Options{Logger: f.logger, ClientAddress: f.clients[name]})
 	if given := f.clients[name]; given != "" && errors.Is(err, syscall.EADDRINUSE) && strings.Contains(err.Error(), given+":") {
 		delete(f.clients, name) // another program has taken it since
 		return f.start(name)

@@ -32,13 +32,13 @@ func (r *run) consume(queue string, handle func(*client.Client, *client.Delivery
 	c := r.dial(node)
 	open := func() (*client.Receiver, error) {
 		if !slices.Contains(consumerGroups, queue) {
-			return c.Receiver(r.ctx, name, client.ReceiveOptions{})
+			return c.OpenReceiver(r.ctx, name, client.ReceiveOptions{})
 		}
 		s, err := c.Subscribe(r.ctx, []string{"ticks.*"}, client.SubscribeOptions{Consumer: name + "-" + node, Retries: new(10_000)})
 		if err != nil {
 			return nil, err
 		}
-		return s.Receiver, s.Known(r.ctx)
+		return s.Receiver, s.WaitKnown(r.ctx)
 	}
 	receiver, err := open()
 	rig.Must(r.t, err)

@@ -32,7 +32,7 @@ func run(ctx context.Context, address, queue string) error {
 	if _, err := c.Put(ctx, client.Message{Queue: queue, Body: []byte("héllo from Go")}); err != nil {
 		return err
 	}
-	r, err := c.Receiver(ctx, queue, client.ReceiveOptions{Limit: 1})
+	r, err := c.OpenReceiver(ctx, queue, client.ReceiveOptions{Limit: 1})
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/postroad-mq/postroad/internal/password"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -139,7 +140,7 @@ func TestABackupOverHTTPRestores(t *testing.T) {
 	s.do(201, put+"?file=f", noise(1<<20))
 	archive := s.do(200, "GET /v1/backup", "")
 	equal(t, strings.Contains(archive, noise(64)), true)
-	rig.Must(t, queue.Restore(strings.NewReader(archive), filepath.Join(t.TempDir(), "hq"), "hq"))
+	rig.Must(t, queue.Restore(strings.NewReader(archive), &plan.Node{Name: "hq", DataDir: filepath.Join(t.TempDir(), "hq")}))
 }
 
 func TestAConnectionPastTheLimitIsToldSo(t *testing.T) {

@@ -69,7 +69,7 @@ func start(t *testing.T, more string) *site {
 		s.url, transport.TLSClientConfig = "https://"+s.address, &tls.Config{RootCAs: x509.NewCertPool()}
 		transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(ca)
 	}
-	s.node, err = node.Start(loaded, "hq", node.Options{Client: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
+	s.node, err = node.Start(loaded, "hq", node.Options{ClientAddress: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)})
 	rig.Must(t, err)
 	t.Cleanup(func() {
 		transport.CloseIdleConnections()
