@@ -53,7 +53,7 @@ var roleKeys = []field[draft]{
 		period, func(d *draft) *time.Duration { return &d.DedupWindow }),
 	key("prepare_timeout", "The wait before asking about an undecided two-phase put.",
 		period, func(d *draft) *time.Duration { return &d.PrepareTimeout }),
-	key("prepare_checks", "How often to ask before dead-lettering it.",
+	key("prepare_checks", "How many times to ask before dead-lettering it.",
 		integer(1, 10_000), func(d *draft) *int { return &d.PrepareChecks }),
 	key("queues", "Its local and remote queues, by name.",
 		named(queueShape.schema, checkQueueName, (*parser).readQueue), itself),

@@ -3,6 +3,7 @@ package config
 import (
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
@@ -16,7 +17,7 @@ var queueKeys = []field[plan.Queue]{
 	key("rate", "Slows puts to this rate.",
 		rate, func(q *plan.Queue) *float64 { return &q.Rate }),
 	key("retries", "Deliveries after the first, before the dead-letter queue.",
-		integer(0, 65_000), func(q *plan.Queue) *int { return &q.Retries }),
+		integer(0, message.MaxRetries), func(q *plan.Queue) *int { return &q.Retries }),
 	key("retry_delay", "The wait before the first retry. It doubles each time.",
 		duration, func(q *plan.Queue) *time.Duration { return &q.RetryDelay }),
 	key("max_retry_delay", "The longest wait before a retry.",
