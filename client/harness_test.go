@@ -21,6 +21,7 @@ import (
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/node"
 )
 
@@ -76,9 +77,7 @@ type testNode struct {
 
 // newNode starts a node. more follows its `client` line in the network file.
 func newNode(dir, name, more string) *testNode {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	listener.Close()
-	n := &testNode{dir: dir, name: name, address: listener.Addr().String()}
+	n := &testNode{dir: dir, name: name, address: rig.Address()}
 	path := filepath.Join(dir, "network.yaml")
 	check(os.WriteFile(path, fmt.Appendf(nil, "network: test\nnodes:\n  %s:\n    client: %s%s%s",
 		name, n.address, queues, more), 0o600))

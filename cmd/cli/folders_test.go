@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/rig"
 )
 
 // TestFoldersSurviveKills moves files from an outbox to an inbox, and kills the node whenever some more have left or
@@ -20,26 +22,20 @@ func TestFoldersSurviveKills(t *testing.T) {
 	}
 	t.Parallel()
 	const files, killEvery = 1200, 110
-	check := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	dir, address := t.TempDir(), testAddress()
+	dir, address := t.TempDir(), rig.Address()
 	in, out := filepath.Join(dir, "in"), filepath.Join(dir, "out")
-	check(os.WriteFile(filepath.Join(dir, "network.yaml"), fmt.Appendf(nil, `network: acme
+	rig.Must(t, os.WriteFile(filepath.Join(dir, "network.yaml"), fmt.Appendf(nil, `network: acme
 nodes:
   hq: {client: %q, queues: {files: {inbox: in, outbox: {dir: out, settle: 0}}}}
 `, address), 0o666))
-	check(exec.Command("postroad", "cert", "init", "-c", filepath.Join(dir, "network.yaml")).Run())
-	check(os.Mkdir(out, 0o777))
+	rig.Must(t, exec.Command("postroad", "cert", "init", "-c", filepath.Join(dir, "network.yaml")).Run())
+	rig.Must(t, os.Mkdir(out, 0o777))
 	for n := range files {
-		check(os.WriteFile(filepath.Join(out, fmt.Sprint(n)), fmt.Append(nil, n), 0o666))
+		rig.Must(t, os.WriteFile(filepath.Join(out, fmt.Sprint(n)), fmt.Append(nil, n), 0o666))
 	}
 
 	n, err := startNode(dir, "hq")
-	check(err)
+	rig.Must(t, err)
 	defer func() { n.kill() }()
 	taken, lastKill := map[string]bool{}, 0
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
@@ -59,16 +55,16 @@ nodes:
 		for _, entry := range landed {
 			if name := entry.Name(); !strings.HasPrefix(name, ".") {
 				content, err := os.ReadFile(filepath.Join(in, name))
-				if check(err); string(content) != name || taken[name] {
+				if rig.Must(t, err); string(content) != name || taken[name] {
 					t.Fatalf("%s holds %q; landed before: %v", name, content, taken[name])
 				}
 				taken[name] = true
-				check(os.Remove(filepath.Join(in, name)))
+				rig.Must(t, os.Remove(filepath.Join(in, name)))
 			}
 		}
 		if killed {
 			restarted, err := startNode(dir, "hq")
-			check(err)
+			rig.Must(t, err)
 			n = restarted
 		}
 		if len(waiting)+len(landed) == 0 && isDrained(t, address) {

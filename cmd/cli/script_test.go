@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -11,12 +10,13 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/postroad-mq/postroad/internal/rig"
 )
 
 func TestMain(m *testing.M) {
@@ -62,7 +62,7 @@ func TestScripts(t *testing.T) {
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
 			for _, name := range []string{"LISTEN", "HQ", "SHOP", "SPARE"} {
-				env.Setenv(name, testAddress())
+				env.Setenv(name, rig.Address())
 			}
 			env.Setenv("POSTROAD_SERVER", env.Getenv("HQ"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -73,22 +73,6 @@ func TestScripts(t *testing.T) {
 			"network": scriptNetwork, "start": scriptStart, "signal": scriptSignal, "exits": scriptExits, "await": scriptAwait,
 		},
 	})
-}
-
-var (
-	firstTestPort = 10_000 + rand.Int32N(20_000)
-	testPortsUsed atomic.Int32
-)
-
-// testAddress stays below the system's own range of ports, so that no connection takes one while its node is down.
-func testAddress() string {
-	for {
-		address := fmt.Sprint("127.0.0.1:", firstTestPort+testPortsUsed.Add(1))
-		if listener, err := net.Listen("tcp", address); err == nil {
-			listener.Close()
-			return address
-		}
-	}
 }
 
 func scriptNetwork(ts *testscript.TestScript, _ bool, args []string) {

@@ -71,7 +71,7 @@ func NewBrowser(t testing.TB) *Browser {
 	b.call("Runtime.enable", "{}")
 	b.call("Log.enable", "{}")
 	b.call("Emulation.setFocusEmulationEnabled", `{"enabled": true}`)
-	b.Emulate(1280, 800, "light")
+	b.emulate(1280, 800, "light")
 	return b
 }
 
@@ -107,8 +107,8 @@ func (b *Browser) call(method, params string, args ...any) json.RawMessage {
 	}
 }
 
-// Emulate sets the size of the window, and whether the system is "light" or "dark".
-func (b *Browser) Emulate(width, height int, scheme string) {
+// emulate sets the size of the window, and whether the system is "light" or "dark".
+func (b *Browser) emulate(width, height int, scheme string) {
 	b.t.Helper()
 	b.call("Emulation.setDeviceMetricsOverride", `{"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": false}`, width, height)
 	b.call("Emulation.setEmulatedMedia", `{"features": [{"name": "prefers-color-scheme", "value": %s}]}`, quote(scheme))
@@ -181,12 +181,4 @@ func (b *Browser) Press(key string) {
 	for _, kind := range []string{"keyDown", "keyUp"} {
 		b.call("Input.dispatchKeyEvent", `{"type": %q, "key": %s, "text": %s, "windowsVirtualKeyCode": %d}`, kind, quote(key), quote(text), code)
 	}
-}
-
-// Screenshot writes what the window shows as a PNG file.
-func (b *Browser) Screenshot(path string) {
-	b.t.Helper()
-	var shot struct{ Data []byte }
-	Must(b.t, json.Unmarshal(b.call("Page.captureScreenshot", "{}"), &shot))
-	Must(b.t, os.WriteFile(path, shot.Data, 0o644))
 }

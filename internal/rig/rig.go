@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -31,7 +29,7 @@ func Main(m *testing.M) {
 	_ = flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // package testing has defined it
 	dir, err := os.MkdirTemp("", "postroad-test")
 	if Binary = os.Getenv("POSTROAD_BINARY"); err == nil && Binary == "" {
-		Binary, err = Build(dir)
+		Binary, err = build(dir)
 	}
 	code := 1
 	if err != nil {
@@ -43,8 +41,8 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-// Build builds the binary into dir, with any further flags for `go build`.
-func Build(dir string, flags ...string) (string, error) {
+// build builds the binary into dir, with any further flags for `go build`.
+func build(dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "postroad")
 	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/postroad-mq/postroad/cmd/postroad")
 	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
@@ -69,31 +67,9 @@ func BuildEdited(t testing.TB, file, passage, replacement string) (binary string
 	text, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: edited}})
 	Must(t, err)
 	Must(t, os.WriteFile(overlay, text, 0o600))
-	binary, err = Build(dir, "-overlay", overlay)
+	binary, err = build(dir, "-overlay", overlay)
 	Must(t, err)
 	return binary
-}
-
-var givenPorts sync.Map
-
-// Address returns a loopback address that is free for TCP and UDP. It lies below the system's own range of ports,
-// so that no outgoing connection takes it while its node is down.
-func Address() string {
-	for {
-		address := fmt.Sprint("127.0.0.1:", 10_000+rand.IntN(22_000))
-		if _, given := givenPorts.LoadOrStore(address, true); given {
-			continue
-		}
-		tcp, err := net.Listen("tcp", address)
-		if err != nil {
-			continue
-		}
-		udp, err := net.ListenPacket("udp", address)
-		if tcp.Close(); err == nil {
-			udp.Close()
-			return address
-		}
-	}
 }
 
 // Until waits for check to return nil, and fails the test with its last error if that takes too long.
