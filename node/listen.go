@@ -56,8 +56,7 @@ func (n *Node) listen(self *plan.Node, opts Options) (servers []func(context.Con
 		}
 		l, err := net.Listen("tcp", w.address)
 		if errors.Is(err, syscall.EADDRINUSE) {
-			return nil, fmt.Errorf("%s %s: %w; stop what is using it, or change `%[1]s` of node %[4]s",
-				w.key, w.address, syscall.EADDRINUSE, self.Name)
+			return nil, fmt.Errorf("%w; stop what is using it, or change `%s` of node %s", err, w.key, self.Name)
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; check `%s` of node %s", err, w.key, self.Name)
 		}

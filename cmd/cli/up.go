@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -105,7 +104,7 @@ func (f *fleet) start(name string) error {
 		f.clients[name] = f.freeClient(p)
 	}
 	n, err := node.Start(f.network, name, node.Options{Logger: f.logger, ClientAddress: f.clients[name]})
-	if given := f.clients[name]; given != "" && errors.Is(err, syscall.EADDRINUSE) && strings.Contains(err.Error(), given+":") {
+	if isTaken(err, f.clients[name]) {
 		delete(f.clients, name) // another program has taken it since
 		return f.start(name)
 	} else if err != nil {
@@ -113,6 +112,12 @@ func (f *fleet) start(name string) error {
 	}
 	f.nodes[name] = n
 	return nil
+}
+
+// isTaken reports whether err says that something else listens at address.
+func isTaken(err error, address string) bool {
+	op, ok := errors.AsType[*net.OpError](err)
+	return ok && errors.Is(op, syscall.EADDRINUSE) && op.Addr != nil && op.Addr.String() == address
 }
 
 // freeClient returns a loopback address whose port is free, and is named by no node. It returns "" if there is none.
