@@ -325,14 +325,10 @@ func (d *demo) awaitShop(ctx context.Context, passes func(*admin.Status) bool) (
 
 func poll(ctx context.Context, check func() (done bool, err error)) error {
 	for {
-		if done, err := check(); done || err != nil {
-			return err
+		if done, err := check(); done || err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(10 * time.Millisecond):
-		}
+		pause(ctx, 10*time.Millisecond)
 	}
 }
 

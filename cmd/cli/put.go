@@ -159,5 +159,6 @@ func (a *app) put(ctx context.Context, conn *connection, base client.Message, o 
 	if err := p.run(ctx); err != nil || !o.follow {
 		return err
 	}
-	return a.awaitForwarding(ctx, conn, p.ids)
+	f := &follower{app: a, conn: conn, ttl: base.TTL, left: p.stored}
+	return f.run(ctx)
 }

@@ -6,13 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/psbroker"
 )
 
 const (
@@ -29,13 +26,14 @@ type putter struct {
 	client  *client.Client
 	base    client.Message
 	sources []source
-	ids     []string // kept for --follow
+	stored  []sent // kept for --follow
 }
 
 // A sent is a put that is under way, or a prepared one that is done.
 type sent struct {
 	pending *client.Pending
 	id      string
+	at      time.Time // its lifetime began no earlier
 	members int
 	number  int // among the messages, from 1
 	line    int
@@ -109,10 +107,14 @@ func (p *putter) send(ctx context.Context, m client.Message, s sent, under chan<
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	s.at = time.Now()
 	if m.File != "" || m.Group != nil {
 		bar := p.newProgress(cmp.Or(m.FileName, "group"))
 		defer bar.clear()
-		m.Progress = bar.update
+		m.Progress = func(done, total int64) {
+			s.at = time.Now() // The put comes after the upload.
+			bar.update(done, total)
+		}
 	}
 	if p.prepare {
 		s.id, err = p.client.Prepare(ctx, m)
@@ -177,7 +179,7 @@ func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) er
 
 func (p *putter) printIDs(out *bufio.Writer, s sent) {
 	if p.follow {
-		p.ids = append(p.ids, s.id)
+		p.stored = append(p.stored, sent{id: s.id, at: s.at})
 	}
 	for n := min(1, s.members); n <= s.members && !p.quiet; n++ {
 		id := s.id
@@ -205,82 +207,4 @@ func (p *putter) locate(s sent, err error) error {
 		return fmt.Errorf("%s: %w", s.file, err)
 	}
 	return fmt.Errorf("message %d: %w", s.number, err)
-}
-
-// awaitForwarding waits until none of the messages is left in the node's send queues.
-func (a *app) awaitForwarding(ctx context.Context, conn *connection, ids []string) error {
-	lastAnswer, reason := time.Now(), ""
-	for {
-		left, why, err := dropForwarded(ctx, conn, ids)
-		switch {
-		case err == nil && len(left) == 0:
-			return nil
-		case err == nil:
-			lastAnswer = time.Now()
-			if why != reason && why != "" {
-				a.notef("waiting: %s", why)
-			}
-			reason = why
-		case ctx.Err() != nil:
-			return errors.New("stopped following; the node has everything, and goes on sending")
-		case !errors.Is(err, client.ErrUnreachable) || time.Since(lastAnswer) > conn.reconnect:
-			return err
-		}
-		if ids = left; err != nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Second):
-			}
-		}
-	}
-}
-
-// dropForwarded watches ids for about a second, and returns those that are still waiting, and why.
-func dropForwarded(ctx context.Context, conn *connection, ids []string) (left []string, why string, err error) {
-	operator, err := conn.dialOperator(ctx)
-	if err != nil {
-		return ids, "", err
-	}
-	defer operator.Close()
-	for polls := 0; len(ids) > 0 && polls < 20; {
-		found, err := admin.Find.Call(ctx, operator.Call, admin.Search{
-			Selection: admin.Selection{Selector: message.Selector{ID: ids[0]}},
-		})
-		if err != nil {
-			return ids, "", err
-		}
-		var holder *admin.Queue
-		if len(found) > 0 {
-			if holder, err = sendQueueOf(ctx, operator.Call, found); err != nil {
-				return ids, "", err
-			}
-		}
-		if holder == nil {
-			ids = ids[1:]
-			continue
-		}
-		polls, why = polls+1, holder.Blocked
-		time.Sleep(50 * time.Millisecond)
-	}
-	return ids, why, nil
-}
-
-// sendQueueOf returns the send queue that holds one of a message's copies, or nil. A dead letter is an error.
-func sendQueueOf(ctx context.Context, call admin.Caller, copies []message.View) (*admin.Queue, error) {
-	queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
-	if err != nil {
-		return nil, err
-	}
-	for _, m := range copies {
-		if m.Dead != nil {
-			return nil, fmt.Errorf("%s went to %s: %s", m.ID, m.Queue, m.Dead.Reason)
-		}
-		if i := slices.IndexFunc(queues, func(q admin.Queue) bool { return q.Kind == "send" && q.Name == m.Queue }); i >= 0 {
-			return &queues[i], nil
-		}
-		if psbroker.IsAddress(m.Queue) { // a broker's queue may not exist yet, and only an administrator sees it listed
-			return &admin.Queue{Blocked: "a neighbouring broker has yet to take it"}, nil
-		}
-	}
-	return nil, nil
 }
