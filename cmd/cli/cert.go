@@ -88,8 +88,8 @@ func (a *app) certRenewCommand() *cobra.Command {
 	lifetime := lifetimeFlag(cmd)
 	return runOnFile(cmd, func(network *plan.Network, nodes []string) error {
 		for _, name := range nodes {
-			if _, err := network.FindNode(name); err != nil {
-				return usagef("%v", err)
+			if _, err := findNode(network, name); err != nil {
+				return err
 			}
 		}
 		if len(nodes) == 0 {
@@ -132,8 +132,8 @@ func (a *app) certReplaceCommand() *cobra.Command {
 	}
 	lifetime := lifetimeFlag(cmd)
 	return runOnFile(cmd, func(network *plan.Network, args []string) error {
-		if _, err := network.FindNode(args[0]); err != nil {
-			return usagef("%v", err)
+		if _, err := findNode(network, args[0]); err != nil {
+			return err
 		}
 		made, revoke, err := pki.Replace(network, args[0], *lifetime)
 		if err != nil {

@@ -31,6 +31,15 @@ func runOnFile(cmd *cobra.Command, run func(network *plan.Network, args []string
 	return cmd
 }
 
+// findNode looks up a node that the command line names.
+func findNode(network *plan.Network, name string) (*plan.Node, error) {
+	node, err := network.FindNode(name)
+	if err != nil {
+		return nil, exitError{exitUsage, err}
+	}
+	return node, nil
+}
+
 func (a *app) configSchemaCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "schema",

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -55,8 +56,8 @@ func (a *app) configCheckCommand() *cobra.Command {
 	return runOnFile(cmd, func(network *plan.Network, _ []string) error {
 		channels, sources, rows := network.Channels, network.NodeNames(), maxCheckRows
 		if *node != "" {
-			if _, err := network.FindNode(*node); err != nil {
-				return usagef("%v", err)
+			if _, err := findNode(network, *node); err != nil {
+				return err
 			}
 			channels, sources, rows = network.ChannelsOf(*node), []string{*node}, len(network.Nodes)
 		} else if len(sources) > maxNodesForAllRoutes {
@@ -135,24 +136,16 @@ func (a *app) printCheck(network *plan.Network, report checkReport, rows int) er
 		plural(len(network.Nodes), "node"), plural(len(network.Channels), "channel"), plural(queues, "queue")); err != nil {
 		return err
 	}
-	if err := printCheckTable(a, "Channels", report.Channels, rows, "FROM TO MODE TRANSPORT COST BANDWIDTH LINES", func(c checkedChannel) []string {
-		return []string{c.From, c.To, c.Mode, string(c.Transport), formatCount(c.Cost), c.Bandwidth, strings.Join(c.Lines, ",")}
-	}); err != nil {
-		return err
-	}
-	return printCheckTable(a, "Routes", report.Routes, rows, "FROM TO COST PATH", func(r checkedRoute) []string {
-		return []string{r.From, r.To, formatCount(r.Cost), strings.Join(r.Path, " -> ")}
-	})
+	const all = "--node NAME or --json"
+	return cmp.Or(
+		printSome(a, "Channels:\n", report.Channels, rows, all, "FROM TO MODE TRANSPORT COST BANDWIDTH LINES", checkedChannel.cells),
+		printSome(a, "Routes:\n", report.Routes, rows, all, "FROM TO COST PATH", checkedRoute.cells))
 }
 
-func printCheckTable[T any](a *app, title string, rows []T, most int, heading string, cells func(T) []string) error {
-	if len(rows) == 0 {
-		return nil
-	}
-	fmt.Fprintf(a.stdout, "\n%s:\n", title)
-	err := printTable(a, rows[:min(len(rows), most)], heading, cells)
-	if len(rows) > most {
-		fmt.Fprintf(a.stdout, "and %d more; see them with --node NAME or --json\n", len(rows)-most)
-	}
-	return err
+func (c checkedChannel) cells() []string {
+	return []string{c.From, c.To, c.Mode, string(c.Transport), formatCount(c.Cost), c.Bandwidth, strings.Join(c.Lines, ",")}
+}
+
+func (r checkedRoute) cells() []string {
+	return []string{r.From, r.To, formatCount(r.Cost), strings.Join(r.Path, " -> ")}
 }

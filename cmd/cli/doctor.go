@@ -32,11 +32,10 @@ func (a *app) doctorCommand() *cobra.Command {
 				return usagef("say which node to examine, as in --node %s", network.Nodes[0].Name)
 			}
 		}
-		chosen, err := chooseNode(network, *name)
+		node, err := chooseNode(network, *name)
 		if err != nil {
 			return err
 		}
-		node := network.Node(chosen)
 		if !cmd.Flags().Changed("server") && node.Client != "" {
 			conn.server = dialable(node.Client)
 		}

@@ -21,6 +21,11 @@ func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.stderr, escape(fmt.Sprintf(format, args...)))
 }
 
+// linef writes one line of a report to standard output.
+func (a *app) linef(format string, args ...any) {
+	fmt.Fprintln(a.stdout, escape(fmt.Sprintf(format, args...)))
+}
+
 // printJSON writes v as one line.
 func printJSON[T any](w io.Writer, v T) error {
 	encoder := json.NewEncoder(w)
@@ -48,6 +53,19 @@ func printTable[T any](a *app, rows []T, heading string, cells func(T) []string)
 		table = append(table, cells(row))
 	}
 	return writeTable(a.stdout, table)
+}
+
+// printSome adds a table of the first rows, if there are any, to a report. rest says how to see the others.
+func printSome[T any](a *app, title string, rows []T, most int, rest, heading string, cells func(T) []string) error {
+	if len(rows) == 0 {
+		return nil
+	}
+	fmt.Fprint(a.stdout, "\n", title)
+	err := printTable(a, rows[:min(len(rows), most)], heading, cells)
+	if len(rows) > most {
+		a.linef("and %d more; see them with %s", len(rows)-most, rest)
+	}
+	return err
 }
 
 // writeTable aligns and escapes cells. An empty cell shows as "-", so that columns can be split on spaces.

@@ -3,21 +3,15 @@ package cli
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-const (
-	queueHeading = "NAME KIND MESSAGES BYTES OLDEST CONSUMERS LEADS-TO BLOCKED"
-	previewRunes = 40
-)
+const queueHeading = "NAME KIND MESSAGES BYTES OLDEST CONSUMERS LEADS-TO BLOCKED"
 
 func queueCells(q admin.Queue) []string {
 	leads, blocked := q.To, q.Blocked
@@ -101,84 +95,4 @@ func (a *app) selectionCommand(use, short, done string, least, most int,
 		}
 		return printResult(a, count, "%s %s", done, plural(count.Messages, "message"))
 	})
-}
-
-func (a *app) findCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "find [QUEUE]",
-		Short:   "Show stored messages without taking them",
-		Long:    "Show the node's stored messages that match, in QUEUE or in every queue. The exit code is 4 if none does.",
-		Example: "  postroad find --key order-17\n  postroad find sys.dead",
-	}
-	only := selectorFlags(cmd)
-	limit := cmd.Flags().IntP("count", "n", 100, "show at most `N` messages, up to 1000")
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 && *only == (message.Selector{}) {
-			return fmt.Errorf("find needs --id, --key or a queue")
-		}
-		return argCount(0, 1)(cmd, args)
-	}
-	return operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
-		search := admin.Search{Selection: admin.Selection{Selector: *only}, Limit: *limit}
-		if len(args) > 0 {
-			search.Queue = args[0]
-		}
-		found, err := admin.Find.Call(ctx, call, search)
-		if err != nil {
-			return err
-		} else if len(found) == 0 {
-			return exitf(exitFewer, "no such message is stored on this node; it may have been consumed or sent on")
-		} else if !a.json {
-			return printTable(a, found, "ID WHERE ORIGIN PUT SIZE KEY CONTENT", foundCells)
-		}
-		for _, m := range found {
-			err = cmp.Or(err, printJSON(a.stdout, m))
-		}
-		return err
-	})
-}
-
-func foundCells(m message.View) []string {
-	var content string
-	switch {
-	case m.File != nil:
-		content = "file " + m.File.Name
-	case m.Body != nil:
-		if content = fmt.Sprintf("%.*s", previewRunes, *m.Body); content != *m.Body {
-			content += "…"
-		}
-	case m.Group != nil:
-		content = "group of " + formatCount(m.Group.Count)
-	}
-	if m.Dead != nil {
-		content += fmt.Sprintf(" (for %s: %s)", m.Dead.Queue, m.Dead.Reason)
-	}
-	return []string{
-		m.ID, cmp.Or(m.Queue, m.Topic), m.Origin, m.PutAt.Local().Format(time.RFC3339), names.FormatSize(m.Size), m.Key, content,
-	}
-}
-
-func (a *app) preparedCommand() *cobra.Command {
-	decide := func(use, short, done string, commit bool) *cobra.Command {
-		return operation(&cobra.Command{Use: use, Short: short, Args: argCount(1, -1)},
-			func(ctx context.Context, call admin.Caller, ids []string) error {
-				for _, id := range ids {
-					decision := admin.Decision{ID: id, Commit: commit}
-					if _, err := admin.DecidePrepared.Call(ctx, call, decision); err != nil {
-						return err
-					}
-					if err := printResult(a, decision, "%s %s", done, id); err != nil {
-						return err
-					}
-				}
-				return nil
-			})
-	}
-	return noun("prepared", "List and decide two-phase puts",
-		listing(a, "List the undecided puts", admin.ListPrepared, "ID TO PRODUCER AGE CHECKS", func(p admin.Prepared) []string {
-			return []string{p.ID, p.To, p.Producer, formatSeconds(p.AgeSeconds), formatCount(p.Checks)}
-		}),
-		decide("commit ID...", "Deliver prepared messages", "committed", true),
-		decide("rollback ID...", "Delete prepared messages", "rolled back", false),
-	)
 }

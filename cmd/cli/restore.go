@@ -20,11 +20,12 @@ func (a *app) restoreCommand() *cobra.Command {
 	}
 	name := cmd.Flags().String("node", "", "the `NAME` of the node that the backup is of")
 	return runOnFile(cmd, func(network *plan.Network, args []string) error {
-		node := network.Node(*name)
 		if *name == "" {
 			return usagef("say which node to restore, with --node NAME")
-		} else if node == nil {
-			return usagef("the network file has no node %q; `postroad config check` lists its nodes", *name)
+		}
+		node, err := findNode(network, *name)
+		if err != nil {
+			return err
 		}
 		archive := a.stdin
 		if args[0] != "-" {

@@ -63,7 +63,7 @@ func (a *app) runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		n, err := node.Start(network, chosen, node.Options{Logger: logger})
+		n, err := node.Start(network, chosen.Name, node.Options{Logger: logger})
 		if err != nil {
 			return startError(err)
 		}
@@ -81,16 +81,13 @@ func startError(err error) error {
 	return err
 }
 
-func chooseNode(network *plan.Network, name string) (string, error) {
+func chooseNode(network *plan.Network, name string) (*plan.Node, error) {
 	if name == "" && len(network.Nodes) == 1 {
-		return network.Nodes[0].Name, nil
+		return network.Nodes[0], nil
 	} else if name == "" {
-		return "", usagef("say which node to run, as in --node %s, or run them all with `postroad up`", network.Nodes[0].Name)
+		return nil, usagef("say which node to run, as in --node %s, or run them all with `postroad up`", network.Nodes[0].Name)
 	}
-	if _, err := network.FindNode(name); err != nil {
-		return "", exitError{exitUsage, err}
-	}
-	return name, nil
+	return findNode(network, name)
 }
 
 // watchHangups is called before a node starts, as until then a SIGHUP would end the process.

@@ -3,15 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
 )
 
@@ -58,28 +55,27 @@ func firstBlocked(s *admin.Status) string {
 }
 
 func (a *app) printStatus(s *admin.Status) error {
-	line := func(format string, args ...any) { fmt.Fprintln(a.stdout, escape(fmt.Sprintf(format, args...))) }
 	state := "ready"
 	if !s.Ready {
 		state = "not ready"
 	}
-	line("Node %s of %s is %s (version %s, running for %s, %s).", s.Node, s.Network, state, s.Version,
+	a.linef("Node %s of %s is %s (version %s, running for %s, %s).", s.Node, s.Network, state, s.Version,
 		formatSeconds(max(1, s.UptimeSeconds)), plural(s.Clients, "client"))
 	if s.Insecure {
-		line("It is insecure: client listeners may leave this machine without users or TLS.")
+		a.linef("It is insecure: client listeners may leave this machine without users or TLS.")
 	}
 	for _, u := range s.Units {
-		line("Unit %s uses %s of %s; the disk has %s free.", u.Name,
+		a.linef("Unit %s uses %s of %s; the disk has %s free.", u.Name,
 			names.FormatSize(u.UsedBytes), names.FormatSize(u.QuotaBytes), names.FormatSize(u.FreeDiskBytes))
 	}
 	if len(s.Problems) == 0 && firstBlocked(s) == "" {
-		line("Nothing needs attention.")
+		a.linef("Nothing needs attention.")
 	} else if len(s.Problems) > 0 {
 		fmt.Fprintln(a.stdout, "\nNeeds attention:")
 	}
 	for _, p := range s.Problems {
-		line("  * %s", p.What)
-		line("    %s", p.Remedy)
+		a.linef("  * %s", p.What)
+		a.linef("    %s", p.Remedy)
 	}
 
 	// What is in trouble comes first, in case the table is cut.
@@ -88,8 +84,8 @@ func (a *app) printStatus(s *admin.Status) error {
 	queues := slices.DeleteFunc(slices.Clone(s.Queues), func(q admin.Queue) bool { return q.Messages == 0 && q.Blocked == "" })
 	slices.SortStableFunc(queues, func(a, b admin.Queue) int { return troubleFirst(a.Blocked != "", b.Blocked != "") })
 	return cmp.Or(
-		printSome(a, channels, "channel ls", channelHeading, channelCells),
-		printSome(a, queues, "queue ls", queueHeading, queueCells))
+		printSome(a, "", channels, maxStatusRows, "`postroad channel ls`", channelHeading, channelCells),
+		printSome(a, "", queues, maxStatusRows, "`postroad queue ls`", queueHeading, queueCells))
 }
 
 func troubleFirst(a, b bool) int {
@@ -100,36 +96,4 @@ func troubleFirst(a, b bool) int {
 		return -1
 	}
 	return 1
-}
-
-func printSome[T any](a *app, rows []T, command, heading string, cells func(T) []string) error {
-	if len(rows) == 0 {
-		return nil
-	}
-	fmt.Fprintln(a.stdout)
-	err := printTable(a, rows[:min(len(rows), maxStatusRows)], heading, cells)
-	if len(rows) > maxStatusRows {
-		fmt.Fprintf(a.stdout, "and %d more; see `postroad %s`\n", len(rows)-maxStatusRows, command)
-	}
-	return err
-}
-
-func (a *app) reloadCommand() *cobra.Command {
-	return operation(&cobra.Command{
-		Use:   "reload",
-		Short: "Make the node read its network file again",
-		Long:  "The node checks the file first. If it has a mistake, nothing changes and the exit code is 2.",
-		Args:  argCount(0, 0),
-	}, func(ctx context.Context, call admin.Caller, _ []string) error {
-		_, err := admin.Reload.Call(ctx, call, admin.None{})
-		if errors.Is(err, fault.Invalid) {
-			for line := range strings.SplitSeq(err.Error(), "\n") {
-				a.notef("%s", line)
-			}
-			return usagef("the node goes on with the file as it was; correct it and reload again")
-		} else if err != nil {
-			return err
-		}
-		return printResult(a, admin.None{}, "reloaded")
-	})
 }

@@ -36,21 +36,20 @@ func (a *app) networkStatus(ctx context.Context, call admin.Caller, check bool) 
 }
 
 func (a *app) printSurvey(s *admin.Survey) error {
-	line := func(format string, args ...any) { fmt.Fprintln(a.stdout, escape(fmt.Sprintf(format, args...))) }
 	states := map[string]int{}
 	for _, n := range s.Nodes {
 		states[n.State]++
 	}
-	line("Network %s, seen from %s, has %s: %d up, %d idle, %d unreachable.", s.Network, s.Node,
+	a.linef("Network %s, seen from %s, has %s: %d up, %d idle, %d unreachable.", s.Network, s.Node,
 		plural(len(s.Nodes), "node"), states[admin.NodeUp], states[admin.NodeIdle], states[admin.NodeUnreachable])
 	if len(s.Problems) == 0 {
-		line("Nothing needs attention.")
+		a.linef("Nothing needs attention.")
 	} else {
 		fmt.Fprintln(a.stdout, "\nNeeds attention:")
 	}
 	for _, p := range s.Problems {
-		line("  * %s: %s", p.Node, p.What)
-		line("    %s", p.Remedy)
+		a.linef("  * %s: %s", p.Node, p.What)
+		a.linef("    %s", p.Remedy)
 	}
 	slices.SortStableFunc(s.Nodes, func(a, b admin.Node) int {
 		return troubleFirst(a.State == admin.NodeUnreachable, b.State == admin.NodeUnreachable)
@@ -59,10 +58,10 @@ func (a *app) printSurvey(s *admin.Survey) error {
 		return cmp.Or(troubleFirst(a.State == "down", b.State == "down"),
 			cmp.Compare(b.Forward.Messages+b.Back.Messages, a.Forward.Messages+a.Back.Messages))
 	})
-	const all = "status --network --json"
+	const all = "`postroad status --network --json`"
 	return cmp.Or(
-		printSome(a, s.Nodes, all, "NODE STATE QUEUED WAITING DEAD LAST-SEEN BEHIND", nodeCells),
-		printSome(a, s.Links, all, "FROM TO STATE SINCE RATE> <RATE WAITING> <WAITING OLDEST", linkCells))
+		printSome(a, "", s.Nodes, maxStatusRows, all, "NODE STATE QUEUED WAITING DEAD LAST-SEEN BEHIND", nodeCells),
+		printSome(a, "", s.Links, maxStatusRows, all, "FROM TO STATE SINCE RATE> <RATE WAITING> <WAITING OLDEST", linkCells))
 }
 
 func nodeCells(n admin.Node) []string {

@@ -1,0 +1,32 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
+)
+
+func (a *app) reloadCommand() *cobra.Command {
+	return operation(&cobra.Command{
+		Use:   "reload",
+		Short: "Make the node read its network file again",
+		Long:  "The node checks the file first. If it has a mistake, nothing changes and the exit code is 2.",
+		Args:  argCount(0, 0),
+	}, func(ctx context.Context, call admin.Caller, _ []string) error {
+		_, err := admin.Reload.Call(ctx, call, admin.None{})
+		if errors.Is(err, fault.Invalid) {
+			for line := range strings.SplitSeq(err.Error(), "\n") {
+				a.notef("%s", line)
+			}
+			return usagef("the node goes on with the file as it was; correct it and reload again")
+		} else if err != nil {
+			return err
+		}
+		return printResult(a, admin.None{}, "reloaded")
+	})
+}
