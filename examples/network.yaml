@@ -39,7 +39,7 @@ nodes:
     zeromq: {xsub: 127.0.0.1:5559, xpub: 127.0.0.1:5560, history: false}
     text_hub: 127.0.0.1:9999        # the sub, unsub and pub text protocol
     tls: false                      # for client listeners: true (the node's certificate) or {cert: FILE, key: FILE} [restart]
-    insecure: false                 # true allows client listeners off loopback without users and tls [restart]
+    insecure: false                 # true allows client listeners off loopback without users and tls
     pprof: false                    # Go's profiler, on the http listener [restart]
     advertise: 127.0.0.1:7400       # example: what peers dial, where it differs from listen
 
@@ -121,7 +121,7 @@ clusters:
 
 topics:                             # topics need no declaration; the first matching entry applies
   - match: "prices.**"              # example
-    unit: default                   # a reload cannot change it
+    unit: default
     retain: 72h                     # each topic's latest message is kept for good
     max_bytes: 1GiB
     when_full: refuse               # or drop_oldest; matters only for what a durable reader still needs

@@ -306,7 +306,7 @@ func (t *taker) flush(ctx context.Context) error {
 		case t.outcome == message.Nack:
 			err = cmp.Or(err, d.Nack(ctx, "returned with get --nack"))
 		case t.outcome == message.Reject:
-			err = cmp.Or(err, d.Reject(ctx, "rejected with get --reject"))
+			err = cmp.Or(err, d.Reject(ctx, "with get --reject"))
 		default:
 			d.AckAsync()
 			t.unconfirmed = true
