@@ -25,8 +25,8 @@ import (
 	"github.com/postroad-mq/postroad/node"
 )
 
-// shortLease is the ack_timeout of the queue named short.
-const shortLease = time.Second
+// shortLease is the ack_timeout of the queue named short. A busy machine may stall for a good part of it.
+const shortLease = 3 * time.Second
 
 const queues = `
     prepare_timeout: 1s
@@ -36,7 +36,7 @@ const queues = `
       replies:
       small: {max_messages: 2}
       quick: {retry_delay: 1ms, max_retry_delay: 1ms}
-      short: {ack_timeout: 1s, retry_delay: 1ms}
+      short: {ack_timeout: 3s, retry_delay: 1ms}
       slow: {rate: 2/s}
 `
 

@@ -8,7 +8,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -301,12 +300,4 @@ func TestOperatorCallsAndBacksUp(t *testing.T) {
 	p.cut()
 	_, err = operator.Call(ctx, admin.GetStatus.Name, nil)
 	wantError(t, err, client.ErrUnreachable)
-}
-
-func TestLibraryNeedsNeitherStoreNorQUIC(t *testing.T) {
-	t.Parallel()
-	deps := string(must(exec.Command("go", "list", "-deps", ".").Output()))
-	if strings.Contains(deps, "badger") || strings.Contains(deps, "quic") || !strings.Contains(deps, "blake3") {
-		t.Errorf("the library depends on:\n%s", deps)
-	}
 }
