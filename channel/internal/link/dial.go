@@ -165,7 +165,12 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 		l.sentBytes.Add(headerBytes)
 	}
 	linkCtx, stop := context.WithCancel(context.Background())
-	l.dialer = &stripeDialer{stop: stop, dial: func() (stream, error) { return e.dialStripe(linkCtx, l, key.token, config) }}
+	l.dialer = &stripeDialer{
+		dial: func(transport Transport) (stream, error) {
+			return e.dialStripe(linkCtx, l, transport, key.token, config)
+		},
+		stop: stop, mixed: c.transport == QUIC && target.Transport != QUIC,
+	}
 	control, first := c.pipes(second)
 	e.start(l, key, control, first)
 	return l, nil
@@ -173,12 +178,12 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 
 // dialStripe opens one more connection to where l leads. It does not wait to be
 // accepted: if it is not, its pieces go to the other stripes.
-func (e *Endpoint) dialStripe(ctx context.Context, l *Link, t token, config *tls.Config) (stream, error) {
+func (e *Endpoint) dialStripe(ctx context.Context, l *Link, transport Transport, t token, config *tls.Config) (stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	var c *connection
 	var err error
-	if l.transport == QUIC {
+	if transport == QUIC {
 		c, err = e.dialQUIC(ctx, l.remote, config)
 	} else {
 		c, err = dialTCP(ctx, l.remote.String(), config)

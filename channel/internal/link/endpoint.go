@@ -241,8 +241,8 @@ func (e *Endpoint) join(c *connection, t token) error {
 		c.close("the link has ended") // ordinary, when a link ends while it opens stripes
 		return nil
 	}
-	if l.transport != c.transport || !l.PeerCertificate().Equal(c.state.PeerCertificates[0]) {
-		return fmt.Errorf("%w by this node: a stripe has another certificate or transport than its link", ErrCertificate)
+	if !l.PeerCertificate().Equal(c.state.PeerCertificates[0]) {
+		return fmt.Errorf("%w by this node: a stripe has another certificate than its link", ErrCertificate)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

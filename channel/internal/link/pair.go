@@ -33,4 +33,5 @@ type memoryStream struct{ net.Conn }
 
 func (memoryStream) tryWrite([]byte) bool { return false }
 func (memoryStream) path() pathState      { return pathState{} }
+func (memoryStream) transport() Transport { return Memory }
 func (s memoryStream) close(string)       { s.Close() }

@@ -37,12 +37,12 @@ type outbox struct {
 	quietBytes  int      // sent since an acknowledgement was last asked for
 	orphans     []*piece // waiting for a stripe
 	sentAt      time.Time
-	tailTimer   *time.Timer // set while it is running
+	watchTimer  *time.Timer // set while it is running
 }
 
 func (o *outbox) stopTimer() {
-	if o.tailTimer != nil {
-		o.tailTimer.Stop()
+	if o.watchTimer != nil {
+		o.watchTimer.Stop()
 	}
 }
 
@@ -109,8 +109,9 @@ func (l *Link) windowFull() bool {
 func (l *Link) pieceBytes() int {
 	size := min(l.window.pieceBytes(), l.bucket.pieceBytes())
 	if len(l.stripes) > cleanPathStripes {
-		// Each stripe may send its piece in one burst, and together they must fit a router's queue.
-		size = min(size, l.window.limit()/(2*len(l.stripes)))
+		// Each stripe may send its piece in one burst, and together they must fit a router's queue. The slowest must
+		// also not take many round trips over one.
+		size = min(size, l.window.limit()/(8*len(l.stripes)))
 	}
 	return max(MinRoomBytes, size)
 }
@@ -174,7 +175,7 @@ func (l *Link) enqueue(p *pipe, pc *piece, now time.Time) {
 	p.unacked = append(p.unacked, pc)
 	l.bucket.take(now, pc.size)
 	l.flush(p)
-	l.watchTail()
+	l.watchFlight()
 }
 
 // onAck takes the peer's count of the pieces that it has had from stripe p.
@@ -220,48 +221,6 @@ func (l *Link) onPiece(p *pipe, h header, now time.Time) (bool, error) {
 		l.flush(p)
 	}
 	return l.seen.add(h.number), nil
-}
-
-// watchTail keeps a timer running while several stripes have pieces in flight.
-func (l *Link) watchTail() {
-	if l.out.tailTimer != nil || len(l.stripes) < 2 || l.out.flightBytes == 0 {
-		return
-	}
-	l.out.tailTimer = time.AfterFunc(max(l.window.rtt/2, 10*time.Millisecond), func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.copyLatePieces(time.Now())
-		l.out.tailTimer = nil
-		l.watchTail()
-	})
-}
-
-// copyLatePieces lets idle stripes repeat what is two round trips late, once
-// the owner has nothing new to send. A transfer then does not end at the pace
-// of its unluckiest stripe.
-func (l *Link) copyLatePieces(now time.Time) {
-	rtt := max(l.window.rtt, 10*time.Millisecond)
-	if now.Sub(l.out.sentAt) < rtt/2 || l.overCap(0) {
-		return
-	}
-	var idle []*pipe
-	for _, p := range l.carriers() {
-		if len(p.unacked) == 0 {
-			idle = append(idle, p)
-		}
-	}
-	for _, p := range l.stripes {
-		for _, pc := range p.unacked {
-			if len(idle) == 0 {
-				return
-			}
-			if !pc.acked && !pc.copied && !pc.quiet && now.Sub(pc.sentAt) > 2*rtt {
-				pc.copied = true
-				l.enqueue(idle[0], pc, now)
-				idle = idle[1:]
-			}
-		}
-	}
 }
 
 // seenSet is a set of numbers that fills from 0 upward, with few gaps.

@@ -22,6 +22,7 @@ type stream interface {
 	// tryWrite sends all of b if that cannot block, and otherwise none of it.
 	tryWrite(b []byte) bool
 	path() pathState
+	transport() Transport
 	// close ends the whole connection that the stream is part of.
 	close(reason string)
 }

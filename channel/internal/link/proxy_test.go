@@ -24,6 +24,7 @@ type proxy struct {
 	addr   string
 	maxUDP atomic.Int64 // larger packets vanish
 	cut    atomic.Bool  // everything vanishes
+	noTCP  atomic.Bool  // new connections are closed
 
 	ctx       context.Context
 	running   sync.WaitGroup
@@ -63,6 +64,10 @@ func (p *proxy) serveTCP(listener *net.TCPListener, to string) {
 		near, err := listener.Accept()
 		if err != nil {
 			return
+		}
+		if p.noTCP.Load() {
+			near.Close()
+			continue
 		}
 		far, err := net.Dial("tcp", to)
 		if err != nil {

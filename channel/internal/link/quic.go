@@ -37,6 +37,7 @@ type quicStream struct {
 	conn *quic.Conn
 }
 
+func (quicStream) transport() Transport     { return QUIC }
 func (s quicStream) tryWrite(b []byte) bool { return s.TryWriteAll(b) == nil }
 func (s quicStream) close(reason string)    { _ = s.conn.CloseWithError(0, reason) } // it returns no error but nil
 

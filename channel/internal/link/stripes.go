@@ -12,21 +12,27 @@ const (
 	stripeIdle = 2 * time.Second
 	// tcpStripes is the most stripes over TCP, where BBR does not mistake loss
 	// for congestion and a few connections fill a path.
-	tcpStripes = 4
+	tcpStripes = 16
+	// mixAgainAfter is how long a QUIC link does without TCP stripes once one has failed.
+	mixAgainAfter = 5 * time.Minute
 )
 
-// stripeDialer opens stripes for the side that dialled. Link.mu guards opening and retryAt.
+// stripeDialer opens stripes for the side that dialled. Link.mu guards the fields below stop.
 type stripeDialer struct {
-	dial    func() (stream, error)
-	stop    context.CancelFunc
-	opening int
-	retryAt time.Time
+	dial func(Transport) (stream, error)
+	stop context.CancelFunc
+
+	mixed      bool      // a QUIC link may add stripes over TCP
+	mixAt      time.Time // but not before this
+	opening    int
+	openingTCP int
+	retryAt    time.Time
 }
 
-// considerStripes asks for more stripes if the last round trip calls for them.
+// considerStripes tells the window of lost packets, and asks for more stripes if it calls for them.
 func (l *Link) considerStripes(now time.Time) {
 	have := len(l.stripes)
-	if have == 0 || have >= l.maxStripes || l.window.near {
+	if have == 0 || l.window.near {
 		return
 	}
 	congestionBytes, lost := 0, false
@@ -36,9 +42,12 @@ func (l *Link) considerStripes(now time.Time) {
 		lost = lost || path.lostPackets > p.lostPackets
 		p.lostPackets = path.lostPackets
 	}
-	want := l.window.wantStripes(now, have, congestionBytes/have, lost)
+	if l.window.wide = have > cleanPathStripes; lost {
+		l.window.onLoss(now)
+	}
+	want := min(l.window.wantStripes(now, have, congestionBytes/have), l.maxStripes)
 	// New stripes need a handshake and a round trip of use to show their effect.
-	if want <= have || now.Sub(l.askedAt) < 2*l.window.rtt {
+	if want <= have || !l.window.starting && now.Sub(l.askedAt) < 2*l.window.rtt {
 		return
 	}
 	l.askedAt = now
@@ -55,18 +64,46 @@ func (l *Link) openStripes(want int) {
 		return
 	}
 	for ; len(l.stripes)+d.opening < min(want, l.maxStripes); d.opening++ {
+		transport := l.nextTransport()
+		if transport == TCP {
+			d.openingTCP++
+		}
 		l.running.Go(func() {
-			s, err := d.dial()
+			s, err := d.dial(transport)
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			d.opening--
-			if err != nil {
-				l.stripeFailed(err)
-				return
+			if d.opening--; transport == TCP {
+				d.openingTCP--
 			}
-			l.addStripe(newPipe(s))
+			switch {
+			case err == nil:
+				l.addStripe(newPipe(s))
+			case transport != l.transport: // the TCP port may be closed, or lead somewhere else
+				d.mixAt = time.Now().Add(mixAgainAfter)
+			default:
+				l.stripeFailed(err)
+			}
 		})
 	}
+}
+
+// nextTransport makes a quarter of a mixed link's stripes TCP once loss has called for many. QUIC stripes start sooner,
+// but each yields less the more is lost, and BBR takes up what they leave.
+func (l *Link) nextTransport() Transport {
+	d := l.dialer
+	if d.mixed && time.Now().After(d.mixAt) && l.tcpCount()+d.openingTCP < min((len(l.stripes)+d.opening)/cleanPathStripes, tcpStripes) {
+		return TCP
+	}
+	return l.transport
+}
+
+func (l *Link) tcpCount() (n int) {
+	for _, p := range l.stripes {
+		if p.transport() == TCP {
+			n++
+		}
+	}
+	return n
 }
 
 func (l *Link) stripeFailed(err error) {
@@ -112,7 +149,9 @@ func (l *Link) dropStripe(p *pipe, cause error) {
 		}
 	}
 	p.unacked, p.queue = nil, nil
-	if refusedByPeer(cause) {
+	if cause != nil && p.transport() != l.transport && l.dialer != nil {
+		l.dialer.mixAt = now.Add(mixAgainAfter)
+	} else if refusedByPeer(cause) {
 		l.stripeFailed(fmt.Errorf("%w by the peer: %w", ErrCertificate, cause))
 	}
 	l.offerRoom()

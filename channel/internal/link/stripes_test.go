@@ -74,6 +74,42 @@ func TestStripesAreCappedAndCloseWhenIdle(t *testing.T) {
 	collect(t, b, 10, nil)
 }
 
+func stripesOverTCP(l *Link) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.tcpCount()
+}
+
+func TestAQuarterOfManyStripesUseTCPWhereTheyMay(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name      string
+		transport Transport
+		closed    bool
+		want      int
+	}{
+		{"auto", Auto, false, 3},
+		{"quic", QUIC, false, 0},
+		{"auto with the TCP port closed", Auto, true, 0},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			shop, hq := newNodes(t)
+			p := newProxy(t, hq.Addr(), path{})
+			p.noTCP.Store(true) // so that QUIC wins the first dial
+			a, b := connect(t, shop, hq, p.addr, c.transport)
+			p.noTCP.Store(c.closed)
+			until(t, "the stripes are open", func() bool {
+				widen(a, 16)
+				return b.Stats().Stripes == 16 && stripesOverTCP(b) == c.want
+			})
+			for _, ends := range [][2]*Link{{a, b}, {b, a}} {
+				go pump(ends[0], 300, 16<<10)
+				collect(t, ends[1], 300, nil)
+			}
+		})
+	}
+}
+
 func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 	each(t, networks, func(t *testing.T, transport Transport) {
 		shop, hq := newNodes(t)
@@ -82,7 +118,7 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 
 		other := newNode(t, "depot", "")
 		secret := must(a.ExportKey("EXPORTER-postroad-stripe", nil, len(token{})))
-		s := must(other.dialStripe(t.Context(), a, token(secret), forLink(other.config.ClientTLS("hq"))))
+		s := must(other.dialStripe(t.Context(), a, transport, token(secret), forLink(other.config.ClientTLS("hq"))))
 		defer s.close("")
 		if err := await(t, hq.failures, "report"); !errors.Is(err, ErrCertificate) || b.Stats().Stripes != 1 || b.Err() != nil {
 			t.Errorf("got %v, and %+v", err, b.Stats())

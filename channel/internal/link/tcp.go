@@ -13,6 +13,7 @@ type tcpStream struct {
 	socket *net.TCPConn
 }
 
+func (tcpStream) transport() Transport { return TCP }
 func (tcpStream) tryWrite([]byte) bool { return false }
 func (s tcpStream) path() pathState    { return tcpPath(s.socket) }
 

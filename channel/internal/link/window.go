@@ -31,6 +31,8 @@ const (
 	// lossyStripeBytes is the congestion window below which loss, and not the
 	// path's capacity, is taken to hold a connection back.
 	lossyStripeBytes = 128 << 10
+	// leapFactor is how much a starting window grows in a round trip on a lossy path.
+	leapFactor = 4
 	// minStripeBytes is the least share of the window that pays for a stripe's handshake.
 	minStripeBytes = 4 << 10
 )
@@ -57,6 +59,8 @@ type window struct {
 	roundsBusy   int // in a row, in which the stripes were the limit
 	roundsCalm   int // in a row, with next to no queue
 	randomLossAt time.Time
+	leaptAt      time.Time // when loss last opened the window
+	wide         bool      // loss has called for many stripes
 
 	over          standing
 	competeUntil  time.Time
@@ -119,6 +123,9 @@ func (w *window) target(now time.Time) time.Duration {
 	base := w.baseTarget()
 	if w.starting {
 		return base
+	}
+	if w.wide {
+		base *= 2 // acknowledgements come in bursts as gaps are filled, and a short queue would run dry between them
 	}
 	return base*3/4 + min(base*3/4, w.timeFor(shareBytes))
 }
@@ -200,8 +207,11 @@ func (w *window) timeFor(bytes int) time.Duration {
 	return time.Duration(min(float64(bytes)/w.rate, maxTarget.Seconds()) * float64(time.Second))
 }
 
+// used is the most that has lately been in flight.
+func (w *window) used() float64 { return float64(max(w.round.peakBytes, w.last.peakBytes)) }
+
 func (w *window) adjust(now time.Time, acked float64) {
-	used := float64(max(w.round.peakBytes, w.last.peakBytes))
+	used := w.used()
 	spare := w.target(now) - w.queue()
 	switch {
 	case !w.drainUntil.IsZero():
@@ -238,7 +248,7 @@ func (w *window) endRound(now time.Time) {
 	case (r.filled || r.stripesBusy) && w.drainBytes == 0: // otherwise the path was not the limit
 		w.rate += (rate - w.rate) / 4
 	}
-	if r.filled {
+	if r.filled && w.randomLossAt.IsZero() { // under loss, a round may end with little acknowledged
 		// A proxy that ends TCP hides its queue from the transport's round trip.
 		w.bytes = max(minWindowBytes, min(w.bytes, w.rate*max(time.Second, 10*w.rtt).Seconds()))
 	}
@@ -250,6 +260,9 @@ func (w *window) endRound(now time.Time) {
 		w.roundsBusy = 0
 	}
 	queued := r.lowestRTT-w.minRTT > w.baseTarget()/2
+	if w.starting && queued && w.wide {
+		w.bytes = min(w.bytes, w.used()) // the last leap went further than the stripes did
+	}
 	w.starting = w.starting && !queued
 	// If the lowest round trip has fallen, what looked like no queue was one.
 	if w.roundsCalm++; queued || r.minRTT-w.minRTT > w.baseTarget()/2 {
@@ -296,25 +309,30 @@ func (w *window) watchStandingQueue(now time.Time, r round) {
 	w.over = standing{}
 }
 
-// wantStripes returns how many stripes the round that just ended calls for,
-// given how many there are, their mean congestion window, and whether they lost
-// packets in it.
-func (w *window) wantStripes(now time.Time, have, congestionBytes int, lost bool) int {
-	if lost && w.roundsCalm >= calmRounds {
-		w.randomLossAt = now // no queue has overflowed
+// onLoss says that packets have been lost since it was last called.
+func (w *window) onLoss(now time.Time) {
+	if w.roundsCalm < calmRounds {
+		return // a queue may have overflowed
 	}
+	w.randomLossAt = now
+	// Most of the window now waits behind gaps, so acknowledgements alone would open it slowly.
+	if w.starting && w.queue() < w.baseTarget()/4 && now.Sub(w.leaptAt) >= w.rtt {
+		w.bytes, w.leaptAt = max(w.bytes, min(leapFactor*w.used(), maxWindowBytes)), now
+	}
+}
+
+// wantStripes returns how many stripes are called for, given how many there are and their mean congestion window.
+func (w *window) wantStripes(now time.Time, have, congestionBytes int) int {
 	lossy := now.Sub(w.randomLossAt) < 8*w.rtt
 	want := have
 	switch {
 	case w.near || w.roundsCalm == 0 || now.Before(w.competeUntil):
+	case lossy && w.starting && congestionBytes < lossyStripeBytes:
+		want = max(cleanPathStripes, int(leapFactor*w.used())/(2*minStripeBytes)) // for the window after the next leap
 	case lossy && have >= cleanPathStripes && congestionBytes < lossyStripeBytes && w.roundsBusy > 0:
-		// As many as would fill the window, which before any queue is a low guess.
-		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1))
-		if w.starting {
-			factor = 16
-		}
+		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1)) // as many as would fill the window
 		want = min(factor*have, int(w.bytes)/(2*minStripeBytes))
-	case lossy && have < cleanPathStripes && (w.roundsBusy > 0 || w.starting):
+	case lossy && have < cleanPathStripes && w.roundsBusy > 0:
 		want = cleanPathStripes
 	case w.roundsBusy >= 3 && !w.contested(now): // longer than a connection takes to open its own window
 		want = min(2*have, cleanPathStripes)

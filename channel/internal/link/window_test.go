@@ -139,8 +139,38 @@ func TestWhenStripesAreWanted(t *testing.T) {
 			now = now.Add(150 * ms)
 			w.onAck(now, 100<<10, c.rtt+c.queue)
 		}
-		if got := w.wantStripes(now, c.have, c.congestion, c.lost); got != c.want {
+		if c.lost {
+			w.onLoss(now)
+		}
+		if got := w.wantStripes(now, c.have, c.congestion); got != c.want {
 			t.Errorf("%s: %d stripes, want %d", c.name, got, c.want)
+		}
+	}
+}
+
+func TestLossWithNoQueueOpensAStartingWindow(t *testing.T) {
+	const rtt = 100 * time.Millisecond
+	for _, c := range []struct {
+		name           string
+		queue          time.Duration
+		flight         int
+		limit, stripes int
+	}{
+		{"a file", 0, 128 << 10, 512 << 10, 64},
+		{"a trickle", 0, 1 << 10, 128 << 10, cleanPathStripes},
+		{"a full queue", 80 * time.Millisecond, 128 << 10, 128 << 10, 1},
+	} {
+		now := time.Unix(0, 0)
+		w := newWindow(now, rtt)
+		w.onSend(now, c.flight)
+		now = now.Add(2 * rtt)
+		w.onAck(now, 1, rtt+c.queue)
+		w.bytes = 128 << 10
+		w.onLoss(now)
+		limit, stripes := w.limit(), w.wantStripes(now, 1, 14<<10)
+		w.onSend(now, limit)
+		if w.onLoss(now.Add(rtt / 2)); w.limit() != c.limit || stripes != c.stripes {
+			t.Errorf("%s: %d and then %d bytes, and %d stripes", c.name, limit, w.limit(), stripes)
 		}
 	}
 }
