@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -117,6 +118,13 @@ func (h host) Event(e event.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.events = append(h.events, e)
+}
+
+// said reports whether an event has mentioned text.
+func (s *site) said(text string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.events, func(e event.Event) bool { return strings.Contains(e.Text, text) })
 }
 
 // publish does what a session does, and does not wait for the commit unless done does.

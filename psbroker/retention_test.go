@@ -93,11 +93,7 @@ func TestDropOldestCountsWhatAGroupLoses(t *testing.T) {
 	s.join("g", message.FromNew, "a").Close()
 	all := numbered(300)
 	s.pub("a", all...)
-	until(t, "an event tells of it", func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return len(s.events) > 0 && strings.Contains(s.events[0].Text, "consumer group g") && s.consumers()[0].Dropped == 300-64
-	})
+	until(t, "an event tells of it", func() bool { return s.said("consumer group g") && s.consumers()[0].Dropped == 300-64 })
 	if got, missed := drain(t, s.join("g", message.FromNew, "a")); missed != 300-64 || !slices.Equal(got, all[missed:]) {
 		t.Fatalf("got %d and missed %d", len(got), missed)
 	}

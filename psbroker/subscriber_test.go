@@ -99,9 +99,9 @@ func TestStarts(t *testing.T) {
 	s.pub("a", "a1", "a2")
 	s.pub("b.x", "b1")
 	old := time.Now()
-	until(t, "they have aged", func() bool { return time.Since(old) > 400*time.Millisecond })
+	until(t, "they have aged", func() bool { return time.Since(old) > 2*time.Second })
 	s.pub("b.x", "b2")
-	recent, err := s.Subscribe([]string{"**"}, message.Start{From: message.FromTime, Ago: time.Since(old) - 200*time.Millisecond})
+	recent, err := s.Subscribe([]string{"**"}, message.Start{From: message.FromTime, Ago: time.Since(old) - time.Second})
 	must(t, err)
 	defer recent.Close()
 	expect(t, recent, "b2")
@@ -157,7 +157,7 @@ func TestPrioritiesLifetimesAndDelays(t *testing.T) {
 	until(t, "the lifetime has ended", func() bool { return s.held(logOf("**")).Messages == 2 })
 	expect(t, sub, "high", "low")
 
-	began := time.Now()
+	began := time.Now().Add(-time.Millisecond) // a unit's clock counts whole ones
 	must(t, s.try(message.Header{Topic: "a", Delay: 300 * time.Millisecond}, "late"))
 	if batch := next(t, sub); string(batch.Deliveries[0].Record.Body()) != "late" || time.Since(began) < 300*time.Millisecond {
 		t.Fatalf("after %s came %q", time.Since(began), batch.Deliveries[0].Record.Body())

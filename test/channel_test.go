@@ -133,8 +133,13 @@ func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
 	drain(t, hq, "orders", []string{"opens the flow"})
 	shop.AwaitDepth("orders@hq", 0)
 
+	// The puts must be sent before shop gives up on the silent link.
+	producer := shop.Dial()
 	link.DropBack.Store(true)
-	shop.Run("put", "orders", "a", "b", "c")
+	for _, body := range []string{"a", "b", "c"} {
+		rig.Must(t, producer.Send(t.Context(), client.Message{Queue: "orders", Body: []byte(body)}))
+	}
+	rig.Must(t, producer.Flush(t.Context()))
 	drain(t, hq, "orders", []string{"a", "b", "c"})
 	shop.AwaitDepth("orders@hq", 3)
 	for _, next := range []string{"d", "e"} {

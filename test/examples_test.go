@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/rig"
 )
 
@@ -98,6 +99,7 @@ func (s step) run(t *testing.T, network *rig.Network) {
 			}
 			return nil
 		})
+		awaitLinks(t, network.Node("P7401"))
 		return
 	}
 	// A command that only looks may have to wait for the network to settle.
@@ -112,5 +114,18 @@ func (s step) run(t *testing.T, network *rig.Network) {
 			t.Fatal(err)
 		}
 		return err
+	})
+}
+
+// awaitLinks waits for the first dials, which a reader of the walk-through is too slow to overtake.
+func awaitLinks(t *testing.T, n *rig.Node) {
+	t.Helper()
+	rig.Until(t, func() error {
+		for _, l := range rig.Ask(n, admin.GetSurvey, admin.None{}).Links {
+			if l.State != "up" && l.State != "idle" {
+				return fmt.Errorf("a link is %+v", l)
+			}
+		}
+		return nil
 	})
 }

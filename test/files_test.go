@@ -60,6 +60,7 @@ func TestFileResumesAfterAnInterruption(t *testing.T) {
 			link.CutAfter.Store(size * 6 / 10)
 			network.Start("hq", "shop")
 			shop.Run("put", "files@hq", "--file", "big")
+			awaitForwarded(t, link, link.CutAfter.Load())
 			awaitReceived(t, hq, size/2)
 			if victim == "the link" {
 				shop.AwaitChannel("hq", "down")
@@ -70,6 +71,7 @@ func TestFileResumesAfterAnInterruption(t *testing.T) {
 				network.Start(victim)
 			}
 			link.Cut(false)
+			awaitForwarded(t, link, size)
 			awaitFile(t, network.Path("in", "big"), hash)
 
 			// QUIC's headers take 4% or so of what the proxy passes.
@@ -103,9 +105,13 @@ func TestKillJustAfterAFileLands(t *testing.T) {
 			first, second := randomFile(t, network.Path("first"), 100), randomFile(t, network.Path("second"), 2000)
 			shop.Run("put", "files@hq", "--file", "first")
 			awaitFile(t, network.Path("in", "first"), first)
+			shop.AwaitDepth("files@hq", 0)
 
+			// The put must be sent before shop gives up on the silent link.
+			producer := shop.Dial()
 			link.DropBack.Store(true)
-			shop.Run("put", "files@hq", "--file", "second")
+			_, err := producer.Put(t.Context(), fileMessage("files@hq", network.Path("second"), "second"))
+			rig.Must(t, err)
 			awaitFile(t, network.Path("in", "second"), second)
 			network.Node(victim).Kill()
 			link.Cut(false)
@@ -148,7 +154,7 @@ func TestAbandonedTransfersFreeBothEnds(t *testing.T) {
 			network.Start("hq", "shop")
 			shop.AwaitChannel("hq", "up")
 			randomFile(t, network.Path("big"), 32<<20)
-			ttl := map[string]string{"cancelled": "1h", "expired": "4s"}[end]
+			ttl := map[string]string{"cancelled": "1h", "expired": "8s"}[end]
 			id := shop.Run("put", "files@hq", "--file", "big", "--ttl", ttl).Lines()[0]
 			rig.Until(t, func() error {
 				if transfers := rig.Ask(hq, admin.ListTransfers, admin.None{}); len(transfers) != 1 {
@@ -223,6 +229,7 @@ func TestBytesOnTheWire(t *testing.T) {
 	hash := randomFile(t, network.Path("random"), random)
 	before = link.Forwarded.Load()
 	shop.Run("put", "files@hq", "--file", "random")
+	awaitForwarded(t, link, before+random)
 	awaitFile(t, network.Path("in", "random"), hash)
 	if passed := link.Forwarded.Load() - before; passed > random*108/100 {
 		t.Errorf("%d random bytes took %d on the wire", random, passed)

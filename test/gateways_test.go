@@ -52,11 +52,9 @@ func gatewayUsers(t *testing.T) string {
 
 // gateways starts the named nodes, and returns the doors of both.
 func gateways(t *testing.T, file string, start ...string) (hq, shop door) {
-	t.Parallel()
-	network := rig.New(t, file)
-	network.Start(start...)
-	if len(start) == 2 && !strings.Contains(file, "users:") {
-		network.Node("hq").AwaitChannel("shop", "up")
+	network, nodes := startAll(t, file, start...)
+	if !strings.Contains(file, "users:") {
+		awaitChannels(t, nodes...)
 	}
 	return door{t: t, network: network, node: "hq"}, door{t: t, network: network, node: "shop"}
 }

@@ -45,6 +45,39 @@ func drain(t *testing.T, n *rig.Node, queue string, want []string) {
 	sameLines(t, n.Run("get", queue, "--all").Lines(), want)
 }
 
+// awaitChannels waits until the channels among the nodes are up. Two dials that have crossed can leave the two ends
+// up for a moment on different sessions, so they must also agree on the line.
+func awaitChannels(t *testing.T, nodes ...*rig.Node) {
+	t.Helper()
+	rig.Until(t, func() error {
+		for i, n := range nodes {
+			for _, peer := range nodes[:i] {
+				if near := n.Channel(peer.Name); near.Peer == "" {
+					continue
+				} else if far := peer.Channel(n.Name); near.State != "up" || far.State != "up" || near.Line != far.Line {
+					return fmt.Errorf("%s has %+v, and %s has %+v", n.Name, near, peer.Name, far)
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// awaitForwarded waits until so many bytes have crossed a link. A busy machine makes the link slow, so each mebibyte
+// has the whole patience.
+func awaitForwarded(t *testing.T, link *rig.Proxy, bytes int64) {
+	t.Helper()
+	for link.Forwarded.Load() < bytes {
+		next := min(link.Forwarded.Load()+1<<20, bytes)
+		rig.Until(t, func() error {
+			if passed := link.Forwarded.Load(); passed < next {
+				return fmt.Errorf("%d of %d bytes have passed", passed, bytes)
+			}
+			return nil
+		})
+	}
+}
+
 func mentions(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {

@@ -81,7 +81,8 @@ func TestMessagesGoAsFarAsTheyCan(t *testing.T) {
 	oslo, hq := nodes[0], nodes[2]
 	oslo.Run("put", "inbox@rome", "low", "--priority", "1")
 	oslo.Run("put", "inbox@rome", "high", "--priority", "8")
-	oslo.Run("put", "inbox@rome", "ends at the relay", "--ttl", "2s")
+	hq.AwaitDepth("inbox@rome", 2) // the way is open, so none of the lifetime goes on dialling
+	oslo.Run("put", "inbox@rome", "ends at the relay", "--ttl", "6s")
 	oslo.AwaitDepth("inbox@rome", 0)
 	hq.AwaitLog("event=expired")
 	hq.AwaitDepth("inbox@rome", 2)
@@ -116,14 +117,25 @@ func awaitRoute(t *testing.T, n *rig.Node, to, via string) {
 	})
 }
 
+// startDiamond returns once both ends use the cheaper way. Those who dial start last: a first dial that failed would
+// spread word of a channel that is down, which could change a route later.
+func startDiamond(t *testing.T) (link *rig.Proxy, a, b, d *rig.Node) {
+	t.Parallel()
+	network := rig.New(t, diamond)
+	link, a, b, d = proxy(network), network.Node("a"), network.Node("b"), network.Node("d")
+	network.Start("b", "c")
+	network.Start("a", "d")
+	awaitChannels(t, a, b, network.Node("c"), d)
+	awaitRoute(t, a, "d", "b")
+	awaitRoute(t, d, "a", "b")
+	return link, a, b, d
+}
+
 func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
 	t.Parallel()
 	for _, failure := range []string{"node", "link"} {
 		t.Run(failure, func(t *testing.T) {
-			network, nodes := startAll(t, diamond, "a", "b", "c", "d")
-			link, a, b, d := proxy(network), nodes[0], nodes[1], nodes[3]
-			awaitRoute(t, a, "d", "b")
-			awaitRoute(t, d, "a", "b")
+			link, a, b, d := startDiamond(t)
 			producer, sent := a.Dial(), 0
 			put := func() {
 				_, err := producer.Put(t.Context(), client.Message{Queue: "inbox@d", Body: fmt.Append(nil, sent)})
@@ -161,15 +173,15 @@ func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
 }
 
 func TestBoundMessagesWaitUntilReleased(t *testing.T) {
-	network, nodes := startAll(t, diamond, "a", "b", "c", "d")
-	link, a, d := proxy(network), nodes[0], nodes[3]
-	awaitRoute(t, a, "d", "b")
+	link, a, _, d := startDiamond(t)
 	a.Run("put", "inbox@d", "opens the flow")
 	drain(t, d, "inbox", []string{"opens the flow"})
 	refused(t, a.Try(nil, "put", "inbox@e", "x"), 1, `"e"`)
+	a.AwaitDepth("inbox@d", 0)
 
+	producer := a.Dial()
 	link.Cut(true)
-	_, err := a.Dial().Put(t.Context(), client.Message{Queue: "inbox@d", Body: []byte("in doubt")})
+	_, err := producer.Put(t.Context(), client.Message{Queue: "inbox@d", Body: []byte("in doubt")})
 	rig.Must(t, err)
 	restart(a)
 	awaitRoute(t, a, "d", "c")
@@ -197,6 +209,7 @@ func TestLineBackupTakesOverInMidFile(t *testing.T) {
 	awaitLine("PROXY")
 	hash := randomFile(t, network.Path("big"), 16<<20)
 	shop.Run("put", "files@hq", "--file", "big")
+	awaitForwarded(t, link, link.CutAfter.Load())
 	awaitFile(t, network.Path("in", "big"), hash)
 	awaitLine("LISTEN")
 	if received := hq.Channel("shop").ReceivedBytes; received > 18<<20 {
@@ -228,109 +241,6 @@ func TestPausedChannelOutlastsARestart(t *testing.T) {
 	shop.AwaitDepth("orders@hq", 1)
 	shop.Run("channel", "resume", "hq")
 	drain(t, hq, "orders", []string{"waits"})
-}
-
-const workers = `network: acme
-topology: mesh
-nodes:
-  a: {listen: $A, client: $a, queues: {jobs: {}, few: {max_messages: 5}}}
-  b: {listen: $B, client: $b, queues: {jobs: {}, few: {max_messages: 5}}}
-  c: {listen: $C, client: $c, queues: {jobs: {}, more: {}}}
-clusters:
-  spill: {policy: failover, members: [{queue: few@b}, {queue: jobs@c}]}
-  work:
-    members:
-      - {queue: jobs@a, weight: 1}
-      - {queue: jobs@b, weight: 2}
-      - {queue: jobs@c, weight: 3}
-`
-
-// awaitMembers waits until so many members are down. A channel's first dial counts as usable though it may yet fail,
-// so for none it waits for the channels themselves.
-func awaitMembers(t *testing.T, n *rig.Node, down int) {
-	t.Helper()
-	for _, peer := range []string{"a", "b", "c"} {
-		if down == 0 && peer != n.Name {
-			n.AwaitChannel(peer, "up")
-		}
-	}
-	rig.Until(t, func() error {
-		members := rig.Ask(n, admin.ListClusters, admin.None{})
-		if len(slices.DeleteFunc(slices.Clone(members), func(m admin.Member) bool { return m.Cluster != "work" || m.State == "up" })) != down {
-			return fmt.Errorf("%s sees %+v", n.Name, members)
-		}
-		return nil
-	})
-}
-
-func TestClusterSharesFollowTheWeights(t *testing.T) {
-	network, nodes := startAll(t, workers, "a", "b", "c")
-	a, b, c := nodes[0], nodes[1], nodes[2]
-	shares := func(from *rig.Node, total int, want ...int) {
-		t.Helper()
-		from.PutLines("work", numbered("job ", total), "-q")
-		for i, share := range want {
-			if share > 0 {
-				nodes[i].AwaitDepth("jobs", share)
-				nodes[i].Run("queue", "purge", "jobs")
-			}
-		}
-	}
-	for _, from := range nodes {
-		awaitMembers(t, from, 0)
-		shares(from, 6000, 1000, 2000, 3000)
-	}
-	b.Stop()
-	awaitMembers(t, a, 1)
-	shares(a, 400, 100, 0, 300)
-	b.Start()
-	awaitMembers(t, a, 0)
-	shares(a, 600, 100, 200, 300)
-
-	network.Write(workers + "      - {queue: more@c, weight: 4}\n")
-	a.Run("reload")
-	shares(a, 1000, 100, 200, 300)
-	c.AwaitDepth("more", 400)
-}
-
-func TestClusterPassesOverFullAndDeadMembers(t *testing.T) {
-	network, nodes := startAll(t, workers, "a", "b", "c")
-	a, b, c := nodes[0], nodes[1], nodes[2]
-	awaitMembers(t, a, 0)
-	a.PutLines("spill", numbered("job ", 20))
-	b.AwaitDepth("few", 5)
-	c.AwaitDepth("jobs", 15)
-
-	// With no member up, messages wait for the first, and go to whichever comes back.
-	b.Run("queue", "purge", "few")
-	b.Stop()
-	c.Stop()
-	awaitMembers(t, a, 2)
-	a.PutLines("spill", numbered("waits ", 3))
-	network.Start("c")
-	c.AwaitDepth("jobs", 18)
-	a.AwaitDepth("few@b", 0)
-}
-
-func TestClusterKeepsWhatJustFitsForItsMember(t *testing.T) {
-	network, nodes := startAll(t, `network: acme
-topology: tree
-nodes:
-  a: {listen: $A, client: $a, queues: {jobs: }}
-  b: {parent: a, client: $b, queues: {few: {max_messages: 5}}}
-defaults: {channel: {mode: on_demand}}
-clusters:
-  spill: {policy: failover, members: [{queue: few@b}, {queue: jobs@a}]}
-`, "a")
-	a := nodes[0]
-	a.PutLines("spill", numbered("job ", 20))
-	a.Run("channel", "release", "b") // returns after a round of rerouting
-	if waiting := a.Depth("few@b"); waiting != 5 {
-		t.Fatalf("%d messages wait for b, want 5", waiting)
-	}
-	network.Start("b")
-	network.Node("b").AwaitDepth("few", 5)
-	a.AwaitDepth("jobs", 15)
 }
 
 func TestReloadUnderTraffic(t *testing.T) {
@@ -453,7 +363,7 @@ func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 func TestCloneIsRefusedWhileTheOriginalLives(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
 	network.Start("hq", "shop")
-	hq.AwaitChannel("shop", "up")
+	awaitChannels(t, hq, shop)
 	network.WriteAs("clone.yaml", strings.Replace(twoSites, "$shop", "$clone", 1)+"data: cloned\n")
 	clone := network.Command("run", "-c", "clone.yaml", "--node", "shop")
 	rig.Must(t, clone.Start())

@@ -29,7 +29,8 @@ nodes:
       orders: {retry_delay: 1ms}
       slow: {retry_delay: 2s}
       quick: {retry_delay: 1ms, ack_timeout: 300ms}
-      keyed: {retry_delay: 1ms, ack_timeout: 300ms, ordered: true}
+      keyed: {retry_delay: 1ms, ordered: true}
+      quick_keyed: {retry_delay: 1ms, ack_timeout: 300ms, ordered: true}
       capped: {max_messages: 3}
       audited: {on_expiry: dead_letter}
       bills: {unit: small}
@@ -87,12 +88,7 @@ func TestLargeGroupIsWholeOrAbsent(t *testing.T) {
 	link.CutAfter.Store(2 << 20)
 	shop.PutLines("orders", lines, "--group", "-q")
 	for _, victim := range []*rig.Node{hq, shop} {
-		rig.Until(t, func() error {
-			if passed, limit := link.Forwarded.Load(), link.CutAfter.Load(); passed < limit {
-				return fmt.Errorf("%d of %d bytes have passed", passed, limit)
-			}
-			return nil
-		})
+		awaitForwarded(t, link, link.CutAfter.Load())
 		restart(victim)
 		if at, waiting := hq.Depth("orders"), shop.Depth("orders@hq"); at != 0 || waiting != int64(len(lines)) {
 			t.Fatalf("midway, %d members have arrived and %d wait", at, waiting)
@@ -174,8 +170,10 @@ func TestTransientMessagesCrossAndDoNotSurvive(t *testing.T) {
 func TestRetryLimits(t *testing.T) {
 	network, hq, shop := twoNodes(t, semantics)
 	network.Start("hq", "shop")
-	for _, queue := range []string{"quick", "keyed"} {
-		for _, failure := range []string{"nack", "timeout", "disconnect"} {
+	for failure, queues := range map[string][]string{
+		"nack": {"orders", "keyed"}, "disconnect": {"orders", "keyed"}, "timeout": {"quick", "quick_keyed"},
+	} {
+		for _, queue := range queues {
 			for _, limit := range []int{0, 1, 3} {
 				key := fmt.Sprint(queue, failure, limit)
 				shop.Run("put", queue+"@hq", "poison", "--retries", fmt.Sprint(limit), "--key", key)
@@ -187,30 +185,44 @@ func TestRetryLimits(t *testing.T) {
 					t.Fatalf("%s: the dead letter is %+v", key, dead)
 				}
 				hq.Run("put", queue, "next", "--key", key)
-				drain(t, hq, queue, []string{"next"})
+				consumeOne(t, hq, queue, "next")
 			}
 		}
 	}
 	hq.AwaitDepth("sys.dead", 0)
 }
 
+func receiveOne(t *testing.T, c *client.Client, queue string) *client.Delivery {
+	t.Helper()
+	receiver, err := c.OpenReceiver(patience(t), queue, client.ReceiveOptions{Limit: 1})
+	rig.Must(t, err)
+	d, err := receiver.Receive(patience(t))
+	rig.Must(t, err)
+	return d
+}
+
+// consumeOne acknowledges a queue's only message. On a busy machine a short lease may end first, and it tries again.
+func consumeOne(t *testing.T, n *rig.Node, queue, want string) {
+	t.Helper()
+	c := n.Dial()
+	rig.Until(t, func() error {
+		d := receiveOne(t, c, queue)
+		sameLines(t, []string{string(d.Body)}, []string{want})
+		return d.Ack(patience(t))
+	})
+	n.AwaitDepth(queue, 0)
+}
+
 func failOnce(t *testing.T, n *rig.Node, queue, failure string, attempt int) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	defer cancel()
 	c := n.Dial()
-	receiver, err := c.OpenReceiver(ctx, queue, client.ReceiveOptions{Limit: 1})
-	rig.Must(t, err)
-	d, err := receiver.Receive(ctx)
-	rig.Must(t, err)
+	d := receiveOne(t, c, queue)
 	if d.Attempts != attempt {
 		t.Fatalf("%s by %s: attempt %d is counted as %d", queue, failure, attempt, d.Attempts)
 	}
 	switch failure {
 	case "nack":
-		if err := d.Nack(ctx, "no"); !errors.Is(err, client.ErrLeaseLost) { // on a busy machine it may time out first
-			rig.Must(t, err)
-		}
+		rig.Must(t, d.Nack(patience(t), "no"))
 	case "disconnect":
 		c.Close()
 	}
@@ -238,10 +250,7 @@ func TestTransactionMovesAMessageToAnotherNode(t *testing.T) {
 	network.Start("hq")
 	hq.Run("put", "orders", "order")
 	c := hq.Dial()
-	receiver, err := c.OpenReceiver(t.Context(), "orders", client.ReceiveOptions{Limit: 1})
-	rig.Must(t, err)
-	d, err := receiver.Receive(t.Context())
-	rig.Must(t, err)
+	d := receiveOne(t, c, "orders")
 	reply := client.Message{Queue: "replies@shop", Body: []byte("accepted")}
 	surplus := client.Message{Queue: "capped"}
 	for want, puts := range map[error][]client.Message{
@@ -252,7 +261,7 @@ func TestTransactionMovesAMessageToAnotherNode(t *testing.T) {
 			t.Fatalf("got %v, want %v", err, want)
 		}
 	}
-	_, err = c.Commit(t.Context(), client.Transaction{Puts: []client.Message{reply}, Acks: []*client.Delivery{d}})
+	_, err := c.Commit(t.Context(), client.Transaction{Puts: []client.Message{reply}, Acks: []*client.Delivery{d}})
 	rig.Must(t, err)
 	restart(hq, shop)
 	drain(t, shop, "replies", []string{"accepted"})
@@ -324,11 +333,13 @@ func TestReceiptsReportEachOutcome(t *testing.T) {
 	network.Start("hq", "shop")
 	// The queue bills is in another unit than replies, so its receipts cross the node's channel to itself.
 	for _, c := range []struct{ put, get, event string }{
-		{"--ttl=1h", "--wait=30s", "consumed"}, {"--ttl=1h", "--reject", "dead"}, {"--ttl=2s", "--peek", "expired"},
+		{"--ttl=1h", "--wait=30s", "consumed"}, {"--ttl=1h", "--reject", "dead"}, {"--ttl=6s", "", "expired"},
 	} {
 		id := shop.Run("put", "bills@hq", "x", "--receipt", "replies", c.put).Lines()[0]
 		mentions(t, shop.Run("get", "replies", "--wait", "30s").Out, id, `"node":"hq"`, `"queue":"bills"`, `"event":"arrived"`)
-		hq.Run("get", "bills", c.get)
+		if c.get != "" {
+			hq.Run("get", "bills", c.get)
+		}
 		mentions(t, shop.Run("get", "replies", "--wait", "30s").Out, id, `"event":"`+c.event+`"`)
 	}
 	restart(hq, shop)

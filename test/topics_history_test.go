@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/rig"
@@ -17,7 +18,11 @@ func TestHistoryFromDistantBrokers(t *testing.T) {
 	publish(t, hq, "state.door", []string{"open"})
 	hash := randomFile(t, network.Path("map.bin"), 1<<20)
 	east.Run("pub", "maps", "--file", "map.bin")
+	// Brokers are merged by age, which is only as exact as their answers are quick. So these lie well apart.
+	const apart = 3 * time.Second
+	time.Sleep(apart)
 	publish(t, east, "state.door", []string{"ajar", "shut"})
+	time.Sleep(apart)
 	publish(t, hq, "state.lamp", []string{"on"})
 
 	bystander := subscribe(t, west, client.SubscribeOptions{}, "state.*", "maps")

@@ -44,25 +44,9 @@ const oneBroker = "network: acme\ntopology: tree\nnodes:\n  hq: {client: $hq, qu
 
 // startBrokers starts nodes, and waits until all their channels are up.
 func startBrokers(t *testing.T, file string, names ...string) (*rig.Network, []*rig.Node) {
-	t.Parallel()
-	network := rig.New(t, file)
-	network.Start(names...)
-	var nodes []*rig.Node
-	for _, name := range names {
-		nodes = append(nodes, network.Node(name))
-	}
-	awaitTree(nodes...)
+	network, nodes := startAll(t, file, names...)
+	awaitChannels(t, nodes...)
 	return network, nodes
-}
-
-func awaitTree(nodes ...*rig.Node) {
-	for _, n := range nodes {
-		for _, c := range n.Status().Channels {
-			if slices.ContainsFunc(nodes, func(peer *rig.Node) bool { return peer.Name == c.Peer }) {
-				n.AwaitChannel(c.Peer, "up")
-			}
-		}
-	}
 }
 
 func publish(t *testing.T, n *rig.Node, topic string, lines []string, flags ...string) {
@@ -404,7 +388,7 @@ func TestSubscriptionsFollowAChangedTree(t *testing.T) {
 		n.Run("reload")
 		publishBoth("moving " + n.Name)
 	}
-	awaitTree(nodes...)
+	awaitChannels(t, nodes...)
 	plain := subscribe(t, oslo, client.SubscribeOptions{}, "b")
 	publishBoth("after")
 	publish(t, riga, "b", []string{"1"})

@@ -65,7 +65,12 @@ func TestEachWayOfEndingALease(t *testing.T) {
 
 	s.do(201, "POST /v1/queues/hasty/messages", "x")
 	m = s.receive("hasty")
-	equal(t, s.receive("hasty").Attempts, 2)
+	rig.Until(t, func() error { // a lease that ends before the node has handed it out is no attempt
+		if attempts := s.receive("hasty").Attempts; attempts != 2 {
+			return fmt.Errorf("it came back as attempt %d", attempts)
+		}
+		return nil
+	})
 	s.settle(410, "ack", m)
 	s.eventually("GET /v1/admin/queue.ls", `"name":"hasty","kind":"local","unit":"default","messages":1`, `"consumers":0,"leased":0`)
 }
