@@ -3,6 +3,7 @@ package test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -120,4 +121,28 @@ clusters:
 	network.Start("b")
 	network.Node("b").AwaitDepth("few", 5)
 	a.AwaitDepth("jobs", 15)
+}
+
+func TestClusterPassesOverAPausedMember(t *testing.T) {
+	_, nodes := startAll(t, spilling, "a", "b", "c")
+	a, b, c := nodes[0], nodes[1], nodes[2]
+	awaitChannels(t, nodes...)
+	a.Run("queue", "pause", "few@b")
+	awaitMembers(t, a, "paused", "up")
+	a.Run("put", "spill", "while paused")
+	drain(t, c, "jobs", []string{"while paused"})
+	a.Run("queue", "resume", "few@b")
+	a.Run("put", "spill", "afterwards")
+	drain(t, b, "few", []string{"afterwards"})
+}
+
+func TestMessageTooLargeForTheOtherMembersStaysAlone(t *testing.T) {
+	network, nodes := startAll(t, strings.Replace(spilling, "{jobs: }", "{jobs: {max_bytes: 1KiB}}", 1), "a")
+	a, large := nodes[0], strings.Repeat("x", 2000)
+	awaitMembers(t, a, "down", "down")
+	a.Run("put", "spill", "before", large, "behind")
+	network.Start("c")
+	drain(t, network.Node("c"), "jobs", []string{"before", "behind"})
+	network.Start("b")
+	drain(t, network.Node("b"), "few", []string{large})
 }

@@ -17,10 +17,11 @@ const (
 	Up State = iota
 	Full
 	Down
+	Paused // an operator has paused this node's send queue for it
 	Barred // its queue does not accept messages from this node
 )
 
-func (s State) String() string { return [...]string{"up", "full", "down", "barred"}[s] }
+func (s State) String() string { return [...]string{"up", "full", "down", "paused", "barred"}[s] }
 
 // A Member is what the sending node knows about one queue of a cluster.
 type Member struct {

@@ -1,9 +1,6 @@
 package router
 
 import (
-	"context"
-	"time"
-
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
@@ -16,8 +13,7 @@ func (r *Router) Place(tx *queue.Tx, to *plan.Destination, h *message.Header) *q
 	if to.Cluster == nil || to.Unit != tx.Unit().Name() {
 		return r.queueFor(tx, to.Unit, to.Address, "")
 	}
-	member, _ := r.choose(tx, to.Cluster, h, false)
-	return r.queueFor(tx, to.Unit, member, to.Cluster.Name)
+	return r.choose(tx, to.Cluster, h, false)
 }
 
 func (r *Router) queueFor(tx *queue.Tx, unit string, to plan.Address, cluster string) *queue.Queue {
@@ -75,84 +71,4 @@ func (v *View) Accepts(to *plan.Destination, origin string) error {
 	}
 	return fault.New(fault.Denied, "%s does not accept messages from node %s; add it to the queue's accept_from",
 		to.Address, origin)
-}
-
-// keepRouted moves waiting messages when their route or their cluster member is no longer the right one.
-func (r *Router) keepRouted(ctx context.Context) {
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
-	for {
-		r.rerouteAll(ctx)
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.reroute:
-		case <-tick.C:
-		}
-	}
-}
-
-func (r *Router) rerouteAll(ctx context.Context) {
-	r.moving.Lock()
-	defer r.moving.Unlock()
-	var misrouted []*queue.Queue
-	r.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
-		if q.Name().Kind == queue.Send && tx.HasUnbound(q) && r.betterPlace(tx, q, nil) != nil {
-			misrouted = append(misrouted, q)
-		}
-	})
-	for _, q := range misrouted {
-		// A sweep that stops early is taken up again in the next round.
-		_, _ = q.Sweep(ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
-			if m.Bound {
-				return false, nil
-			}
-			to := r.betterPlace(tx, q, &m.Header)
-			if to == nil {
-				return false, fault.Conflict
-			}
-			tx.Append(to, &m.Entry, &m.Header)
-			return true, nil
-		})
-	}
-}
-
-// betterPlace returns where a message of the send queue q should now wait, or nil if that is q. With a nil header it
-// only tells whether there is such a place.
-func (r *Router) betterPlace(tx *queue.Tx, q *queue.Queue, h *message.Header) *queue.Queue {
-	v, name := r.View(), q.Name()
-	if name.Via == r.Self || tx.Stats(q).Paused {
-		return nil
-	}
-	to, err := plan.ParseAddress(name.Queue)
-	if err != nil {
-		return nil // a broker's, which has no route to follow
-	}
-	unit := tx.Unit().Name()
-	if c := v.Cluster(name.Cluster); c != nil && c.Unit == unit && r.shouldLeave(tx, c, to) {
-		if h == nil {
-			return q
-		}
-		if member, ok := r.choose(tx, c, h, true); ok {
-			return r.queueFor(tx, unit, member, c.Name)
-		}
-	}
-	if next, ok := r.table.Load().To(to.Node); ok && next.Next != name.Via {
-		name.Via = next.Next
-		return tx.Queue(name)
-	}
-	return nil
-}
-
-// Release unbinds the messages that wait for a peer that is not connected, and lets them take another route.
-// It returns how many were waiting.
-func (r *Router) Release(ctx context.Context, peer string) (waiting int64) {
-	r.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
-		if name := q.Name(); name.Kind == queue.Send && name.Via == peer {
-			tx.Unbind(q)
-			waiting += tx.Stats(q).Messages
-		}
-	})
-	r.rerouteAll(ctx)
-	return waiting
 }
