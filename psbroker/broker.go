@@ -14,7 +14,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -255,30 +254,6 @@ func (b *Broker) log(id logID) (*Log, error) {
 		l.start()
 	}
 	return l, nil
-}
-
-// Owns reports whether a queue is one of the broker's, for which Policy answers.
-func Owns(name queue.Name) bool {
-	return name.Kind == queue.Topic || name.Kind == queue.Group || IsAddress(name.Queue)
-}
-
-// IsAddress reports whether a flow's or a dead letter's destination is a broker's.
-func IsAddress(address string) bool { return strings.HasPrefix(address, addressMark) }
-
-// Policy returns the settings of one of the broker's queues. It may be called with a unit locked.
-func (b *Broker) Policy(name queue.Name) queue.Policy {
-	switch {
-	case name.Kind == queue.Group:
-		return b.groupPolicy(name.Queue)
-	case name.Kind == queue.Topic && name.Via == viaDelayed:
-		return queue.Policy{MaxBytes: entryFor(b.network(), name.Queue).MaxBytes, AckTimeout: time.Hour}
-	}
-	policy := queue.Policy{Address: name.Queue}
-	if match, broker, ok := parseShare(name.Queue); ok {
-		limits := b.network().SendQueue(b.self, plan.Address{Queue: addressMark + match, Node: broker})
-		policy.MaxMessages, policy.MaxBytes = limits.MaxMessages, limits.MaxBytes
-	}
-	return policy
 }
 
 func queuesOf(unit *queue.Unit) (queues []*queue.Queue) {

@@ -52,14 +52,19 @@ func must(t testing.TB, err error) {
 // newSite starts hq. The network file is a star around it, with more after its line under `nodes`.
 func newSite(t testing.TB, more string) *site {
 	s := &site{t: t, dir: t.TempDir(), ids: message.NewIDs()}
+	s.plan = s.load(more)
+	s.open()
+	t.Cleanup(s.close)
+	return s
+}
+
+func (s *site) load(more string) *plan.Network {
+	t := s.t
 	file := filepath.Join(s.dir, "network.yaml")
 	must(t, os.WriteFile(file, []byte("network: t\ntopology: star\nhub: hq\nnodes:\n  hq: {listen: 127.0.0.1:1}\n"+more), 0o600))
 	loaded, err := config.Load(file)
 	must(t, err)
-	s.plan = plan.Open(loaded)
-	s.open()
-	t.Cleanup(s.close)
-	return s
+	return plan.Open(loaded)
 }
 
 func (s *site) open() {

@@ -39,6 +39,7 @@ func (b *Broker) setFeeds(network *plan.Network) {
 		if patterns[address] != nil {
 			b.replacePatterns(&f.reader, patterns[address], nil)
 		} else {
+			f.reader.abandon()
 			b.detach(&f.reader)
 			delete(b.feeds, address)
 		}

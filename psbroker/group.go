@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -287,58 +286,6 @@ func (g *group) empty(ctx context.Context) error {
 	return nil
 }
 
-// queues returns the queues that bring the group its share from other units, and then its own.
-func (g *group) queues() (queues []*queue.Queue) {
-	for _, p := range g.reader.places() {
-		if unit := p.log.unit; unit != g.queue.Unit() {
-			if q, err := unit.Queue(g.bridge()); err == nil && !slices.Contains(queues, q) {
-				queues = append(queues, q)
-			}
-		}
-	}
-	return append(queues, g.queue)
-}
-
-// bridge names the send queue that takes the group's share from another unit, over the node's channel to itself.
-func (g *group) bridge() queue.Name {
-	return queue.Name{Kind: queue.Send, Queue: groupAddress + g.name, Via: g.broker.self}
-}
-
-func (g *group) take(tx *queue.Tx, l *Log, e *message.Entry, h *message.Header, _ bool) (*queue.Queue, outcome) {
-	q, step := g.queue, queue.StepDelivery
-	if tx.Unit() != q.Unit() {
-		q, step = tx.Queue(g.bridge()), queue.StepTransit
-	}
-	if !offer(tx, q, l.window(), e, h, step) {
-		return q, noRoom
-	}
-	return q, taken
-}
-
-// A groupSink takes a bridge's flow.
-type groupSink struct {
-	broker *Broker
-	name   string
-}
-
-func (s *groupSink) Choose(tx *queue.Tx, m *queue.Incoming) (*queue.Queue, queue.Step, error) {
-	g, err := s.broker.findGroup(s.name)
-	if err != nil {
-		return nil, 0, err
-	}
-	if g.queue.Unit() != tx.Unit() {
-		return nil, 0, fault.New(fault.Full, "consumer group %s has moved to unit %s; restart the node", s.name, g.queue.Unit().Name())
-	}
-	if held := tx.HeldInLane(g.queue, &m.Header); held.Messages >= windowMessages || held.Bytes >= windowBytes {
-		return nil, 0, fault.New(fault.Full, "%s is behind; %s", g.reader.title, g.reader.remedy)
-	}
-	return g.queue, queue.StepDelivery, nil
-}
-
-func (s *groupSink) Store(tx *queue.Tx, q *queue.Queue, m *queue.Incoming) {
-	tx.Append(q, &message.Entry{Record: m.Record, Age: m.Age, Hops: m.Hops}, &m.Header)
-}
-
 // set changes the group's state, and lets it take its share if it now can.
 func (g *group) set(change func()) {
 	g.mu.Lock()
@@ -418,34 +365,4 @@ func (b *Broker) rewindGroup(ctx context.Context, name string, ago time.Duration
 		return err
 	}
 	return g.restart(ctx, start)
-}
-
-// Place returns the queue of the locked unit that takes a dead letter back to one of the broker's addresses.
-func (b *Broker) Place(tx *queue.Tx, address string) (*queue.Queue, error) {
-	if match, broker, ok := parseShare(address); ok {
-		if share := b.tree.Load().share(match, broker); share.Via != "" {
-			return tx.Queue(share), nil
-		}
-		return nil, fault.New(fault.NotFound, "the network file no longer has node %s; purge its dead letters", broker)
-	}
-	g, err := b.findGroup(strings.TrimPrefix(address, groupAddress))
-	if err != nil {
-		return nil, err
-	}
-	if g.queue.Unit() != tx.Unit() {
-		return tx.Queue(g.bridge()), nil
-	}
-	return g.queue, nil
-}
-
-// UnitOf returns the unit that has the dead letters for one of the broker's addresses.
-func (b *Broker) UnitOf(address string) (string, error) {
-	if match, _, ok := parseShare(address); ok {
-		return entryFor(b.network(), match).Unit, nil
-	}
-	g, err := b.findGroup(strings.TrimPrefix(address, groupAddress))
-	if err != nil {
-		return "", err
-	}
-	return g.queue.Unit().Name(), nil
 }

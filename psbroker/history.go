@@ -3,7 +3,6 @@ package psbroker
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"math"
 	"slices"
@@ -89,8 +88,9 @@ func (i *item) entry() message.Entry { return message.Entry{Record: i.Record, Ag
 // it, and nothing that it brings enters a log.
 //
 // Each origin's publications come from one broker: the origin itself or, if that is out of reach, the nearest to it.
-// The reader's own broker adds the older ones that the origin has lost. So they come in order, and a mark for each epoch says where live traffic must take over. Sources are
-// merged by priority and age. For FromRetained every broker gives its latest on each topic, and the newest wins.
+// The reader's own broker adds the older ones that the origin has lost. So they come in order, and a mark for each
+// epoch says where live traffic must take over. Sources are merged by priority and age. For FromRetained every broker
+// gives its latest on each topic, and the newest wins.
 type fetch struct {
 	progress
 	broker   *Broker
@@ -212,14 +212,6 @@ func (f *fetch) awaitRetry(ctx context.Context, s *source) (bool, error) {
 	}
 	pause(ctx, 250*time.Millisecond)
 	return true, ctx.Err()
-}
-
-func ask[A any](ctx context.Context, b *Broker, node, name string, args A) ([]byte, error) {
-	request, err := json.Marshal(args)
-	if err != nil {
-		return nil, err
-	}
-	return b.host.Ask(node, true)(ctx, name, request)
 }
 
 func (f *fetch) page(ctx context.Context, s *source) error {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -62,15 +61,10 @@ func readPage(data []byte) (page, error) {
 	return p, in.Err()
 }
 
-// RegisterCalls adds what the brokers of other nodes may ask of this one.
-func (b *Broker) RegisterCalls(peers admin.Mux) {
-	peers[callHistory] = admin.Handler{Run: b.answerPage}
-	peers[callBody] = admin.Handler{Run: b.answerBody}
-}
-
 // A search is a pageRequest at work.
 type search struct {
 	pageRequest
+	asked     time.Time // Ago counts back from this
 	log       *Log
 	queue     *queue.Queue
 	at, until queue.Cursor
@@ -80,7 +74,7 @@ type search struct {
 }
 
 func (b *Broker) answerPage(ctx context.Context, request []byte) ([]byte, error) {
-	var s search
+	s := search{asked: time.Now()}
 	if err := decodeRequest(request, &s.pageRequest); err != nil {
 		return nil, err
 	}
@@ -150,10 +144,10 @@ func (s *search) skipRemoved(tx *queue.Tx) {
 }
 
 func (s *search) scan(tx *queue.Tx) {
-	t := s.log.broker.tree.Load()
+	t, oldest := s.log.broker.tree.Load(), s.Ago+time.Since(s.asked)
 	var h message.Header
 	s.page.done = tx.Scan(s.queue, s.span(), func(m queue.Logged) queue.Verdict {
-		if s.From == message.FromTime && m.Age() > s.Ago || !matchesAny(s.Patterns, m.Topic()) {
+		if s.From == message.FromTime && m.Age() > oldest || !matchesAny(s.Patterns, m.Topic()) {
 			return queue.Pass
 		}
 		if m.Entry().For != "" {

@@ -1,11 +1,15 @@
 package psbroker
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
+	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
@@ -148,5 +152,63 @@ func TestASurveyTellsOfAnOverdueShare(t *testing.T) {
 	}))
 	if !behind() {
 		t.Fatal("an overdue share goes unreported")
+	}
+}
+
+func TestTheBacklogOfARemovedNodeIsReported(t *testing.T) {
+	t.Parallel()
+	const subscribed = "  east: {queues: {in: }, subscriptions: [{topic: a, to: in}]}\n  west: {}\n"
+	for _, c := range []struct {
+		name, file string
+		restart    bool
+	}{{"reload", twoShops, false}, {"restart", twoShops, true}, {"restart with unknown patterns", subscribed, true}} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t, c.file+small)
+			if c.file != subscribed {
+				s.wants("east", "a")
+			}
+			s.pub("a", numbered(60)...)
+			until(t, "only the window is copied", func() bool { return s.held(shareOf("east")).Messages == 16 })
+			if without := s.load("  west: {}\n" + small); c.restart {
+				s.close()
+				s.plan = without
+				s.open()
+			} else {
+				s.Reload(without)
+			}
+			if !s.said("east is gone, so the log of topics ** at hq no longer keeps the up to 44 publications") {
+				t.Fatal("no event tells of it")
+			}
+		})
+	}
+}
+
+// replacing is a host whose channels are up, and whose first survey meets a session that is being replaced.
+type replacing struct {
+	host
+	replaced atomic.Bool
+}
+
+func (*replacing) State(string) channel.State { return channel.Up }
+
+func (h *replacing) Call(_ context.Context, peer, name string, _ []byte) ([]byte, error) {
+	if name == callInterest {
+		return json.Marshal(true)
+	} else if !h.replaced.Swap(true) {
+		return nil, fault.Closed
+	}
+	return json.Marshal([]reach{{Node: peer}})
+}
+
+func TestASurveyOutlastsAReplacedSession(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "  east: {}\n")
+	s.Close()
+	s.Broker = New(s.plan, "hq", &replacing{host: host{s}})
+	must(t, s.Start())
+	reached, err := s.survey(t.Context(), "")
+	if must(t, err); len(reached) != 2 || len(reached[0].Cut) > 0 {
+		t.Fatalf("it reached %+v", reached)
 	}
 }

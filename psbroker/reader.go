@@ -1,11 +1,13 @@
 package psbroker
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
@@ -183,8 +185,29 @@ func (l *Log) forgetStrangers(tx *queue.Tx) {
 	}
 	for _, note := range tx.Notes(false).Names(l.note("position", ""), "", -1) {
 		if !known[note] && !tx.Full() {
+			in := binenc.NewReader(tx.Notes(false).Get(note))
+			l.reportAbandoned(strings.TrimPrefix(note, l.note("position", "")), queue.ReadCursor(&in), l.tail)
 			tx.Notes(false).Delete(note)
 		}
+	}
+}
+
+// abandon tells of the backlog of a durable reader that has left the network file. Call it before its patterns go.
+func (r *reader) abandon() {
+	for _, p := range r.places() {
+		_ = p.log.unit.View(func(*queue.Tx) { // a stopped unit tells at the next start
+			if p.behind.Load() {
+				p.log.reportAbandoned(r.title, p.at, p.until)
+			}
+		})
+	}
+}
+
+// reportAbandoned cannot give an exact count, because after a restart the reader's patterns may be unknown.
+func (l *Log) reportAbandoned(reader string, at, until queue.Cursor) {
+	if n := at.Distance(&until); n > 0 {
+		l.broker.host.Event(event.Event{Kind: event.Purged, Queue: l.id.Match, Text: fmt.Sprintf(
+			"%s is gone, so %s no longer keeps the up to %d publications that it had not had", reader, l.queue, n)})
 	}
 }
 

@@ -45,7 +45,7 @@ func (l *Log) ripen(tx *queue.Tx) {
 		l.expired = expired
 		l.reconsiderRetention()
 	}
-	if len(l.owed) == 0 {
+	if len(l.owed) == 0 && l.incoming == 0 {
 		l.refused = ""
 		if l.pinned > 0 {
 			l.reconsiderRetention()

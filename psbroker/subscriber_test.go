@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 func TestTrieAgreesWithMatchTopic(t *testing.T) {
@@ -181,4 +182,22 @@ func TestSubscriptionLimits(t *testing.T) {
 	if _, err := sub.Next(context.Background()); !errors.Is(err, fault.Closed) || len(s.wanted)+len(s.readers) > 0 {
 		t.Fatalf("after Close: %v, with %d patterns left", err, len(s.wanted))
 	}
+}
+
+func TestAStartByTimeDoesNotDriftWhileTheDiskIsSlow(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	began := time.Now()
+	s.pub("a", "1")
+	const margin = 2 * time.Second
+	held := make(chan struct{})
+	must(t, s.unit.Update(func(*queue.Tx) error { return nil }, func(error) {
+		close(held)
+		time.Sleep(margin + margin/4) // on the committer
+	}))
+	<-held
+	sub, err := s.Subscribe([]string{"a"}, message.Start{From: message.FromTime, Ago: time.Since(began) + margin})
+	must(t, err)
+	defer sub.Close()
+	expect(t, sub, "1")
 }

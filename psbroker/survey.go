@@ -2,8 +2,6 @@ package psbroker
 
 import (
 	"context"
-	"encoding/json"
-	"strings"
 	"sync"
 	"time"
 
@@ -12,73 +10,11 @@ import (
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// The calls between brokers. The first two are between neighbours; the others are relayed.
 const (
-	callPrefix   = "broker."
-	callInterest = callPrefix + "interest"
-	callSurvey   = callPrefix + "survey"
-	callHistory  = "history"
-	callBody     = "history.body"
-)
-
-const (
-	callTimeout = 30 * time.Second
 	dialWait    = 5 * time.Second // for a channel that is idle or making its first attempt
+	surveyTries = 4
+	surveyRest  = 100 * time.Millisecond
 )
-
-// IsCall reports whether a neighbour's call is for Answer.
-func IsCall(name string) bool { return strings.HasPrefix(name, callPrefix) }
-
-// Answer serves a call from a neighbour.
-func (b *Broker) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
-	n := lookup[neighbour](&b.neighbours, peer)
-	if n == nil || n.former() {
-		return nil, fault.New(fault.Conflict, "%s is not next to %s in the broker tree there; "+
-			"reload both with the same network file", peer, b.self)
-	}
-	switch name {
-	case callInterest:
-		var news interest
-		if err := decodeRequest(request, &news); err != nil {
-			return nil, err
-		}
-		agreed, err := n.hear(ctx, news)
-		if err != nil {
-			return nil, err
-		}
-		return json.Marshal(agreed)
-	case callSurvey:
-		reached, err := b.survey(ctx, peer)
-		if err != nil {
-			return nil, err
-		}
-		if err := n.tell(ctx); err != nil {
-			return nil, err
-		}
-		return json.Marshal(reached)
-	}
-	return nil, fault.New(fault.NotFound, "%s does not know the call %q; upgrade it", b.self, name)
-}
-
-func decodeRequest[T any](request []byte, into *T) error {
-	if err := json.Unmarshal(request, into); err != nil {
-		return fault.New(fault.Invalid, "a broker's request cannot be read: %v", err)
-	}
-	return nil
-}
-
-func call[R, A any](ctx context.Context, n *neighbour, name string, args A) (result R, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	data, err := json.Marshal(args)
-	if err == nil {
-		data, err = n.broker.host.Call(ctx, n.name, name, data)
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &result)
-	}
-	return result, err
-}
 
 // A reach is a broker that a survey came to.
 type reach struct {
@@ -170,13 +106,26 @@ func (n *neighbour) runRounds() {
 		if r == nil {
 			return
 		}
-		if n.awaitChannel() && n.tell(n.ctx) == nil {
-			if reached, err := call[[]reach](n.ctx, n, callSurvey, struct{}{}); err == nil {
-				r.reached = reached
-			}
-		}
+		r.reached = n.survey()
 		close(r.done)
 	}
+}
+
+// survey returns nil if the neighbour cannot be asked. A session that is replaced, as after two dials have crossed,
+// fails its calls though the neighbour is still in reach.
+func (n *neighbour) survey() (reached []reach) {
+	for try := 0; try < surveyTries && n.awaitChannel(); try++ {
+		err := n.tell(n.ctx)
+		if err == nil {
+			reached, err = call[[]reach](n.ctx, n, callSurvey, struct{}{})
+		}
+		if err == nil {
+			return reached
+		} else if fault.CodeOf(err) != fault.Closed || !pause(n.ctx, surveyRest) {
+			break
+		}
+	}
+	return nil
 }
 
 // awaitChannel dials an idle channel if it can, and reports whether the channel is up.

@@ -2,7 +2,6 @@ package psbroker
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
@@ -11,9 +10,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/route"
 	"github.com/postroad-mq/postroad/queue"
 )
-
-// addressMark begins the destination of a broker's flow. It cannot occur in a queue's name.
-const addressMark = "#"
 
 // linger is how long a former neighbour is still served after surveys have begun to find every broker in reach and
 // none behind. That lets the publications pass that set out by the old tree.
@@ -43,12 +39,6 @@ func (t *tree) adjacent(node string) bool { return t.toward[node] == node && nod
 // moved it.
 func (t *tree) share(match, broker string) queue.Name {
 	return queue.Name{Kind: queue.Send, Queue: addressMark + match + "@" + broker, Via: t.toward[broker]}
-}
-
-func parseShare(address string) (match, broker string, ok bool) {
-	rest, marked := strings.CutPrefix(address, addressMark)
-	match, broker, ok = strings.Cut(rest, "@")
-	return match, broker, ok && marked
 }
 
 // setTree switches to another tree. A broker that is no longer a neighbour stays a reader with the patterns that it
