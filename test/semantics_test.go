@@ -28,9 +28,9 @@ nodes:
     queues:
       orders: {retry_delay: 1ms}
       slow: {retry_delay: 2s}
-      quick: {retry_delay: 1ms, ack_timeout: 300ms}
+      quick: {retry_delay: 1ms, ack_timeout: 1s}
       keyed: {retry_delay: 1ms, ordered: true}
-      quick_keyed: {retry_delay: 1ms, ack_timeout: 300ms, ordered: true}
+      quick_keyed: {retry_delay: 1ms, ack_timeout: 1s, ordered: true}
       capped: {max_messages: 3}
       audited: {on_expiry: dead_letter}
       bills: {unit: small}

@@ -16,8 +16,9 @@ import (
 const (
 	// MaxConnections is the limit for each listener.
 	MaxConnections = 4096
-	maxTurnedAway  = 256 // connections past the limit that are being told so; further ones are just closed
-	pause          = 100 * time.Millisecond
+	// MaxTurnedAway is how many connections past the limit are being told so. Further ones are just closed.
+	MaxTurnedAway = 256
+	pause         = 100 * time.Millisecond
 )
 
 // ErrCrowded is the refusal of a connection past the limit.
@@ -52,7 +53,7 @@ func Serve(ctx context.Context, listener net.Listener, log *slog.Logger, handle 
 			time.Sleep(pause)
 			continue
 		}
-		if open.Load() >= MaxConnections+maxTurnedAway {
+		if open.Load() >= MaxConnections+MaxTurnedAway {
 			conn.Close()
 			continue
 		}

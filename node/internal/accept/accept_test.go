@@ -50,7 +50,7 @@ func TestConnectionsPastTheLimit(t *testing.T) {
 			return ours
 		}
 		var clients []net.Conn
-		for range MaxConnections + maxTurnedAway {
+		for range MaxConnections + MaxTurnedAway {
 			clients = append(clients, dial())
 		}
 		if _, err := dial().Write([]byte("x")); err == nil {
@@ -62,7 +62,7 @@ func TestConnectionsPastTheLimit(t *testing.T) {
 		synctest.Wait()
 		dial()
 		synctest.Wait()
-		if served.Load() != MaxConnections+1 || refused.Load() != maxTurnedAway {
+		if served.Load() != MaxConnections+1 || refused.Load() != MaxTurnedAway {
 			t.Errorf("%d were served and %d refused", served.Load(), refused.Load())
 		}
 	})

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
@@ -42,6 +43,7 @@ type Conn struct {
 	service *session.Service
 	log     *slog.Logger
 	remote  string
+	crowded bool // it is past the limit on connections
 	raw     io.ReadWriteCloser
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
@@ -53,6 +55,15 @@ type Conn struct {
 
 	writing chan struct{} // a lock, for which a wait can be given up
 	out     *bufio.Writer // nil once nothing more may be written
+}
+
+// Serve has serve run each connection of listener until ctx ends, and returns once every one is closed.
+func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger, serve func(*Conn) error) error {
+	return accept.Serve(ctx, listener, log, func(ctx context.Context, raw net.Conn, crowded bool) error {
+		c := NewConn(ctx, raw, raw.RemoteAddr().String(), service, log)
+		c.crowded = crowded
+		return serve(c)
+	})
 }
 
 // NewConn takes over raw. The caller must call Run.
@@ -89,7 +100,10 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 	c.Go(c.runSteps)
 	c.Go(func() error {
 		defer close(reading)
-		err := read()
+		err := accept.ErrCrowded
+		if !c.crowded {
+			err = read()
+		}
 		c.Wait() // A client that has closed its sending side is still owed its answers.
 		c.end(err)
 		return nil

@@ -19,7 +19,6 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	release "github.com/postroad-mq/postroad/internal/version"
-	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
@@ -34,10 +33,7 @@ const (
 
 // Serve answers clients on listener until ctx ends, and returns once every connection is closed.
 func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger) error {
-	return accept.Serve(ctx, listener, log, func(ctx context.Context, raw net.Conn, crowded bool) error {
-		c := &connection{Conn: gateway.NewConn(ctx, raw, raw.RemoteAddr().String(), service, log)}
-		return c.serve(crowded)
-	})
+	return gateway.Serve(ctx, listener, service, log, func(c *gateway.Conn) error { return (&connection{Conn: c}).serve() })
 }
 
 type connection struct {
@@ -66,14 +62,9 @@ func (e frameError) Unwrap() error { return e.error }
 
 var errDisconnect = errors.New("the client disconnected")
 
-func (c *connection) serve(crowded bool) error {
+func (c *connection) serve() error {
 	c.subscriptions, c.byNumber, c.transactions = map[string]*subscription{}, map[int]*subscription{}, map[string]*transaction{}
-	return c.Run(func() error {
-		if crowded {
-			return accept.ErrCrowded
-		}
-		return c.read()
-	}, explain)
+	return c.Run(c.read, explain)
 }
 
 func explain(out *bufio.Writer, refusal error) {

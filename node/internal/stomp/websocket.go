@@ -34,7 +34,7 @@ func WebSocket(service *session.Service, log *slog.Logger) http.Handler {
 		s := &socket{ws: ws}
 		s.ctx, s.abort = context.WithCancel(context.Background())
 		c := &connection{Conn: gateway.NewConn(r.Context(), s, r.RemoteAddr, service, log), flushEach: true}
-		accept.LogEnd(log, r.RemoteAddr, c.serve(false))
+		accept.LogEnd(log, r.RemoteAddr, c.serve())
 	})
 }
 

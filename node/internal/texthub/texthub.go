@@ -15,7 +15,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
@@ -31,15 +30,10 @@ const (
 
 // Serve answers clients on listener until ctx ends, and returns once every connection is closed.
 func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger) error {
-	return accept.Serve(ctx, listener, log, func(ctx context.Context, raw net.Conn, crowded bool) error {
-		c := &connection{Conn: gateway.NewConn(ctx, raw, raw.RemoteAddr().String(), service, log), drained: make(chan struct{}, 1)}
-		c.subscriber = gateway.Topics{Conn: c.Conn, Deliver: c.deliver}
-		return c.Run(func() error {
-			if crowded {
-				return accept.ErrCrowded
-			}
-			return c.read()
-		}, func(out *bufio.Writer, refusal error) { _ = writeError(out, refusal) })
+	return gateway.Serve(ctx, listener, service, log, func(conn *gateway.Conn) error {
+		c := &connection{Conn: conn, drained: make(chan struct{}, 1)}
+		c.subscriber = gateway.Topics{Conn: conn, Deliver: c.deliver}
+		return c.Run(c.read, func(out *bufio.Writer, refusal error) { _ = writeError(out, refusal) })
 	})
 }
 

@@ -17,14 +17,13 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/metrics"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
 const (
-	maxConnections = 4096
-	maxTurnedAway  = 256 // connections past the limit that are being told so; further ones are just closed
 	maxHeaderBytes = 64 << 10
 	maxHeaders     = 100
 
@@ -95,10 +94,10 @@ func Serve(ctx context.Context, listener net.Listener, opts Options) error {
 func (s *server) admit(ctx context.Context, conn net.Conn) context.Context {
 	s.running.Add(1)
 	open := s.open.Add(1)
-	if open > maxConnections+maxTurnedAway {
+	if open > accept.MaxConnections+accept.MaxTurnedAway {
 		conn.Close()
 	}
-	return context.WithValue(ctx, crowdedKey{}, open > maxConnections)
+	return context.WithValue(ctx, crowdedKey{}, open > accept.MaxConnections)
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -121,7 +120,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // screen refuses a request before it is routed.
 func (s *server) screen(r *http.Request) error {
 	if r.Context().Value(crowdedKey{}) == true {
-		return fault.New(fault.Full, "the node has %d HTTP connections, which is its limit; close some, or reuse them", maxConnections)
+		return fault.New(fault.Full, "the node has %d HTTP connections, which is its limit; close some, or reuse them", accept.MaxConnections)
 	}
 	headers := 0
 	for _, values := range r.Header {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
@@ -43,12 +42,9 @@ type connection struct {
 }
 
 func (p *Proxy) serve(ctx context.Context, listener net.Listener, ours, theirs string, read func(*connection) error) error {
-	return accept.Serve(ctx, listener, p.Log, func(ctx context.Context, raw net.Conn, crowded bool) error {
-		c := &connection{Conn: gateway.NewConn(ctx, raw, raw.RemoteAddr().String(), p.Service, p.Log)}
+	return gateway.Serve(ctx, listener, p.Service, p.Log, func(conn *gateway.Conn) error {
+		c := &connection{Conn: conn}
 		return c.Run(func() error {
-			if crowded {
-				return accept.ErrCrowded
-			}
 			if err := c.handshake(ours, theirs); err != nil {
 				return err
 			}
