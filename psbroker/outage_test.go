@@ -171,6 +171,9 @@ func TestTheBacklogOfARemovedNodeIsReported(t *testing.T) {
 			s.pub("a", numbered(60)...)
 			until(t, "only the window is copied", func() bool { return s.held(shareOf("east")).Messages == 16 })
 			if without := s.load("  west: {}\n" + small); c.restart {
+				l, err := s.Log("a")
+				must(t, err)
+				l.atEnd(func(*queue.Tx) {}) // so that the count is of them all
 				s.close()
 				s.plan = without
 				s.open()

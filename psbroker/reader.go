@@ -193,8 +193,12 @@ func (l *Log) forgetStrangers(tx *queue.Tx) {
 }
 
 // abandon tells of the backlog of a durable reader that has left the network file. Call it before its patterns go.
+// Broker.mu must be held.
 func (r *reader) abandon() {
 	for _, p := range r.places() {
+		if p.log.broker.started { // until then the tail must wait for the other readers
+			p.log.atEnd(func(*queue.Tx) {})
+		}
 		_ = p.log.unit.View(func(*queue.Tx) { // a stopped unit tells at the next start
 			if p.behind.Load() {
 				p.log.reportAbandoned(r.title, p.at, p.until)
