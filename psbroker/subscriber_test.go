@@ -158,7 +158,7 @@ func TestPrioritiesLifetimesAndDelays(t *testing.T) {
 	until(t, "the lifetime has ended", func() bool { return s.held(logOf("**")).Messages == 2 })
 	expect(t, sub, "high", "low")
 
-	began := time.Now().Add(-time.Millisecond) // a unit's clock counts whole ones
+	began := time.Now()
 	must(t, s.try(message.Header{Topic: "a", Delay: 300 * time.Millisecond}, "late"))
 	if batch := next(t, sub); string(batch.Deliveries[0].Record.Body()) != "late" || time.Since(began) < 300*time.Millisecond {
 		t.Fatalf("after %s came %q", time.Since(began), batch.Deliveries[0].Record.Body())
