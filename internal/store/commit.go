@@ -3,31 +3,31 @@ package store
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/dgraph-io/badger/v4"
-
-	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 const (
-	lowestKey     = "\x00"
-	highestKey    = "\xff\xff" // every commit writes it, so that compaction never removes the last version
-	journalPrefix = "\xffj"    // a part of a batch that is too large for one transaction
-	journalReady  = "\xffr"    // all of its parts are stored
+	lowestKey = "\x00"
+	// Every transaction writes highestKey, so that compaction never removes the last version. Its value is the mark:
+	// empty, or see unfinished.
+	highestKey = "\xff\xff"
 
-	journalPartBytes = 4 << 20
-	witnessName      = "COMMITTED"
+	witnessName = "COMMITTED"
 )
 
 // A change is a key and its value as Badger stores it. A nil value deletes.
 type change struct{ key, stored []byte }
+
+func sizeOf(changes []change) (bytes int) {
+	for _, c := range changes {
+		bytes += len(c.key) + len(c.stored)
+	}
+	return bytes
+}
 
 // Commit writes the sealed batch, all or nothing, and syncs it. After an error nothing more is written.
 func (s *Store) Commit() error {
@@ -44,33 +44,96 @@ func (s *Store) Commit() error {
 	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	err := s.apply(changes, together)
-	if errors.Is(err, badger.ErrTxnTooBig) {
-		err = s.applyThroughJournal(changes)
+	var err error
+	if s.journal.suits(sizeOf(changes), s.sealed.cost) {
+		s.journal.cost += s.sealed.cost
+		err = s.writeToJournal(changes)
+	} else {
+		err = s.writeToBadger(changes, together)
 	}
 	s.fail(err)
 	return err
 }
 
-// apply writes changes in as few transactions as it can. It fails with badger.ErrTxnTooBig, having written nothing,
-// unless the first holds at least together of them.
-func (s *Store) apply(changes []change, together int) error {
+func (s *Store) writeToJournal(changes []change) error {
+	if err := s.Err(); err != nil {
+		return err
+	}
+	if err := s.checkRoom(int64(sizeOf(changes))); err != nil {
+		return err
+	}
+	if err := s.journal.append(s.version+1, changes); err != nil {
+		return err
+	}
+	s.remember(changes)
+	s.version++
+	s.noteVersion()
+	return nil
+}
+
+// remember lets reads see changes that only the journal has.
+func (s *Store) remember(changes []change) {
+	s.recentMu.Lock()
+	defer s.recentMu.Unlock()
+	for _, c := range changes {
+		s.recent.Set(string(c.key), slices.Clone(c.stored)) // the original may keep a much larger buffer alive
+	}
+}
+
+// writeToBadger writes what the journal holds, and then changes, of which the first together are all or nothing.
+func (s *Store) writeToBadger(changes []change, together int) error {
+	var all []change
+	s.recent.tree.Ascend(func(p pair) bool {
+		all = append(all, change{[]byte(p.key), p.value})
+		return true
+	})
+	together += len(all)
+	all = append(all, changes...)
+	err := s.apply(all, together, nil)
+	if errors.Is(err, badger.ErrTxnTooBig) {
+		err = s.applyInParts(all, changes)
+	}
+	if err != nil {
+		return err
+	}
+	s.recentMu.Lock()
+	s.recent = NewMemory()
+	s.recentMu.Unlock()
+	return s.journal.rewind()
+}
+
+// applyInParts adds the fresh changes to the journal first. From then on a start completes all of them.
+func (s *Store) applyInParts(all, fresh []change) error {
+	if len(fresh) > 0 {
+		if err := s.writeToJournal(fresh); err != nil {
+			return err
+		}
+	}
+	if err := s.apply(all, 1, unfinished(s.journal.last)); err != nil {
+		return err
+	}
+	return s.apply(nil, 0, nil)
+}
+
+// apply writes changes in as few transactions as it can, each with the mark. It fails with badger.ErrTxnTooBig, having
+// written nothing, unless the first holds at least together of them.
+func (s *Store) apply(changes []change, together int, mark []byte) error {
 	for {
-		n, err := s.transact(changes, together)
+		n, err := s.transact(changes, together, mark)
 		if changes, together = changes[n:], 1; err != nil || len(changes) == 0 {
 			return err
 		}
 	}
 }
 
-func (s *Store) transact(changes []change, least int) (taken int, err error) {
+func (s *Store) transact(changes []change, least int, mark []byte) (taken int, err error) {
 	if err := s.Err(); err != nil {
 		return 0, err
 	}
 	txn := s.db.NewTransactionAt(newest, true)
 	defer txn.Discard()
 	var bytes, logged int
-	if err := txn.Set([]byte(highestKey), appendChecksum([]byte(highestKey), nil)); err != nil {
+	if err := txn.Set([]byte(highestKey), appendChecksum([]byte(highestKey), slices.Clip(mark))); err != nil {
 		return 0, err
 	}
 	for _, c := range changes {
@@ -114,86 +177,6 @@ func (s *Store) transact(changes []change, least int) (taken int, err error) {
 	return taken, nil
 }
 
-// prime writes zeros into the hole of the value log that a commit is about to fill. The kernel then makes a few large
-// pages in place of a fault for each small one, which halves the time of a large commit.
-func (s *Store) prime(bytes int) {
-	f := s.files.valueLog
-	if f == nil || bytes < 32<<10 || !s.collecting.TryLock() { // collecting appends to the same log
-		return
-	}
-	defer s.collecting.Unlock()
-	if info, err := f.Stat(); err == nil && info.Size() == 2*valueLogBytes { // a finished log is shorter
-		from := dataEnd(f)
-		_ = writeZeros(f, from, min(int64(bytes)&^4095, info.Size()-from)) // it only saves time
-	}
-}
-
-// applyThroughJournal stores the changes as a few large values first. From then on a start completes them.
-func (s *Store) applyThroughJournal(changes []change) error {
-	var journal []change
-	add := func(key string, value []byte) {
-		journal = append(journal, change{[]byte(key), appendChecksum([]byte(key), value)})
-	}
-	var part []byte
-	for i, c := range changes {
-		if part = appendChange(part, c); len(part) >= journalPartBytes || i == len(changes)-1 {
-			add(journalPrefix+strconv.Itoa(len(journal)), part)
-			part = nil
-		}
-	}
-	add(journalReady, nil)
-	if err := s.apply(journal, 1); err != nil {
-		return err
-	}
-	return s.replayJournal()
-}
-
-func appendChange(b []byte, c change) []byte {
-	return binenc.AppendBytes(binenc.AppendBytes(b, c.key), c.stored)
-}
-
-func readChanges(b []byte) (changes []change, err error) {
-	in := binenc.NewReader(b)
-	for in.Len() > 0 {
-		c := change{in.Bytes(), in.Bytes()}
-		if len(c.stored) == 0 {
-			c.stored = nil
-		}
-		changes = append(changes, c)
-	}
-	return changes, in.Err()
-}
-
-// replayJournal applies a complete journal, and removes any.
-func (s *Store) replayJournal() error {
-	var parts []change
-	err := s.scan(journalPrefix, "", newest, func(key string) bool {
-		parts = append(parts, change{key: []byte(key)})
-		return true
-	})
-	if err != nil || len(parts) == 0 {
-		return err
-	}
-	if _, err := s.read([]byte(journalReady), newest); errors.Is(err, badger.ErrKeyNotFound) {
-		return s.apply(parts, 1)
-	}
-	for _, part := range parts {
-		stored, err := s.read(part.key, newest)
-		if err != nil || verified(part.key, stored) == nil {
-			return fmt.Errorf("the journal of an unfinished commit: %w", errors.Join(ErrDamaged, err))
-		}
-		changes, err := readChanges(verified(part.key, stored))
-		if err == nil {
-			err = s.apply(changes, 1)
-		}
-		if err != nil {
-			return err
-		}
-		s.reclaimer.garbage.Add(int64(len(stored)))
-	}
-	return s.apply(append([]change{{key: []byte(journalReady)}}, parts...), 1)
-}
-
 // openWitness returns the version that noteVersion last wrote, or 0.
 func (s *Store) openWitness() (version uint64, err error) {
 	if s.witness, err = os.OpenFile(filepath.Join(s.dir, witnessName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
@@ -213,59 +196,4 @@ func (s *Store) noteVersion() {
 	value := binary.LittleEndian.AppendUint64(make([]byte, 0, 12), s.version)
 	_, _ = s.witness.WriteAt(appendChecksum([]byte(witnessName), value), 0)
 	s.unsynced = true
-}
-
-// logFiles notices Badger's new log files, whose names Badger does not sync.
-type logFiles struct {
-	next      [2]string // the paths of the next write-ahead log and the next value log
-	valueLog  *os.File  // the newest, if it can be primed
-	valueLogs int
-	syncs     int
-}
-
-func (f *logFiles) grown() bool {
-	for _, path := range f.next {
-		if _, err := os.Stat(path); !os.IsNotExist(err) {
-			return true
-		}
-	}
-	return false
-}
-
-// scan syncs the folder, and finds the names that come next.
-func (f *logFiles) scan(dir string) error {
-	mems, memErr := numbered(dir, ".mem")
-	vlogs, vlogErr := numbered(dir, ".vlog")
-	if err := errors.Join(memErr, vlogErr); err != nil || len(mems) == 0 || len(vlogs) == 0 {
-		return fmt.Errorf("the store's log files cannot be listed: %w", errors.Join(os.ErrNotExist, err))
-	}
-	f.next = [2]string{memPath(dir, mems[len(mems)-1]+1), valueLogPath(dir, vlogs[len(vlogs)-1]+1)}
-	f.close()
-	f.valueLog, f.valueLogs = openForPriming(valueLogPath(dir, vlogs[len(vlogs)-1])), len(vlogs)
-	f.syncs++
-	return durable.SyncDir(dir)
-}
-
-func (f *logFiles) close() {
-	if f.valueLog != nil {
-		_ = f.valueLog.Close() // it has only had zeros
-	}
-}
-
-func memPath(dir string, n int) string      { return filepath.Join(dir, fmt.Sprintf("%05d.mem", n)) }
-func valueLogPath(dir string, n int) string { return filepath.Join(dir, fmt.Sprintf("%06d.vlog", n)) }
-func tablePath(dir string, n int) string    { return filepath.Join(dir, fmt.Sprintf("%06d.sst", n)) }
-
-// numbered returns the sorted numbers of Badger's files with this suffix.
-func numbered(dir, suffix string) (numbers []int, err error) {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		if stem, ok := strings.CutSuffix(entry.Name(), suffix); ok {
-			if n, err := strconv.Atoi(stem); err == nil {
-				numbers = append(numbers, n)
-			}
-		}
-	}
-	slices.Sort(numbers)
-	return numbers, err
 }

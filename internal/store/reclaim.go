@@ -145,7 +145,7 @@ func (s *Store) flush() error {
 	if s.checkRoom(memTableBytes) != nil {
 		return nil
 	}
-	if err := s.apply([]change{{[]byte(lowestKey), appendChecksum([]byte(lowestKey), nil)}}, 1); err != nil {
+	if err := s.writeToBadger([]change{{[]byte(lowestKey), appendChecksum([]byte(lowestKey), nil)}}, 1); err != nil {
 		return err
 	}
 	s.mapped.RLock()

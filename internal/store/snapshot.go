@@ -11,6 +11,7 @@ import (
 // A Snapshot is the store as it was after one commit. It may be read while the store is in use.
 type Snapshot struct {
 	store   *Store
+	recent  *Memory
 	version uint64
 }
 
@@ -20,7 +21,9 @@ func (s *Store) Snapshot() *Snapshot {
 	defer s.writing.Unlock()
 	s.snapshotsMu.Lock()
 	defer s.snapshotsMu.Unlock()
-	snapshot := &Snapshot{s, s.version}
+	s.recentMu.Lock()
+	defer s.recentMu.Unlock()
+	snapshot := &Snapshot{s, &Memory{s.recent.tree.Clone()}, s.version}
 	s.snapshots[snapshot] = struct{}{}
 	return snapshot
 }
@@ -47,7 +50,7 @@ func (sn *Snapshot) Close() {
 
 // Next returns the next keys from the given one on, and the key to go on from, which is "" at the end.
 func (sn *Snapshot) Next(prefix, from string) (keys []string, next string, err error) {
-	err = sn.store.scan(prefix, max(from, "\x01"), sn.version, func(key string) bool {
+	err = sn.store.scan(sn.recent, prefix, max(from, "\x01"), sn.version, func(key string) bool {
 		if strings.HasPrefix(key, "\xff") {
 			return false
 		}
@@ -63,7 +66,7 @@ func (sn *Snapshot) Next(prefix, from string) (keys []string, next string, err e
 
 // Export appends a key and its value to b, in the form that Import takes. A damaged value stays recognisably so.
 func (sn *Snapshot) Export(b []byte, key string) ([]byte, error) {
-	stored, err := sn.store.read([]byte(key), sn.version)
+	stored, err := sn.store.read(sn.recent, key, sn.version)
 	if errors.Is(err, badger.ErrKeyNotFound) {
 		return b, fmt.Errorf("a key of the snapshot has gone: %w", ErrDamaged)
 	}
@@ -81,5 +84,5 @@ func (s *Store) Import(exported []byte) error {
 	}
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	return s.apply(changes, 1)
+	return s.writeToBadger(changes, 0)
 }

@@ -4,6 +4,8 @@
 // Settle in turn. Only Commit and Maintain may overlap with other calls, which is how a unit goes on working during
 // an fsync.
 //
+// A small commit is synced to a journal, and goes on to Badger later, in one transaction with many others.
+//
 // Every value carries a CRC32C of its key and itself, because Badger can return a damaged value as an empty one.
 // Keys that start with the byte 0x00 or 0xFF are the store's own.
 package store
@@ -34,7 +36,7 @@ var ErrDiskFull = errors.New("the disk is full")
 const (
 	memTableBytes = 8 << 20 // never lower this: an existing store would not open
 	valueLogBytes = 16 << 20
-	// A commit whose values all lie below the threshold syncs once, not twice. This one covers a lone 1 KiB message.
+	// A transaction whose values all lie below the threshold syncs once, not twice. This one covers a lone 1 KiB message.
 	valueThreshold = 1536
 
 	// MaxCost is the Cost at which a batch should stop taking operations. Badger's transactions hold 15% of a
@@ -61,9 +63,13 @@ type Store struct {
 	writing  sync.Mutex // held to commit, and guards the rest of this group
 	version  uint64     // of the last commit
 	files    logFiles
+	journal  journal
 	witness  *os.File // see noteVersion
 	unsynced bool     // the witness has changed
 	ballast  atomic.Bool
+
+	recentMu sync.Mutex // held to read recent without writing, and with writing to change it
+	recent   *Memory    // what only the journal has, as Badger will store it; a nil value is a deletion
 
 	snapshotsMu sync.Mutex
 	snapshots   map[*Snapshot]struct{}
@@ -89,7 +95,7 @@ type write struct {
 // Open opens or creates the store in dir. It calls damaged for damage that it finds and can go on after.
 func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, error) {
 	s := &Store{
-		dir: dir, log: log, snapshots: map[*Snapshot]struct{}{},
+		dir: dir, log: log, recent: NewMemory(), snapshots: map[*Snapshot]struct{}{},
 		open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}},
 	}
 	if err := s.start(damaged); err != nil {
@@ -129,12 +135,23 @@ func (s *Store) start(damaged func(string)) (err error) {
 		return err
 	}
 	s.db = db
-	if s.version = db.MaxVersion(); s.version < witnessed {
+	s.version = db.MaxVersion()
+	records, err := s.journal.open(s.dir, witnessed)
+	if err == nil {
+		err = s.replay(records, damaged)
+	}
+	if err != nil {
+		return err
+	}
+	if s.version < witnessed {
 		damaged(fmt.Sprintf("the last %d commits in %s are lost to damage, so messages that they stored are missing and "+
 			"messages that they acknowledged will be delivered again", witnessed-s.version, s.dir))
 		s.noteVersion()
 	}
-	if err := errors.Join(s.files.scan(s.dir), s.replayJournal()); err != nil {
+	if err := s.files.scan(s.dir); err != nil {
+		return err
+	}
+	if err := s.emptyJournal(); err != nil {
 		return err
 	}
 	s.restoreBallast()
@@ -146,6 +163,9 @@ func (s *Store) start(damaged func(string)) (err error) {
 func (s *Store) Close() error {
 	s.reclaimer.stop()
 	_ = s.checkRoom(0) // frees the ballast if need be, since closing writes a table
+	if s.Err() == nil {
+		_ = s.emptyJournal() // otherwise the next start does
+	}
 	return s.closeFiles()
 }
 
@@ -153,6 +173,9 @@ func (s *Store) closeFiles() (err error) {
 	s.files.close()
 	if s.db != nil {
 		err = s.db.Close()
+	}
+	if s.journal.file != nil {
+		err = errors.Join(err, s.journal.file.Close())
 	}
 	if s.witness != nil {
 		err = errors.Join(err, s.witness.Sync(), s.witness.Close())
@@ -217,46 +240,6 @@ func verified(key, stored []byte) []byte {
 	return stored[:end:end]
 }
 
-func (s *Store) pending(key string) (write, bool) {
-	if w, ok := s.open.writes[key]; ok {
-		return w, true
-	}
-	w, ok := s.sealed.writes[key]
-	return w, ok
-}
-
-func (s *Store) Get(key string) ([]byte, error) {
-	if w, ok := s.pending(key); ok {
-		return w.value, nil
-	}
-	raw := []byte(key)
-	stored, err := s.read(raw, newest)
-	switch {
-	case errors.Is(err, badger.ErrKeyNotFound):
-		return nil, nil
-	case err != nil:
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
-	}
-	if value := verified(raw, stored); value != nil {
-		return value, nil
-	}
-	return nil, ErrDamaged
-}
-
-func (s *Store) read(key []byte, version uint64) (stored []byte, err error) {
-	defer func() { s.touch(len(stored)) }()
-	defer catch(&err, debug.SetPanicOnFault(true))
-	s.mapped.RLock()
-	defer s.mapped.RUnlock()
-	txn := s.db.NewTransactionAt(version, false)
-	defer txn.Discard()
-	item, err := txn.Get(key)
-	if err != nil {
-		return nil, err
-	}
-	return item.ValueCopy(nil)
-}
-
 // Set may use the spare capacity of value for its checksum.
 func (s *Store) Set(key string, value []byte) {
 	if value == nil {
@@ -287,30 +270,6 @@ func (w write) cost(key string) int {
 		return max(KeyCost, len(key)+32)
 	}
 	return max(KeyCost, len(key)+len(w.value)+32)
-}
-
-// Scan takes the store out of service if it cannot go on, so nothing is committed that was concluded from half a scan.
-func (s *Store) Scan(prefix, from string, visit func(key string) bool) {
-	s.fail(s.scan(prefix, from, newest, func(key string) bool {
-		w, ok := s.pending(key)
-		return ok && w.value == nil || visit(key)
-	}))
-}
-
-func (s *Store) scan(prefix, from string, version uint64, visit func(key string) bool) (err error) {
-	defer s.touch(0)
-	defer catch(&err, debug.SetPanicOnFault(true))
-	s.mapped.RLock()
-	defer s.mapped.RUnlock()
-	txn := s.db.NewTransactionAt(version, false)
-	defer txn.Discard()
-	// Without Prefix, a seek walks over the tombstones of other prefixes too.
-	it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
-	defer it.Close()
-	for it.Seek([]byte(max(prefix, from))); it.Valid() && visit(string(it.Item().Key())); {
-		it.Next()
-	}
-	return nil
 }
 
 // Cost measures the open batch against MaxCost.

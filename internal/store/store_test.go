@@ -48,8 +48,19 @@ func valueOf(key string, size int) []byte {
 	return append([]byte("<"+key+">"), bytes.Repeat([]byte{'.'}, size)...)
 }
 
-// put commits each key alone.
+// commitToBadger commits as if the journal were full.
+func commitToBadger(s *Store) error {
+	s.journal.cost = maxJournalCost + 1
+	return commit(s)
+}
+
+// put commits each key alone, to Badger.
 func put(t *testing.T, s *Store, size int, keys ...string) {
+	t.Helper()
+	putWith(t, s, commitToBadger, size, keys...)
+}
+
+func putWith(t *testing.T, s *Store, commit func(*Store) error, size int, keys ...string) {
 	t.Helper()
 	for _, key := range keys {
 		s.Set(key, valueOf(key, size))
@@ -141,28 +152,6 @@ func TestReadsSeeEveryStageOfABatch(t *testing.T) {
 	}
 	s, _ = open(t, killed(t, s))
 	holds(t, s, 10, "-++", "ka", "kb", "kc")
-}
-
-func TestOversizedBatchIsAtomic(t *testing.T) {
-	s, _ := open(t, t.TempDir())
-	put(t, s, 10, "old")
-	for i := range 20_000 {
-		s.Set(fmt.Sprint(i), valueOf(fmt.Sprint(i), 10))
-	}
-	s.Delete("old")
-	must(t, commit(s))
-	holds(t, s, 10, "++--", "0", "19999", "old", journalPrefix+"0")
-
-	// A kill leaves the journal either incomplete or ready.
-	for _, want := range []string{"--", "+-"} {
-		s.Set(journalPrefix+"0", appendChange(nil, change{[]byte("new"), appendChecksum([]byte("new"), valueOf("new", 10))}))
-		if want == "+-" {
-			s.Set(journalReady, nil)
-		}
-		must(t, commit(s))
-		again, _ := open(t, killed(t, s))
-		holds(t, again, 10, want, "new", journalPrefix+"0")
-	}
 }
 
 func TestLoggedErrorStopsCommits(t *testing.T) {
@@ -357,13 +346,15 @@ func TestMemoryAgreesWithStore(t *testing.T) {
 	s, _ := open(t, t.TempDir())
 	random, tables := rand.New(rand.NewPCG(1, 2)), []Table{s, NewMemory()}
 	key := func() string { return fmt.Sprint(random.IntN(3), random.IntN(9)) }
-	for range 100 {
+	for range 300 {
 		set, deleted, from := key(), key(), key()
 		var seen [2]string
 		for i, table := range tables {
 			table.Set(set, []byte(from))
 			table.Delete(deleted)
-			if i == 0 {
+			if i == 0 && random.IntN(8) == 0 {
+				must(t, commitToBadger(s))
+			} else if i == 0 {
 				must(t, commit(s))
 			}
 			table.Scan(from[:1], from, func(key string) bool { seen[i] += key + ","; return true })
@@ -382,6 +373,9 @@ func FuzzDecoders(f *testing.F) {
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if e := parseLogEntry(b); e.size > len(b) || e.sound && len(e.key) <= 8 {
 			t.Fatalf("entry %+v in %d bytes", e, len(b))
+		}
+		if records := readRecords(b, 1); len(records) > len(b)/recordHeaderBytes {
+			t.Fatalf("%d records in %d bytes", len(records), len(b))
 		}
 		if changes, err := readChanges(b); err == nil && len(changes) > len(b)/2 {
 			t.Fatalf("%d changes in %d bytes", len(changes), len(b))

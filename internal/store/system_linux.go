@@ -20,6 +20,8 @@ func allocate(f *os.File, bytes int64) error {
 	return writeZeros(f, 0, bytes)
 }
 
+func syncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
 // A mapping is one of Badger's files in this process's memory.
 type mapping struct {
 	start, end uint64

@@ -15,3 +15,5 @@ func allocate(f *os.File, bytes int64) error { return writeZeros(f, 0, bytes) }
 
 // advise does nothing here, so mapped pages stay resident until the system needs them.
 func (s *Store) advise() {}
+
+func syncData(f *os.File) error { return f.Sync() }

@@ -43,7 +43,11 @@ func (m *Memory) Delete(key string)            { m.tree.Delete(pair{key: key}) }
 func (m *Memory) Discard(key string)           { m.Delete(key) }
 
 func (m *Memory) Scan(prefix, from string, visit func(key string) bool) {
+	m.ascend(prefix, from, func(p pair) bool { return visit(p.key) })
+}
+
+func (m *Memory) ascend(prefix, from string, visit func(pair) bool) {
 	m.tree.AscendGreaterOrEqual(pair{key: max(prefix, from)}, func(p pair) bool {
-		return strings.HasPrefix(p.key, prefix) && visit(p.key)
+		return strings.HasPrefix(p.key, prefix) && visit(p)
 	})
 }
