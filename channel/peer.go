@@ -283,13 +283,15 @@ func (p *peer) lost() {
 		p.rest(false)
 		return
 	}
-	if reason != reasonReplaced {
+	// In both cases another session is on its way, which may be this node's own dial.
+	yielded := reason == reasonReplaced || reason == reasonCrossed
+	if !yielded {
 		p.stopDial() // of better lines only
 	}
 	if time.Since(s.began) >= steadySession {
 		p.failures = 0
 	}
-	if reason == reasonReplaced || reason == reasonReconnect {
+	if yielded || reason == reasonReconnect {
 		p.setState(Connecting)
 	} else {
 		p.down(err.Error())
