@@ -94,6 +94,7 @@ func (s *Store) writeToBadger(changes []change, together int) error {
 		err = s.applyInParts(all, changes)
 	}
 	if err != nil {
+		s.fail(err) // Badger may have it all the same, and a start would then pass over any further record
 		return err
 	}
 	s.recentMu.Lock()

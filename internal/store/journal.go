@@ -54,6 +54,10 @@ func (j *journal) open(dir string, witnessed uint64) (records []record, err erro
 	if j.file, err = os.OpenFile(filepath.Join(dir, journalName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
 	}
+	// A kill may have come between a write and its sync, and Badger is about to depend on what is read here.
+	if err := j.file.Sync(); err != nil {
+		return nil, err
+	}
 	j.salt = rand.Uint64()
 	content, err := io.ReadAll(j.file)
 	j.size = int64(len(content))

@@ -147,3 +147,16 @@ func TestSnapshotKeepsWhatOnlyTheJournalHad(t *testing.T) {
 	must(t, errors.Join(err, s.Import(exported)))
 	holds(t, s, 100, "++++-", "a", "b", "c", "d", "old")
 }
+
+func TestNothingIsJournalledAfterAFailedFlush(t *testing.T) {
+	s := journalled(t, "a")
+	// The transaction is written, and then its folder cannot be listed.
+	dir := s.dir
+	s.dir, s.files.next[0] = t.TempDir(), dir
+	err := s.flush()
+	s.dir = dir
+	s.Set("b", nil)
+	if err == nil || commit(s) == nil {
+		t.Fatalf("a commit was confirmed after flush = %v", err)
+	}
+}

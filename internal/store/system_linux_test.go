@@ -76,3 +76,15 @@ func TestDiskThatFillsDuringOpenIsNamedAsTheCause(t *testing.T) {
 	s, _ = open(t, dir)
 	holds(t, s, 100, "+!+", "a", "b", "c")
 }
+
+func TestAStartSyncsTheJournalBeforeItUsesIt(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Symlink(os.DevNull, filepath.Join(dir, journalName))) // it can be read, and cannot be synced
+	s, err := Open(dir, slog.New(slog.DiscardHandler), func(string) {})
+	if err == nil {
+		must(t, s.Close())
+	}
+	if !errors.Is(err, unix.EINVAL) {
+		t.Fatalf("Open = %v", err)
+	}
+}
