@@ -34,9 +34,10 @@ type calls struct {
 }
 
 type outCall struct {
-	reply []byte
-	err   error
-	done  chan struct{}
+	reply     []byte
+	err       error
+	done      chan struct{}
+	cancelled bool
 }
 
 type inCall struct {
@@ -83,8 +84,18 @@ func (c *calls) call(ctx context.Context, name string, request []byte) ([]byte, 
 	case <-c.link.Done():
 		return nil, errNotUp(c.ours.To)
 	case <-ctx.Done():
-		c.link.SendControl((&frame.Frame{Kind: frame.Cancel, Number: f.Number}).AppendHead(nil))
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		call.cancelled = true
+		c.sendCancel(f)
 		return nil, ctx.Err()
+	}
+}
+
+// sendCancel tells the peer of a cancelled call, once its request has gone. The peer ignores an earlier notice.
+func (c *calls) sendCancel(request *frame.Frame) {
+	if call := c.asked[request.Number]; call != nil && call.cancelled && request.Last {
+		c.link.SendControl((&frame.Frame{Kind: frame.Cancel, Number: request.Number}).AppendHead(nil))
 	}
 }
 
@@ -113,6 +124,9 @@ func (c *calls) pump() {
 			delete(c.serving, f.Number)
 		}
 		pack.Borrow(func(buf []byte) { c.link.SendControl(f.AppendHead(nil), c.out.Pack(append(buf, part...))) })
+		if f.Kind == frame.Call {
+			c.sendCancel(f)
+		}
 	}
 }
 

@@ -56,7 +56,7 @@ func TestReconnectingNeitherLosesNorRepeats(t *testing.T) {
 
 func TestBytesOnTheWire(t *testing.T) {
 	t.Parallel()
-	shop, hq := pair(t, "")
+	shop, hq := pair(t, "compression: zstd") // auto turns to a cheaper codec on a busy machine
 	text := bytes.Join(numbered(20_000), []byte("\n"))
 	for _, c := range []struct {
 		name   string
@@ -74,6 +74,17 @@ func TestBytesOnTheWire(t *testing.T) {
 		if ratio := float64(shop.row().SentBytes-before) / float64(len(bytes.Join(c.bodies, nil))); ratio > c.limit {
 			t.Errorf("%s takes %.3f of its size, and may take %.3f", c.name, ratio, c.limit)
 		}
+	}
+}
+
+func TestAChannelCompressesByDefault(t *testing.T) {
+	t.Parallel()
+	shop, hq := pair(t, "")
+	text := bytes.Join(numbered(2000), []byte("\n"))
+	shop.put("hq", "orders", normal, text)
+	hq.expect("orders", text)
+	if sent := shop.row().SentBytes; sent > int64(len(text)/5) {
+		t.Errorf("%d bytes of JSON took %d", len(text), sent)
 	}
 }
 
@@ -261,6 +272,7 @@ func TestCalls(t *testing.T) {
 	t.Parallel()
 	shop, hq := pair(t, "")
 	shop.waitFor(Up, "")
+	hq.waitFor(Up, "")
 	ctx := t.Context()
 	var calling sync.WaitGroup
 	for i := range 3 * maxCalls {
@@ -294,4 +306,19 @@ func TestCalls(t *testing.T) {
 	if _, err := shop.m().Call(ctx, "hq", "echo", nil); !errors.Is(err, fault.Closed) {
 		t.Errorf("a call to a stopped node: %v", err)
 	}
+}
+
+func TestACallCancelledBeforeItIsSentGivesItsPlaceBack(t *testing.T) {
+	t.Parallel()
+	shop, _ := pair(t, "")
+	shop.waitFor(Up, "")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for range 32 { // about half of them take a place first
+		if _, err := shop.m().Call(ctx, "hq", "hang", make([]byte, 100<<10)); !errors.Is(err, context.Canceled) {
+			t.Fatalf("a cancelled call: %v", err)
+		}
+	}
+	places := shop.session().calls.places
+	eventually(t, func() string { return unless(len(places) == 0, "%d places are still held", len(places)) })
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/plugins"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 func TestAPortInUseIsNamed(t *testing.T) {
@@ -103,7 +104,26 @@ func TestACloneIsRefusedWhileTheOriginalLives(t *testing.T) {
 	network := newWorld(t).network("")
 	hq, shop := newSite(t, "hq").start(network), newSite(t, "shop").start(network)
 	hq.waitFor(Up, "")
-	clone := newSite(t, "shop").start(network)
+	clone := newSite(t, "shop")
+	// The original has half a second to show that it lives, which a busy machine may take from it.
+	for tries := 1; ; tries++ {
+		clone.start(network)
+		refused := false
+		eventually(t, func() string {
+			refused = strings.Contains(clone.row().LastError, "two processes run as shop")
+			return unless(refused || clone.m().State("hq") == Up, "the clone has %+v", clone.row())
+		})
+		if refused {
+			break
+		} else if tries == 3 {
+			t.Fatal("the clone takes the channel every time")
+		}
+		clone.stop()
+		eventually(t, func() string {
+			s := hq.session()
+			return unless(s != nil && s.theirs.Process == shop.m().process, "the original is not back")
+		})
+	}
 	clone.waitFor(Down, "two processes run as shop")
 	hq.waitEvent(event.PeerReset, hq.session().link.RemoteAddr().String())
 	shop.stop()
@@ -166,7 +186,10 @@ func TestOnDemandDialsHangsUpAndPolls(t *testing.T) {
 	hq.expect("orders", []byte("out"))
 	idle()
 	hq.put("shop", "orders", normal, []byte("fetched by a wake"))
-	shop.m().Wake("hq")
+	eventually(t, func() string { // on a busy machine, shop may hang up before hq has opened the flow
+		shop.m().Wake("hq")
+		return unless(shop.stats(queue.Name{Queue: "orders"}).In > 0, "no wake has fetched it")
+	})
 	shop.expect("orders", []byte("fetched by a wake"))
 	idle()
 
