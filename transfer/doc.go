@@ -4,5 +4,5 @@
 // Uploads and Downloads are the two ends of a channel's body traffic. They are state machines that the channel
 // drives from one goroutine each, and know nothing of frames or flows.
 //
-// It is a part of the daemon, not a library: its API may change in any release.
+// It is a part of the daemon, not an API for other programs: its constructors take internal types.
 package transfer

@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -18,13 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-const (
-	inboxBatch = 256 // messages that share their syncs
-
-	// After a failure that may pass, an inbox or outbox waits this long, doubling each time.
-	firstFolderRetry = 250 * time.Millisecond
-	lastFolderRetry  = 10 * time.Second
-)
+const inboxBatch = 256 // messages that share their syncs
 
 // Consumer is the part of a session's consumer that an inbox uses.
 type Consumer interface {
@@ -53,33 +46,16 @@ type InboxOptions struct {
 // the application has since taken the file away.
 type Inbox struct {
 	InboxOptions
+	worker
 	owner   string   // begins this inbox's part tokens, as inboxes may share a folder
 	journal *journal // nil until recover has succeeded
-	problem atomic.Pointer[admin.Problem]
-	stop    context.CancelFunc
-	wg      sync.WaitGroup
 }
 
 // OpenInbox starts landing messages. It cannot fail: what stands in the way is tried again, and shown by Problems.
 func OpenInbox(opts InboxOptions) *Inbox {
-	ctx, stop := context.WithCancel(context.Background())
-	in := &Inbox{InboxOptions: opts, owner: shortDigest([]byte(opts.Queue.String()))[:12], stop: stop}
-	in.wg.Go(func() { in.run(ctx) })
+	in := &Inbox{InboxOptions: opts, owner: shortDigest([]byte(opts.Queue.String()))[:12]}
+	in.start(in.run)
 	return in
-}
-
-// Close returns when the inbox has stopped. What has not landed stays in the queue.
-func (in *Inbox) Close() {
-	in.stop()
-	in.wg.Wait()
-}
-
-// Problems says what keeps messages from landing.
-func (in *Inbox) Problems() []admin.Problem {
-	if p := in.problem.Load(); p != nil {
-		return []admin.Problem{*p}
-	}
-	return nil
 }
 
 func (in *Inbox) run(ctx context.Context) {

@@ -8,11 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"syscall"
 	"time"
 
 	"github.com/zeebo/blake3"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 // journalLife is how long an entry waits for its message to come again. It never does if the node was killed between
@@ -32,13 +33,13 @@ type journalEntry struct {
 
 // openJournal reads an inbox's journal, and leaves in it only the messages that have landed.
 func openJournal(dir, owner string) (*journal, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
 	j := &journal{path: filepath.Join(dir, "inbox-"+owner+".json"), entries: map[string]journalEntry{}}
 	data, err := os.ReadFile(j.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return j, syncJournalDir(filepath.Dir(dir))
+		return j, nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -102,30 +103,12 @@ func (j *journal) forget(batch []*arrival) error {
 	return nil
 }
 
-// save replaces the file in one step.
 func (j *journal) save() error {
-	file, err := os.OpenFile(j.path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	data, err := json.Marshal(j.entries)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(json.NewEncoder(file).Encode(j.entries), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(file.Name(), j.path); err != nil {
-		return err
-	}
-	return syncJournalDir(filepath.Dir(j.path))
-}
-
-func syncJournalDir(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil // It cannot sync a folder.
-	}
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return durable.WriteFile(j.path, append(data, '\n'), 0o600)
 }
 
 func shortDigest(data []byte) string {

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -45,10 +44,8 @@ type OutboxOptions struct {
 // confirmation and the removal, while a file that is dropped again later is a new message.
 type Outbox struct {
 	OutboxOptions
-	files   map[string]*outgoing // by relative path
-	problem atomic.Pointer[admin.Problem]
-	stop    context.CancelFunc
-	wg      sync.WaitGroup
+	worker
+	files map[string]*outgoing // by relative path
 }
 
 // outgoing is one version of a file in an outbox.
@@ -66,24 +63,9 @@ type outgoing struct {
 
 // OpenOutbox starts sending files. It cannot fail: what stands in the way is tried again, and shown by Problems.
 func OpenOutbox(opts OutboxOptions) *Outbox {
-	ctx, stop := context.WithCancel(context.Background())
-	o := &Outbox{OutboxOptions: opts, stop: stop}
-	o.wg.Go(func() { o.run(ctx) })
+	o := &Outbox{OutboxOptions: opts}
+	o.start(o.run)
 	return o
-}
-
-// Close returns when the outbox has stopped. What was not confirmed stays in the folder.
-func (o *Outbox) Close() {
-	o.stop()
-	o.wg.Wait()
-}
-
-// Problems says what keeps files in the folder.
-func (o *Outbox) Problems() []admin.Problem {
-	if p := o.problem.Load(); p != nil {
-		return []admin.Problem{*p}
-	}
-	return nil
 }
 
 func (o *Outbox) run(ctx context.Context) {

@@ -149,6 +149,7 @@ func TestOutboxSendsEachDropOnce(t *testing.T) {
 	wantFolder(t, o.Dir, map[string]string{"a": "1"})
 
 	o.answer = nil
+	o.Settle = 20 * time.Millisecond // two drops within one tick of the file system's clock could be the same version
 	defer OpenOutbox(o.OutboxOptions).Close()
 	for range 2 {
 		awaitFolder(t, func() bool { return len(folderContents(o.Dir)) == 0 })
