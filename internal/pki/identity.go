@@ -12,8 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,15 +20,6 @@ import (
 
 // WarnBefore is how long before its expiry a certificate deserves a warning.
 const WarnBefore = 30 * 24 * time.Hour
-
-// Why a certificate is refused. Errors wrap one of these.
-var (
-	ErrForeign     = errors.New("was not issued by this network's CA")
-	ErrRevoked     = errors.New("is revoked")
-	ErrExpired     = errors.New("expired")
-	ErrNotYetValid = errors.New("is not valid yet")
-	ErrWrongNode   = errors.New("wrong node")
-)
 
 // Identity is what one node proves and whom it trusts. It is safe for
 // concurrent use, and the TLS configs that it returns follow Adopt.
@@ -126,22 +115,19 @@ func (id *Identity) Verify(chain []*x509.Certificate, now time.Time) (string, er
 }
 
 // ServerConfig accepts any node of the network over mutual TLS 1.3.
-func (id *Identity) ServerConfig(protocols ...string) *tls.Config {
-	return id.mutual("", protocols)
-}
+func (id *Identity) ServerConfig() *tls.Config { return id.mutual("") }
 
 // DialConfig accepts only the node named peer, over mutual TLS 1.3.
-func (id *Identity) DialConfig(peer string, protocols ...string) *tls.Config {
-	config := id.mutual(peer, protocols)
+func (id *Identity) DialConfig(peer string) *tls.Config {
+	config := id.mutual(peer)
 	config.InsecureSkipVerify = true // VerifyConnection checks the chain and the node's name instead of a host.
 	return config
 }
 
-func (id *Identity) mutual(peer string, protocols []string) *tls.Config {
+func (id *Identity) mutual(peer string) *tls.Config {
 	own := func() (*tls.Certificate, error) { return &id.current.Load().own, nil }
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
-		NextProtos:             protocols,
 		SessionTicketsDisabled: true,
 		ClientAuth:             tls.RequireAnyClientCert,
 		GetCertificate:         func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return own() },
@@ -173,69 +159,3 @@ func PeerName(state tls.ConnectionState) string {
 	}
 	return state.PeerCertificates[0].Subject.CommonName
 }
-
-// Explain adds the likely cause to an error that says the peer refused this
-// node's certificate, since a TLS alert carries none. It returns others as they are.
-func (id *Identity) Explain(err error) error {
-	// crypto/tls does not export the type of a received alert, and quic-go passes on only its text.
-	if err == nil || !strings.Contains(err.Error(), "tls: bad certificate") {
-		return err
-	}
-	if own := id.Check(time.Now()); own != nil {
-		return fmt.Errorf("the peer refused this node: %w", own)
-	}
-	return fmt.Errorf("the peer refused %s (%w): it has another CA, has revoked it or expected another node; "+
-		"see its log, and give both the same ca.crt and network file", describe(id.Certificate()), err)
-}
-
-// trust decides which certificates belong to the network.
-type trust struct {
-	authorities []*x509.Certificate // ca.crt holds two while one CA replaces another.
-	revoked     []string
-}
-
-func loadTrust(network *plan.Network, dir string) (trust, error) {
-	authorities, err := readCertificates(caCertPath(dir))
-	return trust{authorities, network.Revoked}, err
-}
-
-// verify needs no chain building, because the CA signs nodes directly.
-func (t trust) verify(cert *x509.Certificate, now time.Time) error {
-	i := slices.IndexFunc(t.authorities, func(ca *x509.Certificate) bool { return cert.CheckSignatureFrom(ca) == nil })
-	if i < 0 || cert.IsCA {
-		return fmt.Errorf("%s %w but by %.80q; issue every node's certificate with one `postroad cert init`", describe(cert), ErrForeign, cert.Issuer.CommonName)
-	}
-	if slices.Contains(t.revoked, Serial(cert)) {
-		return fmt.Errorf("%s %w in the network file; install the one from `postroad cert replace %s`", describe(cert), ErrRevoked, cert.Subject.CommonName)
-	}
-	if err := checkDates(t.authorities[i], now); err != nil {
-		return err
-	}
-	return checkDates(cert, now)
-}
-
-func checkDates(cert *x509.Certificate, now time.Time) error {
-	switch {
-	case now.After(cert.NotAfter):
-		return fmt.Errorf("%s %w on %s; %s", describe(cert), ErrExpired, stamp(cert.NotAfter), renewal(cert))
-	case now.Before(cert.NotBefore):
-		return fmt.Errorf("%s %w: it starts on %s, and this clock says %s; set the clock", describe(cert), ErrNotYetValid, stamp(cert.NotBefore), stamp(now))
-	}
-	return nil
-}
-
-// Serial returns a certificate's serial number as `revoked` lists it.
-func Serial(cert *x509.Certificate) string { return cert.SerialNumber.Text(16) }
-
-func describe(cert *x509.Certificate) string {
-	return fmt.Sprintf("the certificate of %.128q (serial %.40s)", cert.Subject.CommonName, Serial(cert))
-}
-
-func renewal(cert *x509.Certificate) string {
-	if cert.IsCA {
-		return "make a new CA with `postroad cert init` in an empty pki folder"
-	}
-	return fmt.Sprintf("run `postroad cert renew %s`, copy the certificate to that node and reload it", cert.Subject.CommonName)
-}
-
-func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

@@ -77,7 +77,7 @@ func wantError(t *testing.T, err, sentinel error, words ...string) {
 func TestMutualTLS(t *testing.T) {
 	n := issued(t, 0)
 	hq, branch, stranger := must(Load(n, "hq")), must(Load(n, shop)), must(Load(issued(t, 0), shop))
-	if name, serverErr, clientErr := handshake(t, hq.ServerConfig("p"), branch.DialConfig("hq", "p")); name != shop || serverErr != nil || clientErr != nil {
+	if name, serverErr, clientErr := handshake(t, hq.ServerConfig(), branch.DialConfig("hq")); name != shop || serverErr != nil || clientErr != nil {
 		t.Fatal(name, serverErr, clientErr)
 	}
 
@@ -86,7 +86,7 @@ func TestMutualTLS(t *testing.T) {
 
 	_, serverErr, clientErr := handshake(t, hq.ServerConfig(), stranger.DialConfig("hq"))
 	wantError(t, clientErr, ErrForeign, `"hq"`)
-	wantError(t, hq.Explain(serverErr), nil, "another CA")
+	wantError(t, serverErr, nil, "bad certificate")
 
 	trusting := stranger.DialConfig("hq")
 	trusting.VerifyConnection = nil
@@ -110,7 +110,8 @@ func TestExpiryAndRenewalWithoutNewConfigs(t *testing.T) {
 	server, client := hq.ServerConfig(), branch.DialConfig("hq")
 	_, serverErr, clientErr := handshake(t, server, client)
 	wantError(t, serverErr, ErrExpired, shop, expired.Serial, "cert renew")
-	wantError(t, branch.Explain(clientErr), ErrExpired, expired.Serial)
+	wantError(t, clientErr, nil, "bad certificate")
+	wantError(t, branch.Check(time.Now()), ErrExpired, expired.Serial)
 
 	must(Renew(n, shop, 0))
 	branch.Adopt(must(Load(n, shop)))
