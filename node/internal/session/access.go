@@ -3,7 +3,9 @@ package session
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -47,16 +49,34 @@ func (id *identity) may(v *router.View, action plan.Action, what func() string, 
 	if user == nil || user.Admin {
 		return err
 	}
+	var tied []string // the `as` of each grant that fails on nothing else
 	for _, g := range user.Allow {
-		if g.Action == action && (g.As == "" || names.Glob(g.As, group)) && covers(g.Pattern) {
+		if g.Action != action || !covers(g.Pattern) {
+			continue
+		}
+		if g.As == "" || names.Glob(g.As, group) {
 			return nil
 		}
+		tied = append(tied, g.As)
 	}
 	as := ""
 	if group != "" {
 		as = " as " + group
 	}
-	return fault.New(fault.Denied, "user %s may not %s %s%s; add a grant under the user's `allow`", id.user, action, what(), as)
+	return fault.New(fault.Denied, "user %s may not %s %s%s; %s", id.user, action, what(), as, grantRemedy(action, tied))
+}
+
+func grantRemedy(action plan.Action, tied []string) string {
+	role := "producer"
+	switch {
+	case len(tied) == 0:
+		return "add a grant under the user's `allow`"
+	case action == plan.Get:
+		return "remove `as` from the grant, since a get names no group"
+	case action == plan.Sub:
+		role = "consumer"
+	}
+	return fmt.Sprintf("name a %s group that matches %s (--%[1]s), or change the grant's `as`", role, strings.Join(tied, " or "))
 }
 
 func (id *identity) mayUseQueue(v *router.View, action plan.Action, queue plan.Address, group string) error {
