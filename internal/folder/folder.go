@@ -21,6 +21,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 const (
@@ -42,7 +44,7 @@ type Folder struct {
 
 // Open opens dir, and makes it if it is missing.
 func Open(dir string) (*Folder, error) {
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	if err := durable.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
 	root, err := os.OpenRoot(dir)

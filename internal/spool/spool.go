@@ -29,6 +29,7 @@ type Spool struct {
 	pins   map[message.Hash]int
 	active map[string]*Part
 	frozen int
+	naming int // bodies that have their name, which is not synced yet
 	// suspect is the body that is being considered for removal. A pin clears it, and its release has it considered again.
 	suspect *message.Hash
 
@@ -47,7 +48,9 @@ func Open(dir string, referenced func(message.Hash) bool) (*Spool, error) {
 		pins: map[message.Hash]int{}, active: map[string]*Part{}, doubtful: map[message.Hash]struct{}{},
 		wake: make(chan struct{}, 1), stop: make(chan struct{}),
 	}
-	if err := errors.Join(durable.MkdirAll(s.bodies, 0o700), durable.MkdirAll(s.parts, 0o700)); err != nil {
+	// A kill may have left a body whose name is not synced, and Pin would vouch for it.
+	if err := errors.Join(durable.MkdirAll(s.bodies, 0o700), durable.MkdirAll(s.parts, 0o700),
+		durable.SyncDir(s.bodies)); err != nil {
 		return nil, fmt.Errorf("open the spool: %w", err)
 	}
 	s.wg.Go(s.run)
@@ -99,7 +102,7 @@ func (s *Spool) Pin(hash message.Hash) *Pin {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	info, err := os.Stat(s.Path(hash))
-	if err != nil {
+	if err != nil || s.naming > 0 && durable.SyncDir(s.bodies) != nil {
 		return nil
 	}
 	return s.pinLocked(hash, info.Size())
