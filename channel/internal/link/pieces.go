@@ -200,7 +200,9 @@ func (l *Link) onAck(p *pipe, count uint64, now time.Time) error {
 	}
 	l.out.flightBytes -= bytes
 	rtt := p.path().latestRTT
-	if rtt == 0 {
+	if p.transport() != l.transport {
+		rtt = l.window.rtt // a proxy may end TCP on the way, and its round trip then says nothing of the path
+	} else if rtt == 0 {
 		rtt = l.live.pingRTT
 	}
 	if l.window.onAck(now, bytes, rtt) {

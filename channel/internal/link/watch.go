@@ -29,8 +29,11 @@ func (l *Link) watchFlight() {
 // revealLoss sends a few bytes behind what each stripe of a lossy link has in flight. A transport notices a lost
 // packet when a later one arrives, and without one it waits out a timeout of several round trips.
 func (l *Link) revealLoss() {
+	if !l.window.wide || l.windowFull() { // a full window may only mean a busy peer
+		return
+	}
 	for _, p := range l.stripes {
-		if l.window.wide && len(p.unacked) > 0 && p.loadBytes == 0 {
+		if len(p.unacked) > 0 && p.loadBytes == 0 {
 			l.sendFrame(p, header{kind: kindAck, number: p.reportedCount})
 		}
 	}

@@ -80,6 +80,8 @@ type round struct {
 	minRTT      time.Duration // the window's, as the round began
 }
 
+func (r round) heldBack() bool { return r.filled || r.stripesBusy }
+
 // standing is a run of rounds with the queue over its target.
 type standing struct {
 	rounds          int
@@ -245,10 +247,10 @@ func (w *window) endRound(now time.Time) {
 	switch {
 	case rate > w.rate:
 		w.rate += (rate - w.rate) / 2
-	case (r.filled || r.stripesBusy) && w.drainBytes == 0: // otherwise the path was not the limit
+	case r.heldBack() && w.drainBytes == 0: // otherwise the path was not the limit
 		w.rate += (rate - w.rate) / 4
 	}
-	if r.filled && w.randomLossAt.IsZero() { // under loss, a round may end with little acknowledged
+	if r.filled && !w.lossy(now) { // under loss, a round may end with little acknowledged
 		// A proxy that ends TCP hides its queue from the transport's round trip.
 		w.bytes = max(minWindowBytes, min(w.bytes, w.rate*max(time.Second, 10*w.rtt).Seconds()))
 	}
@@ -321,13 +323,14 @@ func (w *window) onLoss(now time.Time) {
 	}
 }
 
+func (w *window) lossy(now time.Time) bool { return now.Sub(w.randomLossAt) < 8*w.rtt }
+
 // wantStripes returns how many stripes are called for, given how many there are and their mean congestion window.
 func (w *window) wantStripes(now time.Time, have, congestionBytes int) int {
-	lossy := now.Sub(w.randomLossAt) < 8*w.rtt
-	want := have
+	lossy, want := w.lossy(now), have
 	switch {
 	case w.near || w.roundsCalm == 0 || now.Before(w.competeUntil):
-	case lossy && w.starting && congestionBytes < lossyStripeBytes:
+	case lossy && w.starting && congestionBytes < lossyStripeBytes && (w.round.heldBack() || w.last.heldBack()):
 		want = max(cleanPathStripes, int(leapFactor*w.used())/(2*minStripeBytes)) // for the window after the next leap
 	case lossy && have >= cleanPathStripes && congestionBytes < lossyStripeBytes && w.roundsBusy > 0:
 		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1)) // as many as would fill the window

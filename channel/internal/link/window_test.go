@@ -157,7 +157,7 @@ func TestLossWithNoQueueOpensAStartingWindow(t *testing.T) {
 		limit, stripes int
 	}{
 		{"a file", 0, 128 << 10, 512 << 10, 64},
-		{"a trickle", 0, 1 << 10, 128 << 10, cleanPathStripes},
+		{"a trickle", 0, 1 << 10, 128 << 10, 1},
 		{"a full queue", 80 * time.Millisecond, 128 << 10, 128 << 10, 1},
 	} {
 		now := time.Unix(0, 0)
