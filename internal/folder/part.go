@@ -8,14 +8,12 @@ import (
 	"os"
 	"path"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
-const (
-	// pieceBytes is how much is copied before the disk is told to begin writing it, so that copying and writing overlap.
-	pieceBytes = 8 << 20
-	// maxUnsynced bounds the names that a group keeps in memory.
-	maxUnsynced = 1024
-)
+// maxUnsynced bounds the names that a group keeps in memory.
+const maxUnsynced = 1024
 
 // Attributes are what a file keeps besides its name and content.
 type Attributes struct {
@@ -98,11 +96,13 @@ func (p *Part) fill(ctx context.Context, file *os.File, name string, content io.
 			return err
 		}
 		n, err := copyPiece(file, content)
+		if err == nil {
+			err = durable.Pace(file)
+		}
 		if err != nil {
 			return err
 		}
-		startWriting(file)
-		more = n == pieceBytes
+		more = n == durable.PaceBytes
 	}
 	if err := file.Close(); err != nil {
 		return err
@@ -114,12 +114,12 @@ func (p *Part) fill(ctx context.Context, file *os.File, name string, content io.
 	return p.folder.root.Chtimes(name, time.Time{}, attrs.ModTime)
 }
 
-// copyPiece copies up to pieceBytes: inside the kernel from a file, and with no buffer from memory.
+// copyPiece copies up to durable.PaceBytes: inside the kernel from a file, and with no buffer from memory.
 func copyPiece(file *os.File, content io.Reader) (int64, error) {
-	if small, ok := content.(interface{ Len() int }); ok && small.Len() < pieceBytes {
+	if small, ok := content.(interface{ Len() int }); ok && small.Len() < durable.PaceBytes {
 		return io.Copy(file, content)
 	}
-	return io.Copy(file, io.LimitReader(content, pieceBytes))
+	return io.Copy(file, io.LimitReader(content, durable.PaceBytes))
 }
 
 // Place gives a flushed part its name, or a numbered one if that is taken, and returns the name that it got.

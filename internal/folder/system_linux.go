@@ -31,11 +31,6 @@ func renameNew(root *os.Root, from, to string) error {
 	return err
 }
 
-// startWriting asks the disk to begin on what file holds. It is only a hint, and the sync that follows reports errors.
-func startWriting(file *os.File) {
-	_ = unix.SyncFileRange(int(file.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-}
-
 func identity(info fs.FileInfo) (inode uint64, changeNanos int64) {
 	stat := info.Sys().(*syscall.Stat_t)
 	return stat.Ino, stat.Ctim.Nano()

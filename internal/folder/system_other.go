@@ -5,5 +5,3 @@ package folder
 import "os"
 
 func renameNew(root *os.Root, from, to string) error { return renameIfFree(root, from, to) }
-
-func startWriting(*os.File) {}

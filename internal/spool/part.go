@@ -56,6 +56,7 @@ type Part struct {
 
 	mu      sync.Mutex
 	written ranges.Set
+	unpaced int // bytes
 	err     error
 
 	hasher *blake3.Hasher // these three belong to the background goroutine until it has stopped
@@ -130,6 +131,10 @@ func (p *Part) WriteAt(data []byte, offset int64) (int, error) {
 	}
 	n, err := p.file.WriteAt(data, offset)
 	p.written.Add(offset, offset+int64(n))
+	if p.unpaced += n; err == nil && p.unpaced >= durable.PaceBytes {
+		p.unpaced, p.err = 0, durable.Pace(p.file)
+		err = p.err
+	}
 	select {
 	case p.wake <- struct{}{}:
 	default:

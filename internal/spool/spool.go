@@ -210,6 +210,7 @@ func (s *Spool) removeIfUnused(hash message.Hash) {
 		_ = os.Rename(s.Path(hash), trash)
 	}
 	s.mu.Unlock()
+	shrink(trash, s.stop)
 	_ = os.Remove(trash)
 }
 
