@@ -150,6 +150,7 @@ func (l *Link) start(control, first *pipe) {
 	l.control, l.stripedAt = control, now
 	path := control.path()
 	l.window = newWindow(now, path.smoothedRTT)
+	l.window.overTCP = l.transport == TCP
 	l.window.noteRTT(path.minRTT)
 	l.urgent.limitBytes = initialUrgentBytes
 	l.startLiveness(now)

@@ -44,6 +44,8 @@ const (
 type window struct {
 	bytes    float64
 	starting bool // growing fast, until a queue first lasts a whole round
+	// overTCP calls for more care, since a proxy that ends TCP hides its queue from the transport's round trip.
+	overTCP bool
 
 	rtt      time.Duration // smoothed
 	minRTT   time.Duration // the lowest smoothed value; the lowest sample would make jitter look like a queue
@@ -222,10 +224,13 @@ func (w *window) adjust(now time.Time, acked float64) {
 			w.drainBytes = 0
 		}
 	case w.starting && w.bytes < smallWindowBytes && w.queue() < w.baseTarget()/8:
-		w.bytes += 3 * acked // makes up for a first window that suits the slowest link
+		// This makes up for a first window that suits the slowest link.
+		if w.bytes += 3 * acked; !w.overTCP {
+			w.bytes += 4 * acked
+		}
 	case w.starting && spare > 0 && w.bytes < 2*used:
 		// The queue shows a round trip late, so growth slows before it does.
-		w.bytes += acked * 0.4 * float64(spare) / float64(w.target(now))
+		w.bytes += acked * 0.3 * float64(spare) / float64(w.target(now))
 	case spare > 0 && w.bytes*0.8 > used:
 	case spare > 0 && w.queue() > w.baseTarget() && now.Before(w.competeUntil):
 		w.bytes += acked * min(competeStepBytes/w.bytes, 1.0/16)
@@ -250,8 +255,7 @@ func (w *window) endRound(now time.Time) {
 	case r.heldBack() && w.drainBytes == 0: // otherwise the path was not the limit
 		w.rate += (rate - w.rate) / 4
 	}
-	if r.filled && !w.lossy(now) { // under loss, a round may end with little acknowledged
-		// A proxy that ends TCP hides its queue from the transport's round trip.
+	if r.filled && w.overTCP && !w.lossy(now) { // under loss, a round may end with little acknowledged
 		w.bytes = max(minWindowBytes, min(w.bytes, w.rate*max(time.Second, 10*w.rtt).Seconds()))
 	}
 
