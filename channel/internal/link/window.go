@@ -322,7 +322,7 @@ func (w *window) onLoss(now time.Time) {
 	}
 	w.randomLossAt = now
 	// Most of the window now waits behind gaps, so acknowledgements alone would open it slowly.
-	if w.starting && w.queue() < w.baseTarget()/4 && now.Sub(w.leaptAt) >= w.rtt {
+	if w.starting && w.queue() < w.baseTarget()/2 && now.Sub(w.leaptAt) >= w.rtt {
 		w.bytes, w.leaptAt = max(w.bytes, min(leapFactor*w.used(), maxWindowBytes)), now
 	}
 }
