@@ -342,6 +342,31 @@ func TestSpaceComesBackExceptWhatASnapshotKeeps(t *testing.T) {
 	holds(t, s, 1<<20, "+", "kept")
 }
 
+func TestReclaimingWaitsForADrainOnlyWhileThatIsSafe(t *testing.T) {
+	for _, c := range []struct {
+		name                string
+		after               time.Duration
+		freed, logged, free int64
+		want                bool
+	}{
+		{"a drain", time.Second, busyGarbage, 0, 2 * roomyBytes, false},
+		{"a long drain", maxPutOff, busyGarbage, 0, 2 * roomyBytes, true},
+		{"a drain on a small disk", time.Second, busyGarbage, 0, roomyBytes / 2, true},
+		{"puts beside it", time.Second, busyGarbage, 1, 2 * roomyBytes, true},
+		{"the end of a drain", time.Second, 0, 0, 2 * roomyBytes, true},
+	} {
+		var r reclaimer
+		began := time.Now()
+		r.garbage.Store(idleGarbage)
+		early := r.due(began, c.free, true)
+		r.garbage.Add(c.freed)
+		r.logged.Add(c.logged)
+		if got := r.due(began.Add(c.after), c.free, true); early || got != c.want {
+			t.Errorf("%s: due at first %v, and then %v", c.name, early, got)
+		}
+	}
+}
+
 func TestMemoryAgreesWithStore(t *testing.T) {
 	s, _ := open(t, t.TempDir())
 	random, tables := rand.New(rand.NewPCG(1, 2)), []Table{s, NewMemory()}
