@@ -12,6 +12,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
 )
 
 // Host is the node, as its channels see it. Its methods are called from many goroutines, with no lock held.
@@ -50,6 +51,8 @@ type Options struct {
 	Paused   []string // peers whose channels start paused
 	Host     Host
 	Log      *slog.Logger
+	// Expect, if set, is told of each spooled body that a peer is about to send for an address.
+	Expect func(to string, e transfer.Expected)
 }
 
 // State is the condition of one channel.

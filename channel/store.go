@@ -25,7 +25,18 @@ func (s source) OpenBody(hash message.Hash) (transfer.Body, error) {
 // intake is a queue.Intake as a flow.Intake.
 type intake struct {
 	*queue.Intake
-	peer string
+	manager  *Manager
+	peer, to string
+}
+
+// Reserve also announces a body that starts from nothing. One that is resumed is not, or a link that keeps dropping
+// would have it copied ahead again and again.
+func (in intake) Reserve(m *queue.Incoming, missing int64) (needed bool, err error) {
+	needed, err = in.Intake.Reserve(m, missing)
+	if expect := in.manager.opts.Expect; expect != nil && err == nil && needed && m.Header.Spooled && missing == m.Header.Size {
+		expect(in.to, transfer.Expected{Header: m.Header, Peer: in.peer, Spool: in.Unit().Spool()})
+	}
+	return needed, err
 }
 
 func (in intake) Spool() transfer.Spool { return transfer.From(in.peer, in.Unit().Spool()) }
@@ -42,7 +53,7 @@ func (s store) Intake(name queue.FlowID) (flow.Intake, error) {
 		return nil, err
 	}
 	s.manager.spools.Store(in.Unit().Spool(), nil)
-	return intake{in, s.peer}, nil
+	return intake{in, s.manager, s.peer, name.To}, nil
 }
 
 // DropParts covers the units that have taken a flow since the start, and the default unit, which is always open.

@@ -109,6 +109,19 @@ func (f *folders) load(ctx context.Context, p *session.Put, body io.Reader) (err
 	return err
 }
 
+// expect passes word of an arriving body on to the inbox of its queue, if there is one.
+func (f *folders) expect(to string, e transfer.Expected) {
+	address, err := plan.ParseAddress(to)
+	if err != nil {
+		return // a broker's
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if inbox, ok := f.running["inbox "+address.Queue].mover.(*transfer.Inbox); ok && inbox.Queue == address {
+		inbox.Expect(e)
+	}
+}
+
 func (f *folders) problems() (all []admin.Problem) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -31,6 +31,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
 )
 
 // Options are the settings of a node that are not in the network file.
@@ -94,6 +95,7 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	r.Channels, err = channel.Open(channel.Options{
 		Network: network, Self: self.Name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: r, Log: n.log,
 		Hello: channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts}, Paused: operate.PausedChannels(r.Units),
+		Expect: func(to string, e transfer.Expected) { n.folders.expect(to, e) },
 	})
 	if err != nil {
 		return err

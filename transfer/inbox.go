@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -49,12 +50,16 @@ type Inbox struct {
 	worker
 	owner   string   // begins this inbox's part tokens, as inboxes may share a folder
 	journal *journal // nil until recover has succeeded
+
+	expected chan Expected
+	ahead    atomic.Pointer[headStart]
 }
 
 // OpenInbox starts landing messages. It cannot fail: what stands in the way is tried again, and shown by Problems.
 func OpenInbox(opts InboxOptions) *Inbox {
 	in := &Inbox{InboxOptions: opts, owner: shortDigest([]byte(opts.Queue.String()))[:12]}
-	in.start(in.run)
+	in.expected = make(chan Expected, maxExpected)
+	in.start(in.run, in.runAhead)
 	return in
 }
 

@@ -58,10 +58,15 @@ func (in *Inbox) land(ctx context.Context, consumer Consumer, batch []*arrival) 
 			continue
 		}
 		a.name = inboxName(in.Path, &a.header, time.Now())
-		a.part = dir.Part(in.owner + "-" + strings.ToLower(rand.Text()[:16]))
-		if a.err = a.stage(ctx, consumer); a.err != nil {
-			err = errors.Join(err, a.part.Discard())
+		if a.err = folder.CheckName(a.name); a.err != nil {
 			continue
+		}
+		if !in.takeCopy(ctx, dir, a) {
+			a.part = dir.Part(in.newToken())
+			if a.err = a.stage(ctx, consumer); a.err != nil {
+				err = errors.Join(err, a.part.Discard())
+				continue
+			}
 		}
 		staged, parts = append(staged, a), append(parts, a.part)
 	}
@@ -87,12 +92,11 @@ func (in *Inbox) land(ctx context.Context, consumer Consumer, batch []*arrival) 
 	return err
 }
 
+func (in *Inbox) newToken() string { return in.owner + "-" + strings.ToLower(rand.Text()[:16]) }
+
 // stage fills the arrival's part. A spooled body is checked against its hash beside the copy, which so stays inside
 // the kernel.
 func (a *arrival) stage(ctx context.Context, consumer Consumer) error {
-	if err := folder.CheckName(a.name); err != nil {
-		return err
-	}
 	if !a.header.Spooled {
 		return a.write(ctx, bytes.NewReader(a.Record.Body()))
 	}

@@ -15,17 +15,19 @@ const (
 	lastFolderRetry  = 10 * time.Second
 )
 
-// A worker is the goroutine of an inbox or an outbox, and what stands in its way.
+// A worker is the goroutines of an inbox or an outbox, and what stands in its way.
 type worker struct {
 	problem atomic.Pointer[admin.Problem]
 	stop    context.CancelFunc
 	wg      sync.WaitGroup
 }
 
-func (w *worker) start(run func(context.Context)) {
+func (w *worker) start(runs ...func(context.Context)) {
 	ctx, stop := context.WithCancel(context.Background())
 	w.stop = stop
-	w.wg.Go(func() { run(ctx) })
+	for _, run := range runs {
+		w.wg.Go(func() { run(ctx) })
+	}
 }
 
 // Close returns when the work has stopped. What is unfinished stays in its queue or folder.

@@ -3,6 +3,7 @@ package folder
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -49,7 +50,9 @@ func (p *Part) Write(ctx context.Context, offset int64, content io.Reader, attrs
 	// Not O_APPEND, which would rule out copying inside the kernel.
 	if end, err := file.Seek(0, io.SeekEnd); err != nil {
 		return err
-	} else if end != offset {
+	} else if end < offset {
+		return fmt.Errorf("%s has been removed or cut short by another program; try again", p.name)
+	} else if end > offset {
 		if _, err := file.Seek(offset, io.SeekStart); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/blake3"
@@ -65,6 +66,8 @@ type Part struct {
 
 	wake, stop, stopped chan struct{}
 	ending              sync.Once
+	ended               chan struct{}
+	finished            atomic.Bool // it has become a body
 }
 
 func digest(text string) string {
@@ -79,6 +82,7 @@ func (s *Spool) Part(owner, name string) (*Part, error) {
 	p := &Part{
 		spool: s, name: partName(owner, name), hasher: blake3.New(),
 		wake: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+		ended: make(chan struct{}),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -221,6 +225,7 @@ func (p *Part) hashTo(end int64, stop <-chan struct{}) error {
 // end stops the part and runs last on it, unless it has ended before. A part that last does not keep is removed.
 func (p *Part) end(last func(failed error) (keep bool)) {
 	p.ending.Do(func() {
+		defer close(p.ended)
 		close(p.stop)
 		<-p.stopped
 		p.mu.Lock()
@@ -254,6 +259,7 @@ func (p *Part) Finish(size int64, want message.Hash) (pin *Pin, err error) {
 	p.end(func(failed error) bool {
 		if err = failed; err == nil {
 			pin, err = p.publish(size, want)
+			p.finished.Store(err == nil)
 		}
 		return false
 	})

@@ -1,0 +1,71 @@
+package spool
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+)
+
+// followEvery is how often a follower looks whether its bytes have come.
+const followEvery = 50 * time.Millisecond
+
+var errUnfinished = errors.New("the part ended without becoming a body")
+
+// A Follower reads a part while it arrives. What it reads is unchecked until Wait has returned nil.
+type Follower struct {
+	part *Part
+	file *os.File
+}
+
+// Follow returns a follower of a part, or nil if that is not open.
+func (s *Spool) Follow(owner, name string) *Follower {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.active[partName(owner, name)]
+	if p == nil {
+		return nil
+	}
+	file, err := os.Open(p.path())
+	if err != nil {
+		return nil // it has just ended
+	}
+	return &Follower{p, file}
+}
+
+// ReadAt fills b, once the part has every byte up to its end.
+func (f *Follower) ReadAt(ctx context.Context, b []byte, offset int64) error {
+	for ended := false; f.part.Have().Prefix() < offset+int64(len(b)); {
+		if ended {
+			return errUnfinished
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-f.part.ended:
+			ended = true
+		case <-time.After(followEvery):
+		}
+	}
+	_, err := f.file.ReadAt(b, offset)
+	return err
+}
+
+// Wait returns nil once the part has matched its hash and become a body.
+func (f *Follower) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-f.part.ended:
+	}
+	if !f.Finished() {
+		return errUnfinished
+	}
+	return nil
+}
+
+// Finished reports whether the part has become a body.
+func (f *Follower) Finished() bool { return f.part.finished.Load() }
+
+// Close ends the reading.
+func (f *Follower) Close() { _ = f.file.Close() } // it was only read
