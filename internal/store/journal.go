@@ -15,9 +15,10 @@ import (
 
 const (
 	journalName = "JOURNAL"
-	// A commit goes to the journal if it has at most smallCommitBytes and fits what is left of journalBytes. A larger
-	// one would lose more by being written twice than it saves on its sync.
+	// A commit goes to the journal if it is small and fits what is left of journalBytes. A larger one would lose more
+	// by being written twice than it saves on its sync.
 	smallCommitBytes = 128 << 10
+	smallCommitCost  = 128 * KeyCost
 	journalBytes     = 2 << 20
 	// maxJournalCost leaves room for a full batch in the transaction that takes the journal's commits to Badger.
 	maxJournalCost = MaxCost * 4 / 10
@@ -88,7 +89,8 @@ func readRecords(b []byte, witnessed uint64) (records []record) {
 
 // suits reports whether a commit of this size and cost should go to the journal.
 func (j *journal) suits(bytes, cost int) bool {
-	return bytes <= smallCommitBytes && j.end+int64(bytes) <= journalBytes && j.cost+cost <= maxJournalCost
+	return bytes <= smallCommitBytes && cost <= smallCommitCost &&
+		j.end+int64(bytes) <= journalBytes && j.cost+cost <= maxJournalCost
 }
 
 // append writes a commit and syncs it.
