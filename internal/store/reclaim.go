@@ -20,7 +20,7 @@ const (
 // A store that is being drained does not grow. So on a disk with room, its consumers go first for a while, which
 // makes a long drain about a quarter faster.
 const (
-	maxPutOff  = 30 * time.Second
+	maxPutOff  = 5 * time.Minute
 	roomyBytes = 4 << 30
 )
 
