@@ -38,17 +38,20 @@ func withoutUDP(t *testing.T, transport Transport) {
 }
 
 func withSmallPacketsOnly(t *testing.T, transport Transport) {
-	a, b, _ := proxied(t, transport, path{}, func(p *proxy) { p.maxUDP.Store(1232) })
+	a, b, _ := proxied(t, transport, path{}, func(p *proxy) { p.maxUDP.Store(smallPacketBytes) })
 	go pump(a, 200, 16<<10)
 	collect(t, b, 200, nil)
 }
 
 func whenLargePacketsStop(t *testing.T, transport Transport) {
 	a, b, p := proxied(t, transport, path{}, nil)
-	go pump(a, 200, 16<<10)
-	collect(t, b, 200, nil)
-	p.maxUDP.Store(1232)
-	go pump(a, 200, 16<<10)
+	a.mu.Lock()
+	a.maxStripes = 1 // a new stripe starts with small packets, and would get through
+	a.mu.Unlock()
+	go pump(a, 1<<30, 16<<10)
+	go discard(b) // a peer that does not read is excused
+	until(t, "data goes in large packets, and not only the probes for them", func() bool { return p.largeUDP.Load() > 100 })
+	p.maxUDP.Store(smallPacketBytes)
 	if await(t, a.Done(), "end"); !errors.Is(a.Err(), ErrStalled) && !errors.Is(a.Err(), ErrSilent) && b.Err() == nil {
 		t.Errorf("got %v", a.Err())
 	}
@@ -123,10 +126,18 @@ func whenTheOwnerPauses(t *testing.T, transport Transport) {
 func withLoss(t *testing.T, transport Transport) {
 	a, b, _ := proxied(t, transport, path{delay: 25 * time.Millisecond, loss: 0.05}, nil)
 	go pump(b, 1<<30, 16<<10)
-	until(t, "stripes are added", func() bool {
-		for len(a.Pieces()) > 0 {
-			(<-a.Pieces()).Release()
+	go discard(a)
+	until(t, "stripes are added", func() bool { return b.Stats().Stripes > 1 })
+}
+
+// discard takes a link's pieces until it ends.
+func discard(l *Link) {
+	for {
+		select {
+		case f := <-l.Pieces():
+			f.Release()
+		case <-l.Done():
+			return
 		}
-		return b.Stats().Stripes > 1
-	})
+	}
 }

@@ -11,6 +11,9 @@ import (
 	"time"
 )
 
+// smallPacketBytes is the UDP payload that fits a VPN's packets of 1,280 bytes.
+const smallPacketBytes = 1232
+
 // path describes what a proxy does to traffic, each way.
 type path struct {
 	delay       time.Duration
@@ -25,6 +28,8 @@ type proxy struct {
 	maxUDP atomic.Int64 // larger packets vanish
 	cut    atomic.Bool  // everything vanishes
 	noTCP  atomic.Bool  // new connections are closed
+
+	largeUDP atomic.Int64 // counts the dialler's packets over smallPacketBytes
 
 	ctx       context.Context
 	running   sync.WaitGroup
@@ -109,6 +114,9 @@ func (p *proxy) serveUDP(socket *net.UDPConn, to string) {
 					}
 				}
 			})
+		}
+		if n > smallPacketBytes {
+			p.largeUDP.Add(1)
 		}
 		if p.passes(n) {
 			senders[from](buf[:n])
