@@ -100,8 +100,11 @@ func (j *journal) append(version uint64, changes []change) error {
 		b = appendChange(b, c)
 	}
 	order, body := binary.LittleEndian, b[recordHeaderBytes:]
-	header := order.AppendUint64(order.AppendUint64(b[:0], j.salt), version)
-	appendChecksum(nil, order.AppendUint32(order.AppendUint32(header, uint32(len(body))), crc32.Checksum(body, castagnoli)))
+	order.PutUint64(b, j.salt)
+	order.PutUint64(b[8:], version)
+	order.PutUint32(b[16:], uint32(len(body)))
+	order.PutUint32(b[20:], crc32.Checksum(body, castagnoli))
+	order.PutUint32(b[24:], checksum(nil, b[:24]))
 	end := j.end + int64(len(b))
 	if end > j.size {
 		b = append(b, zeros[:journalStep-end%journalStep]...)

@@ -131,7 +131,7 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 	if stripes <= 0 {
 		stripes = defaultStripes
 	}
-	if c.transport == TCP {
+	if c.transport() == TCP {
 		stripes = min(stripes, tcpStripes)
 	}
 	if _, err := c.Write(appendFrame(nil, header{kind: kindHello, number: uint64(stripes)})); err != nil {
@@ -169,7 +169,7 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 		dial: func(transport Transport) (stream, error) {
 			return e.dialStripe(linkCtx, l, transport, key.token, config)
 		},
-		stop: stop, mixed: c.transport == QUIC && target.Transport != QUIC,
+		stop: stop, mixed: c.transport() == QUIC && target.Transport != QUIC,
 	}
 	control, first := c.pipes(second)
 	e.start(l, key, control, first)

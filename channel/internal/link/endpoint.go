@@ -77,10 +77,9 @@ type linkKey struct {
 // connection is a finished TLS handshake, and its first stream.
 type connection struct {
 	stream
-	transport Transport
-	quic      *quic.Conn // nil for TCP
-	state     tls.ConnectionState
-	remote    net.Addr
+	quic   *quic.Conn // nil for TCP
+	state  tls.ConnectionState
+	remote net.Addr
 }
 
 // Open starts an endpoint, which listens if config.Listen is set.
@@ -269,7 +268,7 @@ func (e *Endpoint) newLink(c *connection, maxStripes int) (*Link, linkKey, error
 	if err != nil {
 		return nil, linkKey{}, err
 	}
-	l := newLink(c.transport, maxStripes, &e.running)
+	l := newLink(c.transport(), maxStripes, &e.running)
 	l.state, l.remote = c.state, c.remote
 	l.export = l.state.ExportKeyingMaterial
 	return l, linkKey{token: token(secret)}, nil

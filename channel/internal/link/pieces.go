@@ -108,7 +108,7 @@ func (l *Link) windowFull() bool {
 
 func (l *Link) pieceBytes() int {
 	size := min(l.window.pieceBytes(), l.bucket.pieceBytes())
-	if len(l.stripes) > cleanPathStripes {
+	if l.wide() {
 		// Each stripe may send its piece in one burst, and together they must fit a router's queue. The slowest must
 		// also not take many round trips over one.
 		size = min(size, l.window.limit()/(8*len(l.stripes)))
@@ -126,7 +126,7 @@ func (l *Link) offerRoom() {
 // carriers returns the stripes that take new pieces. Once there are many, the
 // control connection is left out, so that its congestion window is always open.
 func (l *Link) carriers() []*pipe {
-	if len(l.stripes) > cleanPathStripes && l.stripes[0].withControl {
+	if l.wide() && l.stripes[0].withControl {
 		return l.stripes[1:]
 	}
 	return l.stripes

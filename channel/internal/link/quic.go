@@ -51,7 +51,7 @@ func (s quicStream) path() pathState {
 
 func quicConnection(conn *quic.Conn, first *quic.Stream) *connection {
 	return &connection{
-		stream: quicStream{first, conn}, transport: QUIC, quic: conn,
+		stream: quicStream{first, conn}, quic: conn,
 		state: conn.ConnectionState().TLS, remote: conn.RemoteAddr(),
 	}
 }

@@ -13,6 +13,8 @@ const (
 	// tcpStripes is the most stripes over TCP, where BBR does not mistake loss
 	// for congestion and a few connections fill a path.
 	tcpStripes = 16
+	// One in mixEvery of a mixed link's stripes uses TCP.
+	mixEvery = 4
 	// mixAgainAfter is how long a QUIC link does without TCP stripes once one has failed.
 	mixAgainAfter = 5 * time.Minute
 )
@@ -29,6 +31,9 @@ type stripeDialer struct {
 	retryAt    time.Time
 }
 
+// wide reports whether loss has called for many stripes.
+func (l *Link) wide() bool { return len(l.stripes) > cleanPathStripes }
+
 // considerStripes tells the window of lost packets, and asks for more stripes if it calls for them.
 func (l *Link) considerStripes(now time.Time) {
 	have := len(l.stripes)
@@ -42,7 +47,7 @@ func (l *Link) considerStripes(now time.Time) {
 		lost = lost || path.lostPackets > p.lostPackets
 		p.lostPackets = path.lostPackets
 	}
-	if l.window.wide = have > cleanPathStripes; lost {
+	if l.window.wide = l.wide(); lost {
 		l.window.onLoss(now)
 	}
 	want := min(l.window.wantStripes(now, have, congestionBytes/have), l.maxStripes)
@@ -75,14 +80,11 @@ func (l *Link) openStripes(want int) {
 			if d.opening--; transport == TCP {
 				d.openingTCP--
 			}
-			switch {
-			case err == nil:
-				l.addStripe(newPipe(s))
-			case transport != l.transport: // the TCP port may be closed, or lead somewhere else
-				d.mixAt = time.Now().Add(mixAgainAfter)
-			default:
-				l.stripeFailed(err)
+			if err != nil {
+				l.stripeFailed(transport, err)
+				return
 			}
+			l.addStripe(newPipe(s))
 		})
 	}
 }
@@ -91,7 +93,7 @@ func (l *Link) openStripes(want int) {
 // but each yields less the more is lost, and BBR takes up what they leave.
 func (l *Link) nextTransport() Transport {
 	d := l.dialer
-	if d.mixed && time.Now().After(d.mixAt) && l.tcpCount()+d.openingTCP < min((len(l.stripes)+d.opening)/cleanPathStripes, tcpStripes) {
+	if d.mixed && time.Now().After(d.mixAt) && l.tcpCount()+d.openingTCP < min((len(l.stripes)+d.opening)/mixEvery, tcpStripes) {
 		return TCP
 	}
 	return l.transport
@@ -106,13 +108,15 @@ func (l *Link) tcpCount() (n int) {
 	return n
 }
 
-func (l *Link) stripeFailed(err error) {
-	if errors.Is(err, ErrCertificate) {
+func (l *Link) stripeFailed(transport Transport, err error) {
+	switch d := l.dialer; {
+	case d != nil && transport != l.transport: // the TCP port may be closed, or lead somewhere else
+		d.mixAt = time.Now().Add(mixAgainAfter)
+	case errors.Is(err, ErrCertificate):
 		// No stripe will ever open again, and a new link starts from the certificates of today.
 		l.fail(fmt.Errorf("open another connection: %w", err))
-	}
-	if l.dialer != nil {
-		l.dialer.retryAt = time.Now().Add(heartbeatEvery / 2)
+	case d != nil:
+		d.retryAt = time.Now().Add(heartbeatEvery / 2)
 	}
 }
 
@@ -149,10 +153,10 @@ func (l *Link) dropStripe(p *pipe, cause error) {
 		}
 	}
 	p.unacked, p.queue = nil, nil
-	if cause != nil && p.transport() != l.transport && l.dialer != nil {
-		l.dialer.mixAt = now.Add(mixAgainAfter)
-	} else if refusedByPeer(cause) {
-		l.stripeFailed(fmt.Errorf("%w by the peer: %w", ErrCertificate, cause))
+	if refusedByPeer(cause) {
+		l.stripeFailed(p.transport(), fmt.Errorf("%w by the peer: %w", ErrCertificate, cause))
+	} else if cause != nil && p.transport() != l.transport {
+		l.stripeFailed(p.transport(), cause)
 	}
 	l.offerRoom()
 }

@@ -27,7 +27,7 @@ func shakeHands(ctx context.Context, socket *net.TCPConn, side func(net.Conn, *t
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, err
 	}
-	return &connection{stream: tcpStream{conn, socket}, transport: TCP, state: conn.ConnectionState(), remote: socket.RemoteAddr()}, nil
+	return &connection{stream: tcpStream{conn, socket}, state: conn.ConnectionState(), remote: socket.RemoteAddr()}, nil
 }
 
 func dialTCP(ctx context.Context, address string, config *tls.Config) (*connection, error) {

@@ -29,7 +29,7 @@ func (l *Link) watchFlight() {
 // revealLoss sends a few bytes behind what each stripe of a lossy link has in flight. A transport notices a lost
 // packet when a later one arrives, and without one it waits out a timeout of several round trips.
 func (l *Link) revealLoss() {
-	if !l.window.wide || l.windowFull() { // a full window may only mean a busy peer
+	if !l.wide() || l.windowFull() { // a full window may only mean a busy peer
 		return
 	}
 	for _, p := range l.stripes {

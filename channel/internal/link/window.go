@@ -62,7 +62,7 @@ type window struct {
 	roundsCalm   int // in a row, with next to no queue
 	randomLossAt time.Time
 	leaptAt      time.Time // when loss last opened the window
-	wide         bool      // loss has called for many stripes
+	wide         bool      // Link.wide, as of the last look at the stripes
 
 	over          standing
 	competeUntil  time.Time
