@@ -25,7 +25,7 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 	c.while(func() {
 		if r := c.leased(tag); r.ok() {
 			r.header(&h)
-			checked = c.leases[tag].checked
+			checked = c.leases.get(tag).checked
 		}
 	})
 	if !h.Spooled {
@@ -38,7 +38,7 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 		return nil, err
 	}
 	c.while(func() {
-		if l := c.leases[tag]; l != nil {
+		if l := c.leases.get(tag); l != nil {
 			l.checked = true
 		}
 	})

@@ -118,7 +118,7 @@ func (tx *Tx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(
 		if sl.expired(u.now) {
 			return true
 		}
-		m.Entry, m.ref, m.Leased, m.DueIn = r.entry(), r, l.leases[r.seq] != nil, max(sl.due, u.now).sub(u.now)
+		m.Entry, m.ref, m.Leased, m.DueIn = r.entry(), r, l.leases.get(r.seq) != nil, max(sl.due, u.now).sub(u.now)
 		m.Bound = l.flow != nil && r.seq < l.flow.reach
 		return visit(&m)
 	})

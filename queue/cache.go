@@ -2,7 +2,6 @@ package queue
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"sort"
 
@@ -131,7 +130,19 @@ func (l *lane) loadSegment(segmentKey string, first uint64, records int, held Lo
 	}
 	u.addToCache(s)
 	u.loads++
+	l.readAhead(s)
 	return s
+}
+
+// readAhead keeps the store in front of a reader that loads one segment after another.
+func (l *lane) readAhead(loaded *segment) {
+	if loaded.first != l.loadedTo || l.transient {
+		l.inRow = 0
+	} else if l.inRow += len(loaded.data); l.inRow >= store.AheadBytes/2 {
+		l.inRow = 0
+		l.unit().disk.ReadAhead(key(segmentPrefix, l.id), key(segmentPrefix, l.id, loaded.end()))
+	}
+	l.loadedTo = loaded.end()
 }
 
 func (l *lane) reportDamage(from, to uint64, cause string) {
@@ -139,6 +150,10 @@ func (l *lane) reportDamage(from, to uint64, cause string) {
 	l.unit().event(event.Damage, l.queue.name.Queue, "%s, priority %d: the messages numbered %d to %d are damaged and "+
 		"will not be delivered: %s; check the disk, and have them sent again", l.queue, l.priority, from, to-1, cause)
 	l.touch()
-	maps.DeleteFunc(l.leases, func(seq uint64, _ *lease) bool { return from <= seq && seq < to })
+	for seq := range l.leases.all() {
+		if from <= seq && seq < to {
+			l.leases.remove(seq)
+		}
+	}
 	l.queue.keysLost = l.queue.keys != nil
 }

@@ -29,7 +29,7 @@ type Consumer struct {
 
 	credit    int
 	lastTag   uint64
-	leases    map[uint64]*lease
+	leases    leaseTable
 	out       message.Batch
 	outBytes  int
 	lastBatch int // its length, as a guess for the next
@@ -48,7 +48,7 @@ type lease struct {
 
 // Consume opens a consumer with no credit.
 func (q *Queue) Consume(selector message.Selector) (*Consumer, error) {
-	c := &Consumer{queue: q, selector: selector, leases: map[uint64]*lease{}, ready: make(chan struct{}, 1)}
+	c := &Consumer{queue: q, selector: selector, ready: make(chan struct{}, 1)}
 	return c, q.unit.View(func(*Tx) {
 		q.unit.consumers[c] = struct{}{}
 		if q.probing == nil {
@@ -82,7 +82,8 @@ func (c *Consumer) lease(r ref) {
 	c.renew(l)
 	c.lastTag++
 	c.credit--
-	c.leases[c.lastTag], l.lane.leases[r.seq] = l, l
+	c.leases.add(c.lastTag, l)
+	l.lane.leases.add(r.seq, l)
 	e := r.entry()
 	e.Attempts++
 	if c.out.Deliveries == nil {
@@ -113,7 +114,7 @@ func (c *Consumer) while(f func()) {
 // Grant allows n more deliveries.
 func (c *Consumer) Grant(n int) {
 	c.while(func() {
-		c.credit = max(min(c.credit+min(n, MaxPrefetch), MaxPrefetch-len(c.leases)), 0)
+		c.credit = max(min(c.credit+min(n, MaxPrefetch), MaxPrefetch-c.leases.count), 0)
 		c.queue.dispatch()
 	})
 }
@@ -159,7 +160,7 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 func (c *Consumer) Hold(tags ...uint64) {
 	c.while(func() {
 		for _, tag := range tags {
-			if l := c.leases[tag]; l != nil {
+			if l := c.leases.get(tag); l != nil {
 				l.held = true
 				c.renew(l)
 			}
@@ -175,7 +176,7 @@ func (c *Consumer) LeaseTime() (d time.Duration) {
 
 // leased returns the record that a tag stands for, if the lease still holds.
 func (c *Consumer) leased(tag uint64) ref {
-	if l := c.leases[tag]; l != nil && l.lane.leases[l.seq] == l {
+	if l := c.leases.get(tag); l != nil && l.lane.leases.get(l.seq) == l {
 		return l.lane.at(l.seq)
 	}
 	return ref{}
@@ -229,7 +230,7 @@ func (tx *Tx) Ack(c *Consumer, tag uint64) { c.settle(tag, message.Ack, "") }
 
 func (c *Consumer) settle(tag uint64, outcome message.Outcome, reason string) bool {
 	q, r := c.queue, c.leased(tag)
-	delete(c.leases, tag)
+	c.leases.remove(tag)
 	switch {
 	case !r.ok():
 		return false
@@ -249,7 +250,7 @@ func (c *Consumer) settle(tag uint64, outcome message.Outcome, reason string) bo
 // giveBack ends a lease and leaves the record in its place.
 func (q *Queue) giveBack(r ref) {
 	l := r.seg.lane
-	delete(l.leases, r.seq)
+	l.leases.remove(r.seq)
 	if r.slot().expired(q.unit.now) {
 		q.expire(r)
 	} else if r.slot().due <= q.unit.now {
@@ -286,7 +287,7 @@ func (q *Queue) retry(r ref, cause string) {
 
 // abandon ends a lease that the consumer did not settle.
 func (c *Consumer) abandon(tag uint64, cause string) {
-	if c.leases[tag].held {
+	if c.leases.get(tag).held {
 		c.settle(tag, message.Nack, cause)
 	} else {
 		c.settle(tag, message.Release, "")
@@ -301,7 +302,7 @@ func (u *Unit) endOverdueLeases() {
 	stop := u.loadLimit()
 	for c := range u.consumers {
 		var overdue []uint64
-		for tag, l := range c.leases {
+		for tag, l := range c.leases.all() {
 			if l.ends <= u.now {
 				overdue = append(overdue, tag)
 			} else {
@@ -343,7 +344,7 @@ func (c *Consumer) Close() {
 		left = false
 		_ = u.Update(func(tx *Tx) error { // a stopped unit has no leases
 			stop := u.loadLimit()
-			for tag := range c.leases {
+			for tag := range c.leases.all() {
 				if left = tx.Full() || u.loads > stop; left {
 					return nil
 				}

@@ -129,7 +129,7 @@ func (l *lane) nextDeliverable(stop int) ref {
 func (q *Queue) deliverable(r ref) bool {
 	sl, now := r.slot(), q.unit.now
 	switch {
-	case sl.done || sl.expired(now) || r.seg.lane.leases[r.seq] != nil:
+	case sl.done || sl.expired(now) || r.seg.lane.leases.get(r.seq) != nil:
 		return false
 	case sl.due > now:
 		if sl.retried {

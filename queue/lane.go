@@ -30,9 +30,12 @@ type lane struct {
 	cached  []*segment    // sorted
 	batch   uint64
 
+	loadedTo uint64 // the end of the segment that was last read from the store
+	inRow    int    // the bytes of those that followed on, since the store last read ahead
+
 	next    uint64   // its reader has looked at everything below
 	revisit []uint64 // sorted numbers below next that may have become deliverable
-	leases  map[uint64]*lease
+	leases  leaseTable
 
 	flow *Flow // of a send queue's lane
 }
@@ -66,7 +69,7 @@ func (q *Queue) lane(priority uint8, transient bool) *lane {
 }
 
 func (q *Queue) addLane(l *lane) *lane {
-	l.queue, l.next, l.sealed, l.visible, l.leases = q, l.head, l.end, l.end, map[uint64]*lease{}
+	l.queue, l.next, l.sealed, l.visible = q, l.head, l.end, l.end
 	if q.name.Kind == Send {
 		l.flow = &Flow{lane: l}
 	}
@@ -159,7 +162,7 @@ func (l *lane) finish(r ref) {
 	s.live--
 	s.held, s.changed = s.held.Plus(r.load().negated()), true
 	s.touch()
-	delete(l.leases, r.seq)
+	l.leases.remove(r.seq)
 	l.unit().open.freed, l.queue.full = true, ""
 	if s.live == 0 {
 		s.remove()

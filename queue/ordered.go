@@ -28,7 +28,7 @@ func (q *Queue) resetKeys() {
 	q.alertAllSelectors()
 	for _, l := range q.lanes {
 		l.next, l.revisit = l.head, nil
-		for seq, lease := range l.leases {
+		for seq, lease := range l.leases.all() {
 			if q.keys != nil {
 				q.keys[lease.key] = &keyState{lane: l, seq: seq}
 			}

@@ -200,7 +200,7 @@ func (s *segment) seal() {
 		}
 		switch {
 		case sl.expires == 0:
-		case sl.expires <= s.seen && s.lane.leases[s.first+uint64(i)] != nil:
+		case sl.expires <= s.seen && s.lane.leases.get(s.first+uint64(i)) != nil:
 			// It expires when its lease ends. A restart ends leases unnoticed, so it keeps a timer.
 			next = earliest(next, s.seen.add(time.Second))
 		default:

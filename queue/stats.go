@@ -27,7 +27,7 @@ func (tx *Tx) Stats(q *Queue) Stats {
 		s.Consumers += len(consumers)
 	}
 	for _, l := range q.lanes {
-		s.Leased += len(l.leases)
+		s.Leased += l.leases.count
 		if l.flow != nil && l.flow.blocked != "" && l.held.Messages > 0 {
 			s.Blocked = l.flow.blocked
 		}

@@ -48,7 +48,7 @@ func (u *Unit) fire(a *area, timerKey string, due instant) {
 	l.touch()
 	for i := range s.slots {
 		switch sl, seq := &s.slots[i], s.first+uint64(i); {
-		case sl.done || l.leases[seq] != nil:
+		case sl.done || l.leases.get(seq) != nil:
 		case sl.expired(u.now):
 			if !u.batchFull() { // otherwise the segment's next timer is due at once
 				l.queue.expire(ref{s, seq})

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"runtime/debug"
@@ -42,7 +43,14 @@ func (s *Store) read(recent *Memory, key string, version uint64) (stored []byte,
 	} else if ok {
 		return p.value, nil
 	}
-	defer func() { s.touch(len(stored)) }()
+	err = s.withValue(key, version, func(mapped []byte) { stored = bytes.Clone(mapped) })
+	return stored, err
+}
+
+// withValue lends out a value as it lies in Badger's files.
+func (s *Store) withValue(key string, version uint64, use func(stored []byte)) (err error) {
+	size := 0
+	defer func() { s.touch(size) }()
 	defer catch(&err, debug.SetPanicOnFault(true))
 	s.mapped.RLock()
 	defer s.mapped.RUnlock()
@@ -50,9 +58,13 @@ func (s *Store) read(recent *Memory, key string, version uint64) (stored []byte,
 	defer txn.Discard()
 	item, err := txn.Get([]byte(key))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return item.ValueCopy(nil)
+	return item.Value(func(stored []byte) error {
+		size = len(stored)
+		use(stored)
+		return nil
+	})
 }
 
 // Scan takes the store out of service if it cannot go on, so nothing is committed that was concluded from half a scan.

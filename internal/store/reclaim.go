@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,18 +31,14 @@ type reclaimer struct {
 	logged  atomic.Int64 // bytes added to the value log since the last Maintain
 	dueAt   time.Time    // since when a round has been put off
 	wake    chan struct{}
-	cancel  func()
-	done    sync.WaitGroup
 }
 
-func (r *reclaimer) start(s *Store) {
+func (r *reclaimer) start(ctx context.Context, s *Store) {
 	if s.files.valueLogs > 2 {
 		r.garbage.Add(idleGarbage) // the last run may have ended before its round
 	}
-	var ctx context.Context
-	ctx, r.cancel = context.WithCancel(context.Background())
 	r.wake = make(chan struct{})
-	r.done.Go(func() {
+	s.background.Go(func() {
 		for s.Err() == nil {
 			select {
 			case <-ctx.Done():
@@ -59,11 +54,6 @@ func (r *reclaimer) start(s *Store) {
 			}
 		}
 	})
-}
-
-func (r *reclaimer) stop() {
-	r.cancel()
-	r.done.Wait()
 }
 
 // Maintain does the store's periodic upkeep. The committer calls it about once a second, between commits,

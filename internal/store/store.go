@@ -11,6 +11,7 @@
 package store
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -79,6 +80,10 @@ type Store struct {
 
 	reclaimer  reclaimer
 	collecting sync.Mutex // held while a value log is collected
+	ahead      chan span
+
+	background     sync.WaitGroup // the reclaimer, and reading ahead
+	stopBackground context.CancelFunc
 }
 
 type batch struct {
@@ -95,7 +100,7 @@ type write struct {
 // Open opens or creates the store in dir. It calls damaged for damage that it finds and can go on after.
 func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, error) {
 	s := &Store{
-		dir: dir, log: log, recent: NewMemory(), snapshots: map[*Snapshot]struct{}{},
+		dir: dir, log: log, recent: NewMemory(), snapshots: map[*Snapshot]struct{}{}, ahead: make(chan span, maxAheadWaiting),
 		open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}},
 	}
 	if err := s.start(damaged); err != nil {
@@ -106,7 +111,10 @@ func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, erro
 		}
 		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
 	}
-	s.reclaimer.start(s)
+	var ctx context.Context
+	ctx, s.stopBackground = context.WithCancel(context.Background())
+	s.reclaimer.start(ctx, s)
+	s.background.Go(func() { s.serveReadAhead(ctx) })
 	return s, nil
 }
 
@@ -161,7 +169,8 @@ func (s *Store) start(damaged func(string)) (err error) {
 
 // Close drops what is not committed. Snapshots must have been closed.
 func (s *Store) Close() error {
-	s.reclaimer.stop()
+	s.stopBackground()
+	s.background.Wait()
 	_ = s.checkRoom(0) // frees the ballast if need be, since closing writes a table
 	if s.Err() == nil {
 		_ = s.emptyJournal() // otherwise the next start does
