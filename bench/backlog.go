@@ -12,7 +12,7 @@ import (
 var backlogRows = []row{
 	{
 		name:  "backlog",
-		sides: []side{backlog("postroad", 10_000_000), backlog("million", 1_000_000)},
+		sides: []side{backlogs("postroad", 1, 10_000_000), backlogs("million", 10, 1_000_000)},
 		lines: []line{
 			{"A backlog of 10 million 100-byte messages: putting", "postroad.put", perSecond, "million.put", "1 million", atLeast(0.9), ""},
 			{"Getting", "postroad.get", perSecond, "million.get", "1 million", atLeast(0.9), ""},
@@ -45,18 +45,25 @@ var backlogRows = []row{
 	},
 }
 
-// backlog fills a queue, kills its node, and empties it.
-func backlog(name string, messages int) side {
+// backlogs fills a queue, kills its node, and empties it, each round with a new node. A small backlog needs several
+// rounds, because a machine's speed drifts by more in its few seconds than the sides differ.
+func backlogs(name string, rounds, messages int) side {
 	return side{name, func(t *trial) figures {
-		n, s, count := newNode(t), load.NewStream(100), t.scaled(messages)
-		p := load.Putter{Client: t.dial(n), Message: client.Message{Queue: "orders"}}
-		put := seconds(func() { t.must(s.Produce(t.ctx, p, 0, count)) })
-		memory := t.memory(n.PID(), peakResident)
-		n.Kill()
-		ready := seconds(n.Start)
-		get := seconds(func() { t.must(s.Consume(t.ctx, t.getter(n, "orders"), 1, count)) })
-		memory = max(memory, t.memory(n.PID(), peakResident))
-		return figures{"put": float64(count) / put, "get": float64(count) / get, "ready": ready, "memory": memory}
+		var put, get, ready, memory float64
+		count := t.scaled(messages)
+		for range rounds {
+			n, s := newNode(t), load.NewStream(100)
+			p := load.Putter{Client: t.dial(n), Message: client.Message{Queue: "orders"}}
+			put += seconds(func() { t.must(s.Produce(t.ctx, p, 0, count)) })
+			memory = max(memory, t.memory(n.PID(), peakResident))
+			n.Kill()
+			ready = max(ready, seconds(n.Start))
+			get += seconds(func() { t.must(s.Consume(t.ctx, t.getter(n, "orders"), 1, count)) })
+			memory = max(memory, t.memory(n.PID(), peakResident))
+			n.Kill() // or it would reclaim its space during the next round
+		}
+		all := float64(rounds * count)
+		return figures{"put": all / put, "get": all / get, "ready": ready, "memory": memory}
 	}}
 }
 
