@@ -58,8 +58,3 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 
 // PaceBytes is how much of a large file to write between two calls of Pace.
 const PaceBytes = 2 << 20
-
-// Pace waits until the disk has taken what the last call gave it of f, and gives it what has been written since. The
-// disk so works beside the writer, and its queue stays too short to hold up a commit. Pace makes nothing durable, but
-// a later sync will not repeat its error.
-func Pace(f *os.File) error { return pace(f) }

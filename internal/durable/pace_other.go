@@ -4,4 +4,5 @@ package durable
 
 import "os"
 
-func pace(*os.File) error { return nil }
+// Pace does nothing here: only Linux can start writing a file out without syncing it.
+func Pace(*os.File) error { return nil }
