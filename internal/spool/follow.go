@@ -26,7 +26,7 @@ func (s *Spool) Follow(owner, name string) *Follower {
 	if p == nil {
 		return nil
 	}
-	file, err := os.Open(p.path())
+	file, err := os.OpenInRoot(s.parts, p.name) // on Windows, os.Open would keep the part from being renamed
 	if err != nil {
 		return nil // it has just ended
 	}
