@@ -29,14 +29,12 @@ type intake struct {
 	peer, to string
 }
 
-// Reserve also announces a body that starts from nothing. One that is resumed is not, or a link that keeps dropping
-// would have it copied ahead again and again.
-func (in intake) Reserve(m *queue.Incoming, missing int64) (needed bool, err error) {
-	needed, err = in.Intake.Reserve(m, missing)
-	if expect := in.manager.opts.Expect; expect != nil && err == nil && needed && m.Header.Spooled && missing == m.Header.Size {
-		expect(in.to, transfer.Expected{Header: m.Header, Peer: in.peer, Spool: in.Unit().Spool()})
+// Announce is not called for a body that is resumed, or a link that keeps dropping would have it copied ahead again
+// and again.
+func (in intake) Announce(h message.Header) {
+	if expect := in.manager.opts.Expect; expect != nil {
+		expect(in.to, transfer.Expected{Header: h, Peer: in.peer, Spool: in.Unit().Spool()})
 	}
-	return needed, err
 }
 
 func (in intake) Spool() transfer.Spool { return transfer.From(in.peer, in.Unit().Spool()) }

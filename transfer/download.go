@@ -67,8 +67,10 @@ type chunk struct {
 	release func()
 }
 
-// A Claim is one message's need of a body. Its functions are called on the loop.
+// A Claim is one message's need of a body. Fetch and Done are called on the loop.
 type Claim struct {
+	// Begun is called in a job, for one claim of a body, when its part has opened with nothing in it.
+	Begun func()
 	// Fetch asks the sender for these bytes, under this number. A later call takes the place of an earlier one.
 	Fetch func(number uint64, missing ranges.Set)
 	// Done says that the body is in the spool, where it stays until Release. Or it says why not, which ends the
@@ -206,6 +208,7 @@ func (d *download) open() {
 	var pin *Pin
 	var part Part
 	var err error
+	begun := d.claims[0].Begun
 	d.run(func() {
 		if pin = d.spool.Pin(d.hash); pin != nil && pin.Size == d.size {
 			return
@@ -213,7 +216,9 @@ func (d *download) open() {
 			pin.Release() // the copy here is damaged, or the record is wrong; fetching it tells which
 			pin = nil
 		}
-		part, err = d.spool.Part(d.hash)
+		if part, err = d.spool.Part(d.hash); err == nil && len(part.Have()) == 0 {
+			begun()
+		}
 	}, func() {
 		if d.pin, d.part = pin, part; part == nil {
 			d.end(err)

@@ -19,7 +19,7 @@ const (
 	keepAhead = 10 * time.Second
 )
 
-// An Expected is a message whose body a peer is about to send to a spool.
+// An Expected is a message whose body has just been given a part in a spool, for a peer to fill.
 type Expected struct {
 	Header message.Header
 	Peer   string
@@ -54,23 +54,12 @@ func (in *Inbox) runAhead(ctx context.Context) {
 			if free, err := store.FreeDisk(in.Dir); err != nil || free/4 < e.Header.Size {
 				continue
 			}
-			if source := e.follow(ctx); source != nil {
+			if source := e.Spool.Follow(e.Peer, e.Header.Hash.String()); source != nil { // else it has come and gone
 				in.offerCopy(ctx, &headStart{&e.Header, source, make(chan string)})
 				source.Close()
 			}
 		}
 	}
-}
-
-// follow gives the body's part a moment to open. It returns nil if it does not, or has come and gone.
-func (e *Expected) follow(ctx context.Context) *spool.Follower {
-	for wait := time.Millisecond; wait < 200*time.Millisecond && ctx.Err() == nil; wait *= 2 {
-		if source := e.Spool.Follow(e.Peer, e.Header.Hash.String()); source != nil {
-			return source
-		}
-		time.Sleep(wait)
-	}
-	return nil
 }
 
 func (in *Inbox) offerCopy(ctx context.Context, h *headStart) {

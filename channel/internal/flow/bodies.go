@@ -118,6 +118,8 @@ func (f *inflow) claim(it *item, spool transfer.Spool) {
 	it.body = b
 	f.fetching++
 	f.parts++
+	intake, header := f.intake, it.Header
+	b.Begun = func() { intake.Announce(header) }
 	b.Fetch = func(number uint64, missing ranges.Set) {
 		f.say(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
 	}

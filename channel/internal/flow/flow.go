@@ -64,6 +64,8 @@ type Intake interface {
 	Accept(messages []queue.Incoming, done func(error)) (taken int, err error)
 	OnRoom(wake func())
 	Spool() transfer.Spool
+	// Announce tells of a body that starts to arrive from nothing. It may run beside the other methods.
+	Announce(h message.Header)
 }
 
 // A wire sends frames on a link.

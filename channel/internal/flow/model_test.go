@@ -233,6 +233,7 @@ type intake struct {
 }
 
 func (in *intake) Spool() transfer.Spool { return in.unit }
+func (*intake) Announce(message.Header)  {}
 
 func (in *intake) OnRoom(wake func()) {
 	if !in.waiting {
