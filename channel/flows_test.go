@@ -54,9 +54,12 @@ func TestReconnectingNeitherLosesNorRepeats(t *testing.T) {
 	}
 }
 
+// oneStripe is for tests that count bytes: where there are several, a piece that is late is sent twice.
+const oneStripe = "max_stripes: 1, "
+
 func TestBytesOnTheWire(t *testing.T) {
 	t.Parallel()
-	shop, hq := pair(t, "compression: zstd") // auto turns to a cheaper codec on a busy machine
+	shop, hq := pair(t, oneStripe+"compression: zstd") // auto turns to a cheaper codec on a busy machine
 	text := bytes.Join(numbered(20_000), []byte("\n"))
 	for _, c := range []struct {
 		name   string
@@ -70,6 +73,7 @@ func TestBytesOnTheWire(t *testing.T) {
 	} {
 		before := shop.row().SentBytes
 		shop.put("hq", "orders", normal, c.bodies...)
+		shop.waitSent("hq") // a file that hq has consumed would have to be sent again
 		hq.expect("orders", c.bodies...)
 		if ratio := float64(shop.row().SentBytes-before) / float64(len(bytes.Join(c.bodies, nil))); ratio > c.limit {
 			t.Errorf("%s takes %.3f of its size, and may take %.3f", c.name, ratio, c.limit)
@@ -79,7 +83,7 @@ func TestBytesOnTheWire(t *testing.T) {
 
 func TestAChannelCompressesByDefault(t *testing.T) {
 	t.Parallel()
-	shop, hq := pair(t, "")
+	shop, hq := pair(t, oneStripe)
 	text := bytes.Join(numbered(2000), []byte("\n"))
 	shop.put("hq", "orders", normal, text)
 	hq.expect("orders", text)
@@ -169,12 +173,12 @@ func (s *site) purge(name queue.Name) {
 func TestABodyResumesAndIsOvertaken(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	slow := w.network("bandwidth: 8Mbit")
+	slow := w.network(oneStripe + "bandwidth: 8Mbit")
 	hq, shop := newSite(t, "hq").start(slow), newSite(t, "shop").start(slow)
 	body := random(1, 16<<20)
-	id := shop.put("hq", "files", message.Header{Kind: message.File, Path: "a.bin", Priority: 4}, body).ID
+	h := shop.put("hq", "files", message.Header{Kind: message.File, Path: "a.bin", Priority: 4}, body)
 	hq.waitArrived(512 << 10)
-	if rows := shop.m().Transfers(); len(rows) != 1 || rows[0].ID != id || rows[0].Name != "a.bin" || rows[0].Peer != "hq" ||
+	if rows := shop.m().Transfers(); len(rows) != 1 || rows[0].ID != h.ID || rows[0].Name != "a.bin" || rows[0].Peer != "hq" ||
 		rows[0].Size != 16<<20 || rows[0].Done < 512<<10 || rows[0].BytesPerSecond <= 0 {
 		t.Errorf("transfers: %+v", rows)
 	}
@@ -183,11 +187,17 @@ func TestABodyResumesAndIsOvertaken(t *testing.T) {
 
 	hq.stop()
 	shop.waitFor(Down, "")
-	shop.m().Reload(w.network("chunk_size: 20KiB"))
-	hq.start(w.network("chunk_size: 20KiB"))
+	// What was in flight at the stop is lost, however much that was. What had arrived is not.
+	kept, before := hq.unit.Spool().PartBytes("shop", h.Hash.String()), shop.row().SentBytes
+	fast := w.network(oneStripe + "chunk_size: 20KiB")
+	shop.m().Reload(fast)
+	hq.start(fast)
 	hq.expect("files", body)
-	if sent := shop.row().SentBytes; sent < 16<<20 || sent > 16<<20+400<<10 {
-		t.Errorf("16 MiB took %d bytes", sent)
+	if sent, rest := shop.row().SentBytes-before, h.Size-kept; kept < 512<<10 || sent < rest || sent > rest+400<<10 {
+		t.Errorf("%d bytes were kept, and the other %d took %d", kept, rest, sent)
+	}
+	if n := hq.announced.Load(); n != 1 {
+		t.Errorf("the body was announced %d times, want once: at its start", n)
 	}
 	hq.waitParts(false)
 }

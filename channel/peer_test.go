@@ -16,6 +16,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/pki"
+	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/plugins"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -101,16 +102,17 @@ func TestAnExpiredCertificateEndsItsSessionUntilItIsRenewed(t *testing.T) {
 
 func TestACloneIsRefusedWhileTheOriginalLives(t *testing.T) {
 	t.Parallel()
-	network := newWorld(t).network("")
+	network := newWorld(t).network("transport: quic") // so that the original keeps its address if it dials again
 	hq, shop := newSite(t, "hq").start(network), newSite(t, "shop").start(network)
 	hq.waitFor(Up, "")
-	clone := newSite(t, "shop")
+	shop.waitFor(Up, "")
+	original, clone := hq.session().link.RemoteAddr().String(), newSite(t, "shop")
 	// The original has half a second to show that it lives, which a busy machine may take from it.
 	for tries := 1; ; tries++ {
 		clone.start(network)
 		refused := false
 		eventually(t, func() string {
-			refused = strings.Contains(clone.row().LastError, "two processes run as shop")
+			refused = clone.m().State("hq") == Down && strings.Contains(clone.row().LastError, "two processes run as shop")
 			return unless(refused || clone.m().State("hq") == Up, "the clone has %+v", clone.row())
 		})
 		if refused {
@@ -124,8 +126,7 @@ func TestACloneIsRefusedWhileTheOriginalLives(t *testing.T) {
 			return unless(s != nil && s.theirs.Process == shop.m().process, "the original is not back")
 		})
 	}
-	clone.waitFor(Down, "two processes run as shop")
-	hq.waitEvent(event.PeerReset, hq.session().link.RemoteAddr().String())
+	hq.waitEvent(event.PeerReset, original)
 	shop.stop()
 	clone.put("hq", "orders", normal, []byte("alone now"))
 	hq.expect("orders", []byte("alone now"))
@@ -134,7 +135,7 @@ func TestACloneIsRefusedWhileTheOriginalLives(t *testing.T) {
 func TestCrossingDialsLeaveOneSession(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
-	network := w.load(fmt.Sprintf("topology: mesh\nnodes:\n  hq: {listen: %q}\n  shop: {listen: %q}\n", w.hq, freeAddress()))
+	network := w.load(fmt.Sprintf("topology: mesh\nnodes:\n  hq: {listen: %q}\n  shop: {listen: %q}\n", w.hq, rig.Address()))
 	hq, shop := newSite(t, "hq"), newSite(t, "shop")
 	for i := range 10 {
 		a, b := hq.open(network), shop.open(network)
@@ -187,8 +188,13 @@ func TestOnDemandDialsHangsUpAndPolls(t *testing.T) {
 	idle()
 	hq.put("shop", "orders", normal, []byte("fetched by a wake"))
 	eventually(t, func() string { // on a busy machine, shop may hang up before hq has opened the flow
-		shop.m().Wake("hq")
-		return unless(shop.stats(queue.Name{Queue: "orders"}).In > 0, "no wake has fetched it")
+		// A wake after the arrival would leave a dial for the reload to cut short, which hq reports.
+		wasIdle := shop.m().State("hq") == Idle
+		fetched := shop.stats(queue.Name{Queue: "orders"}).In > 0
+		if wasIdle && !fetched {
+			shop.m().Wake("hq")
+		}
+		return unless(fetched, "no wake has fetched it")
 	})
 	shop.expect("orders", []byte("fetched by a wake"))
 	idle()
@@ -243,7 +249,7 @@ func forward(t *testing.T, from, to string) (cut func()) {
 
 func TestTheNextLineTakesOverAndHandsBack(t *testing.T) {
 	t.Parallel()
-	w, best := newWorld(t), freeAddress()
+	w, best := newWorld(t), rig.Address()
 	network := w.network(fmt.Sprintf("transport: tcp, lines: [%q, {address: %q, bandwidth: 1Mbit}]", best, w.hq))
 	hq := newSite(t, "hq").start(network)
 	cut := forward(t, best, w.hq)
@@ -253,6 +259,7 @@ func TestTheNextLineTakesOverAndHandsBack(t *testing.T) {
 		eventually(t, func() string { return unless(shop.row().Line == line && hq.row().Line == line, "%+v", shop.row()) })
 	}
 	waitLine(best)
+	before := shop.count(event.ChannelDown, "") // a slow first dial counts as one
 	cut()
 	waitLine(w.hq)
 	body := random(1, 8<<20) // a minute on the backup line
@@ -261,7 +268,7 @@ func TestTheNextLineTakesOverAndHandsBack(t *testing.T) {
 	forward(t, best, w.hq)
 	waitLine(best)
 	shop.expect("files", body)
-	if n := shop.count(event.ChannelDown, ""); n != 1 {
+	if n := shop.count(event.ChannelDown, "") - before; n != 1 {
 		t.Errorf("the channel was down %d times, want once", n)
 	}
 }

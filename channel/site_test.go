@@ -7,7 +7,6 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,8 +25,10 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/internal/spool"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
 )
 
 const patience = 30 * time.Second
@@ -60,26 +61,13 @@ func unless(ok bool, format string, args ...any) string {
 	return fmt.Sprintf(format, args...)
 }
 
-var nextHost atomic.Uint32
-
-// freeAddress uses another loopback address each time where it can, so that no other test can take the port.
-func freeAddress() string {
-	n := nextHost.Add(1)
-	l, err := net.Listen("tcp", fmt.Sprintf("127.77.%d.%d:0", n/250, 1+n%250))
-	if err != nil {
-		l = must(net.Listen("tcp", "127.0.0.1:0"))
-	}
-	defer l.Close()
-	return l.Addr().String()
-}
-
 // A world is a network of hq, which listens, and shop, which dials it.
 type world struct {
 	t       testing.TB
 	dir, hq string
 }
 
-func newWorld(t testing.TB) *world { return &world{t, t.TempDir(), freeAddress()} }
+func newWorld(t testing.TB) *world { return &world{t, t.TempDir(), rig.Address()} }
 
 // network returns the network with these channel keys and further top-level lines.
 func (w *world) network(keys string, lines ...string) *plan.Network {
@@ -114,6 +102,8 @@ type site struct {
 	manager atomic.Pointer[Manager]
 	ids     *message.IDs
 
+	announced atomic.Int32 // bodies whose part was open by then
+
 	mu     sync.Mutex
 	events []event.Event
 }
@@ -134,9 +124,16 @@ func newSite(t testing.TB, name string) *site {
 }
 
 func (s *site) open(network *plan.Network) *Manager {
-	m := must(Open(Options{Network: network, Self: s.name, Identity: must(pki.Load(network, s.name)), Host: s}))
+	m := must(Open(Options{Network: network, Self: s.name, Identity: must(pki.Load(network, s.name)), Host: s, Expect: s.announce}))
 	s.manager.Store(m)
 	return m
+}
+
+func (s *site) announce(_ string, e transfer.Expected) {
+	if f := e.Spool.Follow(e.Peer, e.Header.Hash.String()); f != nil {
+		f.Close()
+		s.announced.Add(1)
+	}
 }
 
 func (s *site) start(network *plan.Network) *site {

@@ -120,6 +120,7 @@ func TestLatestPublicationsStopAtTheirShareUntilPurged(t *testing.T) {
 	var err error
 	for i := 0; err == nil; i++ {
 		err = s.try(message.Header{Topic: fmt.Sprint("order.", i)}, strings.Repeat("x", 1024))
+		until(t, "the log is trimmed", func() bool { return s.held(logOf("**")).Bytes <= 8<<10 })
 	}
 	if used := s.unit.Status().UsedBytes; !strings.Contains(err.Error(), "topic purge") || used > 160<<10 || len(s.Problems()) != 1 {
 		t.Fatalf("at %d bytes: %v; problems: %v", used, err, s.Problems())

@@ -143,8 +143,14 @@ func TestDialNamesEachAddressThatFailed(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	listener.Close()
-	address := listener.Addr().String()
+	defer listener.Close()
+	// Nothing listens on the near end of a connection, and no other test can take its port.
+	holder, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer holder.Close()
+	address := holder.LocalAddr().String()
 	_, _, err = Dial(t.Context(), Target{Addresses: address + ", " + address}, nil)
 	if !errors.Is(err, ErrUnreachable) || strings.Count(err.Error(), address) != 2 || !strings.Contains(err.Error(), "start the node") {
 		t.Errorf("closed port: %v", err)

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/rig"
 )
 
 func TestBothSidesSayWhyACertificateIsRefused(t *testing.T) {
@@ -34,7 +36,11 @@ func TestBothSidesSayWhyACertificateIsRefused(t *testing.T) {
 			if !errors.Is(err, ErrCertificate) || !strings.Contains(err.Error(), c.shopSays) {
 				t.Errorf("the dialler says %q, want %q", err, c.shopSays)
 			}
-			if err := await(t, hq.failures, "report"); !errors.Is(err, ErrCertificate) || !strings.Contains(err.Error(), c.hqSays) {
+			err = await(t, hq.failures, "report")
+			if transport == Auto && !errors.Is(err, ErrCertificate) { // of the other transport, which the dialler gave up
+				err = await(t, hq.failures, "report of the certificate")
+			}
+			if !errors.Is(err, ErrCertificate) || !strings.Contains(err.Error(), c.hqSays) {
 				t.Errorf("the listener says %q, want %q", err, c.hqSays)
 			}
 
@@ -62,7 +68,7 @@ func TestPortInUse(t *testing.T) {
 
 func TestAClosedPortIsReportedAsRefused(t *testing.T) {
 	each(t, []Transport{QUIC, TCP, Auto}, func(t *testing.T, transport Transport) {
-		shop, hq := newNodes(t)
+		shop, hq := newNode(t, "shop", ""), newNode(t, "hq", rig.Address()) // no other test takes the port once it is free
 		hq.Close()
 		if _, err := shop.Dial(t.Context(), Target{Peer: "hq", Address: hq.Addr(), Transport: transport}); !errors.Is(err, errNoListener) {
 			t.Errorf("got %v", err)
@@ -137,7 +143,7 @@ func TestPendingHandshakesAreBounded(t *testing.T) {
 
 func TestARestartedPeerResetsItsOldLinks(t *testing.T) {
 	t.Parallel()
-	shop, hq := newNodes(t)
+	shop, hq := newNode(t, "shop", ""), newNode(t, "hq", rig.Address())
 	a, _ := connect(t, shop, hq, hq.Addr(), QUIC)
 	// Taking the sockets away first leaves the peer untold, as a kill does.
 	hq.listening.Conn.Close()

@@ -36,16 +36,20 @@ func TestPiecesArriveOnceInBothDirections(t *testing.T) {
 func TestControlFramesKeepTheirOrderAndPrecedeTheReason(t *testing.T) {
 	each(t, all, func(t *testing.T, transport Transport) {
 		a, b := linked(t, transport)
-		const count = 500
-		for i := range count {
-			b.SendControl(fmt.Append(nil, i), pattern[:i*17])
-		}
-		b.Close("shop is not\na neighbour")
-		for i := range count {
-			if f := await(t, a.Control(), "control frame"); !bytes.Equal(f.Data, append(fmt.Append(nil, i), pattern[:i*17]...)) {
-				t.Fatalf("frame %d is wrong", i)
+		cross := func(count int, queued func()) {
+			for i := range count {
+				b.SendControl(fmt.Append(nil, i), pattern[:i*17])
+			}
+			queued()
+			for i := range count {
+				if f := await(t, a.Control(), "control frame"); !bytes.Equal(f.Data, append(fmt.Append(nil, i), pattern[:i*17]...)) {
+					t.Fatalf("frame %d of %d is wrong", i, count)
+				}
 			}
 		}
+		cross(500, func() {})
+		// A closed link has only a second to send what is queued, so these are few.
+		cross(30, func() { b.Close("shop is not\na neighbour") })
 		await(t, a.Done(), "end")
 		if closed, ok := errors.AsType[*PeerClosedError](a.Err()); !ok || closed.Reason != "shop is not a neighbour" {
 			t.Errorf("the peer's error is %v", a.Err())

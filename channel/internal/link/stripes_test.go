@@ -14,6 +14,15 @@ func widen(l *Link, stripes int) {
 	l.openStripes(stripes)
 }
 
+// widenTo has a dial until b has that many stripes. Asking once is not enough, since idle ones close again.
+func widenTo(t *testing.T, a, b *Link, stripes int) {
+	t.Helper()
+	until(t, "the stripes are open", func() bool {
+		widen(a, stripes)
+		return b.Stats().Stripes >= stripes
+	})
+}
+
 // breakStripe closes the busiest stripe that does not carry control frames too.
 func breakStripe(l *Link) (hadPieces bool) {
 	l.mu.Lock()
@@ -35,8 +44,7 @@ func TestAFailingStripeLosesNothing(t *testing.T) {
 		for _, reverse := range []bool{false, true} {
 			a, b, _ := proxied(t, transport, path{delay: 2 * time.Millisecond}, nil)
 			stripes := min(8, a.maxStripes)
-			widen(a, stripes)
-			until(t, "the stripes are open", func() bool { return b.Stats().Stripes >= stripes })
+			widenTo(t, a, b, stripes)
 			from, to := a, b
 			if reverse {
 				from, to = b, a
@@ -47,8 +55,8 @@ func TestAFailingStripeLosesNothing(t *testing.T) {
 			collect(t, to, count, func(n int) {
 				if n%60 == 0 && breakStripe(from) {
 					hits++
-					widen(a, stripes)
 				}
+				widen(a, stripes)
 			})
 			if hits == 0 {
 				t.Error("no stripe broke with pieces in flight")
@@ -62,8 +70,10 @@ func TestStripesAreCappedAndCloseWhenIdle(t *testing.T) {
 	shop, hq := newNodes(t)
 	a := must(shop.Dial(t.Context(), Target{Peer: "hq", Address: hq.Addr(), MaxStripes: 3}))
 	b := must(hq.Accept(t.Context()))
-	widen(a, 50)
-	until(t, "three stripes are open", func() bool { return b.Stats().Stripes == 3 })
+	until(t, "three stripes are open", func() bool {
+		widen(a, 50)
+		return b.Stats().Stripes == 3
+	})
 	until(t, "one is left", func() bool {
 		if n := a.Stats().Stripes; n > 3 {
 			t.Fatalf("%d stripes", n)
@@ -125,8 +135,7 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 		}
 
 		shop.tls.Store(testCA.issue("shop", time.Hour))
-		widen(a, 2)
-		until(t, "a stripe opens after this side's renewal", func() bool { return b.Stats().Stripes == 2 })
+		widenTo(t, a, b, 2) // this side's renewal is no obstacle
 
 		hq.tls.Store(testCA.issue("hq", time.Hour))
 		widen(a, 3)
@@ -148,7 +157,7 @@ func TestTheWatchdogActsOnPiecesThatMakeNoProgress(t *testing.T) {
 		// The peer is heard all along. Over TCP, the first check gives up the
 		// stripe, and the second finds that none has taken its place.
 		for later, i := time.Now(), 0; i < 2 && a.err == nil; i++ {
-			later = later.Add(time.Minute)
+			later = later.Add(time.Hour)
 			a.live.heardAt, a.live.pongAt = later, later
 			a.checkPeer(later)
 		}

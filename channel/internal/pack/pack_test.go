@@ -13,7 +13,7 @@ import (
 )
 
 func packer(t testing.TB, compression string, enciphered bool) *Packer {
-	config := Config{Compression: compression, Now: time.Now}
+	config := Config{Compression: compression, Now: func() time.Time { return time.Unix(1e9, 0) }}
 	if enciphered {
 		block, _ := aes.NewCipher(make([]byte, 16))
 		config.Cipher, _ = cipher.NewGCM(block)
