@@ -45,6 +45,14 @@ func proxy(network *rig.Network) *rig.Proxy {
 	return rig.NewProxy(network.T, network.Address("PROXY"), network.Address("LISTEN"))
 }
 
+// distantProxy has a long round trip. Nodes allow a peer some multiples of that before they give it up, which gives a
+// test on a busy machine the time for a step that must come first.
+func distantProxy(network *rig.Network) *rig.Proxy {
+	link := proxy(network)
+	link.Delay.Store(int64(300 * time.Millisecond))
+	return link
+}
+
 func TestLinesSurviveKillsOfBothNodes(t *testing.T) {
 	network, hq, shop := twoNodes(t, twoSites)
 	network.Start("hq", "shop")
@@ -127,7 +135,7 @@ func TestBacklogArrivesByPriority(t *testing.T) {
 
 func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
 	network, hq, shop := twoNodes(t, behindProxy)
-	link := proxy(network)
+	link := distantProxy(network)
 	network.Start("hq", "shop")
 	shop.Run("put", "orders", "opens the flow")
 	drain(t, hq, "orders", []string{"opens the flow"})
@@ -142,6 +150,7 @@ func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
 	rig.Must(t, producer.Flush(t.Context()))
 	drain(t, hq, "orders", []string{"a", "b", "c"})
 	shop.AwaitDepth("orders@hq", 3)
+	link.Delay.Store(0)
 	for _, next := range []string{"d", "e"} {
 		hq.Kill()
 		link.Cut(false)
@@ -232,8 +241,12 @@ func TestForeignCertificateIsRefused(t *testing.T) {
 	network.Start("hq", "shop")
 	hq.AwaitLog("not issued by this network's CA")
 	shop.AwaitLog("certificate refused.*not issued by this network's CA")
-	shop.AwaitChannel("hq", "down")
-	mentions(t, shop.Channel("hq").LastError, "certificate")
+	rig.Until(t, func() error { // an earlier dial may have failed because hq had not started
+		if c := shop.Channel("hq"); c.State != "down" || !strings.Contains(c.LastError, "certificate") {
+			return fmt.Errorf("the channel is %+v", c)
+		}
+		return nil
+	})
 }
 
 func copyFile(t *testing.T, from, to string) {

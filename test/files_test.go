@@ -100,7 +100,7 @@ func TestKillJustAfterAFileLands(t *testing.T) {
 	for _, victim := range []string{"hq", "shop"} {
 		t.Run(victim, func(t *testing.T) {
 			network, hq, shop := twoNodes(t, behindProxy)
-			link := proxy(network)
+			link := distantProxy(network)
 			network.Start("hq", "shop")
 			first, second := randomFile(t, network.Path("first"), 100), randomFile(t, network.Path("second"), 2000)
 			shop.Run("put", "files@hq", "--file", "first")
@@ -114,6 +114,7 @@ func TestKillJustAfterAFileLands(t *testing.T) {
 			rig.Must(t, err)
 			awaitFile(t, network.Path("in", "second"), second)
 			network.Node(victim).Kill()
+			link.Delay.Store(0)
 			link.Cut(false)
 			network.Start(victim)
 			shop.AwaitDepth("files@hq", 0)

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -55,9 +56,12 @@ func TestClientExamples(t *testing.T) {
 		if want := "héllo from " + language + "\n"; out != want {
 			t.Fatalf("it printed %q, want %q", out, want)
 		}
-		if depth := network.Node("hq").Depth("orders"); depth != 0 {
-			t.Fatalf("it left %d messages", depth)
-		}
+		rig.Until(t, func() error {
+			if depth := network.Node("hq").Depth("orders"); depth != 0 {
+				return fmt.Errorf("it left %d messages", depth)
+			}
+			return nil
+		})
 	}
 	t.Run("go", func(t *testing.T) { greets(t, "Go", "hq", "go", "run", "./go") })
 	t.Run("curl", func(t *testing.T) {

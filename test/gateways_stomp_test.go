@@ -132,11 +132,10 @@ func TestSTOMPRefusals(t *testing.T) {
 	rig.Must(t, err)
 	mentions(t, fmt.Sprint(f), "version:1.1,1.2")
 
-	silent := hq.mustStomp("heart-beat:1,1")
-	if beat, err := silent.line(); beat != "" || err != nil {
+	if beat, err := hq.mustStomp("heart-beat:0,1").line(); beat != "" || err != nil {
 		t.Fatalf("want a heartbeat, got %q, %v", beat, err)
 	}
-	f, err = silent.next("ERROR")
+	f, err = hq.mustStomp("heart-beat:1,1").next("ERROR")
 	rig.Must(t, err)
 	mentions(t, f.body, "heartbeats")
 }

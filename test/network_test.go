@@ -327,6 +327,7 @@ func TestARemovedNodeHoldsUpNoOtherOrigin(t *testing.T) {
 	hq.Run("reload")
 	region.Run("queue", "resume", "orders@hq")
 	drain(t, hq, "orders", []string{"behind them"})
+	region.AwaitDepth("sys.dead", 1)
 	region.Run("queue", "move", "sys.dead", "orders@hq")
 	drain(t, hq, "orders", []string{"last words"})
 }
@@ -361,7 +362,8 @@ func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
 }
 
 func TestCloneIsRefusedWhileTheOriginalLives(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := twoNodes(t, behindProxy)
+	distantProxy(network) // the original must answer a ping before hq takes it for dead
 	network.Start("hq", "shop")
 	awaitChannels(t, hq, shop)
 	network.WriteAs("clone.yaml", strings.Replace(twoSites, "$shop", "$clone", 1)+"data: cloned\n")

@@ -74,6 +74,7 @@ func TestCopiesStandInForAnOriginThatIsDownOrWiped(t *testing.T) {
 
 	rig.Must(t, os.RemoveAll(east.DataDir()))
 	east.Start()
+	awaitChannels(t, nodes...)
 	rig.Must(t, subscribe(t, east, client.SubscribeOptions{}, "other").Close())
 	publish(t, east, "a", []string{"3"})
 	awaitLag(t, hq, "g", 3)

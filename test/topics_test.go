@@ -247,9 +247,12 @@ func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
 			sameLines(t, hear(t, s, len(lines)), lines)
 		}
 	}
-	if used := hq.Status().Units[0].UsedBytes; used > 8<<20 {
-		t.Fatalf("the unit holds %d bytes for it", used)
-	}
+	rig.Until(t, func() error {
+		if used := hq.Status().Units[0].UsedBytes; used > 8<<20 {
+			return fmt.Errorf("the unit holds %d bytes for it", used)
+		}
+		return nil
+	})
 	var reading sync.WaitGroup
 	reading.Go(func() { _, _ = io.Copy(io.Discard, out) })
 	said.Scan()
@@ -468,6 +471,7 @@ func TestTenThousandPatternsReachABrokerThatStartsLater(t *testing.T) {
 	}
 	network.Start("east")
 	east := network.Node("east")
+	awaitChannels(t, nodes[0], east)
 	rig.Must(t, subscribe(t, east, client.SubscribeOptions{}, "other").Close())
 	publish(t, east, "t9.999", []string{"1"})
 	sameLines(t, hear(t, last, 1), []string{"1"})

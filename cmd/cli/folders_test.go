@@ -38,7 +38,7 @@ nodes:
 	rig.Must(t, err)
 	defer func() { n.kill() }()
 	taken, lastKill := map[string]bool{}, 0
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(rig.Patience); ; time.Sleep(time.Millisecond) {
 		waiting, _ := os.ReadDir(out)
 		landed, _ := os.ReadDir(in) // It may not exist yet.
 		progress := files - len(waiting) + len(taken)
@@ -65,7 +65,7 @@ nodes:
 		if killed {
 			restarted, err := startNode(dir, "hq")
 			rig.Must(t, err)
-			n = restarted
+			n, deadline = restarted, time.Now().Add(rig.Patience)
 		}
 		if len(waiting)+len(landed) == 0 && isDrained(t, address) {
 			if rest, _ := os.ReadDir(in); len(rest) == 0 {

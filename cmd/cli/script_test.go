@@ -173,7 +173,7 @@ func scriptExits(ts *testscript.TestScript, _ bool, args []string) {
 
 func scriptAwait(ts *testscript.TestScript, _ bool, args []string) {
 	pattern := regexp.MustCompile("(?m)" + args[0])
-	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * rig.Patience); ; time.Sleep(25 * time.Millisecond) {
 		// Not ts.Exec, which would log every try.
 		cmd := exec.Command(args[1], args[2:]...)
 		cmd.Dir = ts.MkAbs(".")

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/bcrypt"
 
@@ -145,6 +146,7 @@ func TestABackupOverHTTPRestores(t *testing.T) {
 
 func TestAConnectionPastTheLimitIsToldSo(t *testing.T) {
 	s := start(t, "")
+	var conns []net.Conn
 	for range 4096 {
 		conn, err := net.Dial("tcp", s.address)
 		if errors.Is(err, syscall.EMFILE) {
@@ -153,6 +155,12 @@ func TestAConnectionPastTheLimitIsToldSo(t *testing.T) {
 		rig.Must(t, err)
 		defer conn.Close()
 		fmt.Fprint(conn, "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+		conns = append(conns, conn)
+	}
+	for _, conn := range conns { // only an answer shows that it has been accepted
+		rig.Must(t, conn.SetReadDeadline(time.Now().Add(rig.Patience)))
+		_, err := conn.Read(make([]byte, 1))
+		rig.Must(t, err)
 	}
 	s.says(429, "GET /healthz", "", "4096 HTTP connections")
 }

@@ -103,7 +103,7 @@ func TestALongPollTakesNothingAfterItsAnswer(t *testing.T) {
 }
 
 func TestStoppingAnswersALongPoll(t *testing.T) {
-	s := start(t, "")
+	s := startAlone(t, "")
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)

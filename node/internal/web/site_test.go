@@ -52,6 +52,11 @@ nodes:
 // start runs hq, with more lines at the end of the network file.
 func start(t *testing.T, more string) *site {
 	t.Parallel()
+	return startAlone(t, more)
+}
+
+// startAlone is for a test of what is answered as the node stops, for which the node allows only a second.
+func startAlone(t *testing.T, more string) *site {
 	dir, transport := t.TempDir(), &http.Transport{ExpectContinueTimeout: rig.Patience}
 	s := &site{
 		t: t, file: filepath.Join(dir, "network.yaml"), address: rig.Address(), header: http.Header{},

@@ -52,6 +52,12 @@ func TestServerSentEvents(t *testing.T) {
 
 	equal(t, *s.subscribe("GET /v1/topics/prices.**/events?from=retained")("message").Body, tricky)
 	s.do(400, "GET /v1/topics/a**b/events", "")
+}
+
+func TestStoppingEndsAStreamWithAnEvent(t *testing.T) {
+	s := startAlone(t, "")
+	next := s.subscribe("GET /v1/topics/news/events")
+	next("subscribed")
 	rig.Must(t, s.node.Close())
 	next("closed")
 }
