@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,9 +29,7 @@ nodes:
     queues:
       orders: {retry_delay: 1ms}
       slow: {retry_delay: 2s}
-      quick: {retry_delay: 1ms, ack_timeout: 1s}
       keyed: {retry_delay: 1ms, ordered: true}
-      quick_keyed: {retry_delay: 1ms, ack_timeout: 1s, ordered: true}
       capped: {max_messages: 3}
       audited: {on_expiry: dead_letter}
       bills: {unit: small}
@@ -170,22 +169,21 @@ func TestTransientMessagesCrossAndDoNotSurvive(t *testing.T) {
 func TestRetryLimits(t *testing.T) {
 	network, hq, shop := twoNodes(t, semantics)
 	network.Start("hq", "shop")
-	for failure, queues := range map[string][]string{
-		"nack": {"orders", "keyed"}, "disconnect": {"orders", "keyed"}, "timeout": {"quick", "quick_keyed"},
-	} {
-		for _, queue := range queues {
+	for _, failure := range []string{"nack", "disconnect", "timeout"} {
+		for _, queue := range []string{"orders", "keyed"} {
 			for _, limit := range []int{0, 1, 3} {
 				key := fmt.Sprint(queue, failure, limit)
 				shop.Run("put", queue+"@hq", "poison", "--retries", fmt.Sprint(limit), "--key", key)
 				for attempt := 1; attempt <= limit+1; attempt++ {
-					failOnce(t, hq, queue, failure, attempt)
+					failOnce(t, network, queue, failure, attempt)
 				}
 				dead := views(t, hq, "get", "sys.dead", "--wait", "30s")[0]
 				if dead.Key != key || *dead.Body != "poison" || dead.Dead.Queue != queue+"@hq" {
 					t.Fatalf("%s: the dead letter is %+v", key, dead)
 				}
 				hq.Run("put", queue, "next", "--key", key)
-				consumeOne(t, hq, queue, "next")
+				sameLines(t, hq.Run("get", queue, "--wait", "30s").Lines(), []string{"next"})
+				hq.AwaitDepth(queue, 0)
 			}
 		}
 	}
@@ -201,21 +199,10 @@ func receiveOne(t *testing.T, c *client.Client, queue string) *client.Delivery {
 	return d
 }
 
-// consumeOne acknowledges a queue's only message. On a busy machine a short lease may end first, and it tries again.
-func consumeOne(t *testing.T, n *rig.Node, queue, want string) {
+func failOnce(t *testing.T, network *rig.Network, queue, failure string, attempt int) {
 	t.Helper()
-	c := n.Dial()
-	rig.Until(t, func() error {
-		d := receiveOne(t, c, queue)
-		sameLines(t, []string{string(d.Body)}, []string{want})
-		return d.Ack(patience(t))
-	})
-	n.AwaitDepth(queue, 0)
-}
-
-func failOnce(t *testing.T, n *rig.Node, queue, failure string, attempt int) {
-	t.Helper()
-	c := n.Dial()
+	hq := network.Node("hq")
+	c := hq.Dial()
 	d := receiveOne(t, c, queue)
 	if d.Attempts != attempt {
 		t.Fatalf("%s by %s: attempt %d is counted as %d", queue, failure, attempt, d.Attempts)
@@ -225,6 +212,21 @@ func failOnce(t *testing.T, n *rig.Node, queue, failure string, attempt int) {
 		rig.Must(t, d.Nack(patience(t), "no"))
 	case "disconnect":
 		c.Close()
+	case "timeout":
+		// A lease that ends before the application has the message is no attempt, so it is made short only now.
+		reload := func(file string) {
+			network.WriteAs("network.yaml", file)
+			rig.Ask(hq, admin.Reload, admin.None{})
+		}
+		reload(semantics + "defaults: {queue: {ack_timeout: 10ms}}\n")
+		rig.Must(t, d.Extend())
+		rig.Until(t, func() error {
+			if slices.ContainsFunc(hq.Status().Queues, func(q admin.Queue) bool { return q.Name == queue && q.Leased > 0 }) {
+				return fmt.Errorf("the lease in %s still holds", queue)
+			}
+			return nil
+		})
+		reload(semantics)
 	}
 }
 
@@ -366,8 +368,8 @@ func TestBackupRestoresPausedWithItsFiles(t *testing.T) {
 	hq.Run("put", "bills", "in another unit")
 	hq.AwaitDepth("orders", 1)
 	hq.Run("backup", "hq.backup")
-	shop.Run("put", "quick@hq", "after the backup")
-	shop.AwaitDepth("quick@hq", 0)
+	shop.Run("put", "keyed@hq", "after the backup")
+	shop.AwaitDepth("keyed@hq", 0)
 
 	hq.Stop()
 	rig.Must(t, os.RemoveAll(hq.DataDir()))
