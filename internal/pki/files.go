@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
@@ -89,7 +90,7 @@ func newKey(path string, write writeFunc) (crypto.Signer, error) {
 
 // create writes a file that must not exist yet.
 func create(path string, data []byte, mode fs.FileMode) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+	if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
@@ -97,7 +98,7 @@ func create(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err != nil {
+	if err = errors.Join(err, f.Sync(), f.Close(), durable.SyncDir(filepath.Dir(path))); err != nil {
 		os.Remove(path)
 	}
 	return err
@@ -110,5 +111,8 @@ func overwrite(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	defer os.Remove(temp)
-	return os.Rename(temp, path)
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	return durable.SyncDir(filepath.Dir(path))
 }
