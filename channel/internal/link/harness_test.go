@@ -129,7 +129,14 @@ func linked(t testing.TB, transport Transport) (dialled, accepted *Link) {
 		return a, b
 	}
 	shop, hq := newNodes(t)
-	return connect(t, shop, hq, hq.Addr(), transport)
+	dialled, accepted = connect(t, shop, hq, hq.Addr(), transport)
+	// A busy machine may never show how short loopback is. The window would then shrink, and stripes come and go.
+	for _, l := range []*Link{dialled, accepted} {
+		l.mu.Lock()
+		l.window.near = true
+		l.mu.Unlock()
+	}
+	return dialled, accepted
 }
 
 func each(t *testing.T, transports []Transport, test func(*testing.T, Transport)) {
