@@ -73,7 +73,7 @@ var slowPath = path{bytesPerSec: 8000, delay: 10 * time.Millisecond}
 func whenSlowAndFull(t *testing.T, transport Transport) {
 	a, b, _ := proxied(t, transport, slowPath, nil)
 	go pump(a, 1<<30, MaxPieceBytes)
-	for bytes := 0; bytes < 16_000; {
+	for bytes := 0; bytes < 16_000 || len(b.Pieces()) > 0; {
 		bytes += len(await(t, b.Pieces(), "piece").Data)
 	}
 	a.SendControl([]byte("urgent"))

@@ -17,6 +17,7 @@ const (
 	nearDelay     = 250 * time.Millisecond
 	minTarget     = 5 * time.Millisecond
 	maxTarget     = 2 * time.Second
+	maxJitter     = 250 * time.Millisecond // the most that jitter makes of the target
 	minRound      = 10 * time.Millisecond
 	shareBytes    = 64 << 10
 	calmRounds    = 3
@@ -50,8 +51,10 @@ type window struct {
 	rtt      time.Duration // smoothed
 	minRTT   time.Duration // the lowest smoothed value; the lowest sample would make jitter look like a queue
 	minRTTAt time.Time
-	near     bool    // a round trip has been under nearRTT
-	rate     float64 // bytes acknowledged a second
+	latest   time.Duration // the last sample
+	jitter   time.Duration // the smoothed step from one sample to the next
+	near     bool          // a round trip has been under nearRTT
+	rate     float64       // bytes acknowledged a second
 
 	// A drain lowers the window for a moment, to see the path without its queue.
 	drainBytes float64 // 0 except during a drain and the climb back from it
@@ -116,7 +119,10 @@ func (w *window) pieceBytes() int {
 	return int(max(MinRoomBytes, min(w.bytes/6, widePieceBytes), min(fast, fastPieceBytes)))
 }
 
-func (w *window) baseTarget() time.Duration { return max(w.minRTT*3/10, minTarget) }
+// baseTarget lies above jitter, which no yielding removes. A link's own queue changes little between two samples.
+func (w *window) baseTarget() time.Duration {
+	return max(w.minRTT*3/10, minTarget, min(4*w.jitter, maxJitter))
+}
 
 // target is the queueing delay to aim at. A slower sender tolerates a little
 // more, so that two which see the same queue drift toward equal shares.
@@ -173,6 +179,10 @@ func (w *window) sample(now time.Time, rtt time.Duration) {
 	if w.rtt == 0 {
 		w.rtt, w.minRTT = rtt, rtt
 	}
+	if w.latest > 0 {
+		w.jitter += ((rtt - w.latest).Abs() - w.jitter) / 16
+	}
+	w.latest = rtt
 	w.rtt += (rtt - w.rtt) / 4
 	w.minRTT = min(w.minRTT, w.rtt)
 	w.noteRTT(rtt)

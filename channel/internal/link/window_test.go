@@ -112,6 +112,16 @@ func TestWindowIsNotStarvedByDelayThatItDoesNotCause(t *testing.T) {
 	}
 }
 
+func TestWindowOpensOnAPathWhoseJitterExceedsItsRoundTrip(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	m := newModel(20, 30*time.Millisecond)
+	m.extra = func() time.Duration { return time.Duration(random.Int64N(int64(60 * time.Millisecond))) }
+	m.run(10 * time.Second)
+	if share, worst := m.run(30 * time.Second); share < 0.9 || worst > maxJitter {
+		t.Errorf("share %.2f, queue %v", share, worst)
+	}
+}
+
 func TestWhenStripesAreWanted(t *testing.T) {
 	const ms = time.Millisecond
 	for _, c := range []struct {
