@@ -77,6 +77,7 @@ type window struct {
 // round is what happened in about one round trip.
 type round struct {
 	start       time.Time
+	length      time.Duration // once it has ended
 	ackedBytes  int
 	peakBytes   int // the most in flight
 	filled      bool
@@ -258,14 +259,19 @@ func (w *window) adjust(now time.Time, acked float64) {
 
 func (w *window) endRound(now time.Time) {
 	r := w.round
-	rate := float64(r.ackedBytes) / now.Sub(r.start).Seconds()
+	r.length = now.Sub(r.start)
+	rate := float64(r.ackedBytes) / r.length.Seconds()
+	if w.near && rate > w.rate { // rounds are short here, and a late acknowledgement makes the next look fast
+		rate = max(w.rate, float64(r.ackedBytes+w.last.ackedBytes)/(r.length+w.last.length).Seconds())
+	}
 	switch {
 	case rate > w.rate:
 		w.rate += (rate - w.rate) / 2
 	case r.heldBack() && w.drainBytes == 0: // otherwise the path was not the limit
 		w.rate += (rate - w.rate) / 4
 	}
-	if r.filled && w.overTCP && !w.lossy(now) { // under loss, a round may end with little acknowledged
+	// A window that has just been lowered sends nothing for a round. Under loss, one may end with little acknowledged.
+	if (r.filled || r.peakBytes == 0) && w.overTCP && !w.lossy(now) {
 		w.bytes = max(minWindowBytes, min(w.bytes, w.rate*max(time.Second, 10*w.rtt).Seconds()))
 	}
 

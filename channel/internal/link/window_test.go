@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ type model struct {
 	bytesPerSec float64
 	pathRTT     time.Duration
 	extra       func() time.Duration // delay that is not this sender's doing
+	proxyRTT    time.Duration        // if set, the only round trip that the sender is shown
 
 	now, busyUntil time.Time
 	flight         []modelPiece
@@ -53,7 +55,7 @@ func (m *model) run(d time.Duration) (share float64, worst time.Duration) {
 			m.now = first.ackAt
 		}
 		m.flight, m.flightBytes, acked = m.flight[1:], m.flightBytes-first.bytes, acked+first.bytes
-		m.onAck(m.now, first.bytes, m.now.Sub(first.sentAt))
+		m.onAck(m.now, first.bytes, cmp.Or(m.proxyRTT, m.now.Sub(first.sentAt)))
 	}
 	return float64(acked) / (m.bytesPerSec * d.Seconds()), worst
 }
@@ -118,6 +120,14 @@ func TestWindowOpensOnAPathWhoseJitterExceedsItsRoundTrip(t *testing.T) {
 	m.extra = func() time.Duration { return time.Duration(random.Int64N(int64(60 * time.Millisecond))) }
 	m.run(10 * time.Second)
 	if share, worst := m.run(30 * time.Second); share < 0.9 || worst > maxJitter {
+		t.Errorf("share %.2f, queue %v", share, worst)
+	}
+}
+
+func TestWindowHoldsASecondOfAPathThatAProxyHides(t *testing.T) {
+	m := newModel(0.064, 20*time.Millisecond)
+	m.overTCP, m.proxyRTT = true, 10*time.Microsecond
+	if share, worst := m.run(30 * time.Second); share < 0.9 || worst > 1500*time.Millisecond {
 		t.Errorf("share %.2f, queue %v", share, worst)
 	}
 }
