@@ -11,11 +11,11 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/console"
-	"github.com/postroad-mq/postroad/node/internal/native"
-	"github.com/postroad-mq/postroad/node/internal/stomp"
-	"github.com/postroad-mq/postroad/node/internal/texthub"
-	"github.com/postroad-mq/postroad/node/internal/web"
-	"github.com/postroad-mq/postroad/node/internal/zeromq"
+	"github.com/postroad-mq/postroad/node/internal/gateway/native"
+	"github.com/postroad-mq/postroad/node/internal/gateway/stomp"
+	"github.com/postroad-mq/postroad/node/internal/gateway/texthub"
+	"github.com/postroad-mq/postroad/node/internal/gateway/web"
+	"github.com/postroad-mq/postroad/node/internal/gateway/zeromq"
 )
 
 // A way is one kind of listener for applications.
