@@ -139,7 +139,8 @@ func pump(move func([]byte) (int, error), count *atomic.Int64) {
 	buf := make([]byte, 64<<10)
 	for {
 		n, err := move(buf)
-		if count.Add(int64(n)); err != nil {
+		count.Add(int64(n))
+		if err != nil {
 			return
 		}
 	}

@@ -56,7 +56,8 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
@@ -85,10 +86,12 @@ func run(ctx context.Context, o options) error {
 	if flag.NArg() > 0 || o.runs < 1 || !(o.scale > 0 && o.scale <= 1) {
 		return errors.New("there are no arguments, -runs is at least 1, and -scale is above 0 and at most 1; see -help")
 	}
-	if rig.Binary, err = build(postroadPackage); err != nil {
+	rig.Binary, err = build(postroadPackage)
+	if err != nil {
 		return err
 	}
-	if o.sources, err = os.MkdirTemp("", "postroad-bench"); err != nil {
+	o.sources, err = os.MkdirTemp("", "postroad-bench")
+	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(o.sources)

@@ -145,7 +145,8 @@ type natsConsumer struct {
 }
 
 func (c *natsConsumer) Next(ctx context.Context) (body []byte, err error) {
-	if c.latest, err = c.messages.Next(jetstream.NextContext(ctx)); err != nil {
+	c.latest, err = c.messages.Next(jetstream.NextContext(ctx))
+	if err != nil {
 		return nil, err
 	}
 	return c.latest.Data(), nil

@@ -80,7 +80,8 @@ func (l line) cells(r result) []string {
 	goal := l.target.describe(l.unit)
 	if l.theirs != "" {
 		peer, goal = l.peer, l.target.describe("×")
-		if judged, known = r.ratio(l); known {
+		judged, known = r.ratio(l)
+		if known {
 			theirs, _ := r.median(l.theirs)
 			peer, ratio = fmt.Sprintf("%s: %s%s", l.peer, number(theirs), l.unit), number(judged)+"×"
 		}

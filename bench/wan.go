@@ -87,7 +87,8 @@ func within[S any](namespace string, open func(network, address string) (S, erro
 	go func() {
 		defer close(done)
 		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
-		if err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET); err == nil {
+		err = unix.Setns(int(file.Fd()), unix.CLONE_NEWNET)
+		if err == nil {
 			socket, err = open("tcp", address)
 		}
 	}()

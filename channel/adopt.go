@@ -31,7 +31,8 @@ const recheckEvery = time.Minute
 // admit answers the hello of a link that the peer has dialled.
 func (p *peer) admit(c *candidate) {
 	m := p.manager
-	if c.channel = p.channel.Load(); c.channel == nil || c.link.Err() != nil {
+	c.channel = p.channel.Load()
+	if c.channel == nil || c.link.Err() != nil {
 		c.link.Close(reasonReconnect)
 		return
 	}
@@ -149,14 +150,17 @@ func (p *peer) review(s *session, channel *plan.Channel, now time.Time) {
 		}
 	}
 	// The side that dialled hangs up, so that the two never disagree about it.
-	if p.quietAt = (time.Time{}); !channel.OnDemand || !s.dialled {
+	p.quietAt = (time.Time{})
+	if !channel.OnDemand || !s.dialled {
 		return
 	}
 	idle := max(channel.Idle, 4*s.link.Stats().RTT, 100*time.Millisecond) // the peer must have time to open its flows
-	if p.quietAt = s.began.Add(idle); p.quietAt.After(now) {
+	p.quietAt = s.began.Add(idle)
+	if p.quietAt.After(now) {
 		return
 	}
-	if p.quietAt = s.quietSince().Add(idle); !p.quietAt.After(now) && !s.ending() {
+	p.quietAt = s.quietSince().Add(idle)
+	if !p.quietAt.After(now) && !s.ending() {
 		p.stopDial()
 		p.endSession(reasonIdle)
 		p.rest(false)

@@ -53,7 +53,7 @@ func newCalls(c *candidate, wakePump func(), answer func(context.Context, string
 }
 
 func errNotUp(peer string) error {
-	return fault.New(fault.Closed, "the channel to %s is not up; `postroad channel ls` says why", peer)
+	return fault.New(fault.Closed, "the channel to %s is not up", peer).WithRemedy("`postroad channel ls` says why")
 }
 
 func errCallSize(what string, size int) error {
@@ -118,7 +118,8 @@ func (c *calls) pump() {
 		f := c.outgoing[0]
 		c.outgoing[0], c.outgoing = nil, c.outgoing[1:]
 		part := f.Data[:min(len(f.Data), room)]
-		if f.Data, f.Last = f.Data[len(part):], len(part) == len(f.Data); !f.Last {
+		f.Data, f.Last = f.Data[len(part):], len(part) == len(f.Data)
+		if !f.Last {
 			c.outgoing = append(c.outgoing, f)
 		} else if f.Kind == frame.Reply {
 			delete(c.serving, f.Number)
@@ -151,7 +152,8 @@ func (c *calls) handle(f *frame.Frame) error {
 	if call == nil || len(call.reply)+len(part) > maxCallBytes || f.Code > math.MaxUint8 {
 		return frame.Violation("it sent a reply that is too large, or was not asked for")
 	}
-	if call.reply = append(call.reply, part...); !f.Last {
+	call.reply = append(call.reply, part...)
+	if !f.Last {
 		return nil
 	}
 	if f.Code != 0 {
@@ -173,7 +175,8 @@ func (c *calls) addRequest(f *frame.Frame, part []byte) error {
 	if len(c.serving) > maxCalls || call.cancel != nil || len(call.request)+len(part) > maxCallBytes+2*maxNameBytes {
 		return frame.Violation("it sent a request that is too large, or more than %d at once", maxCalls)
 	}
-	if call.request = append(call.request, part...); !f.Last {
+	call.request = append(call.request, part...)
+	if !f.Last {
 		return nil
 	}
 	in := binenc.NewReader(call.request)

@@ -49,8 +49,10 @@ func (m *Manager) dial(ctx context.Context, channel *plan.Channel, lines []plan.
 	}
 	c := &candidate{link: l, dialled: true, channel: channel, ours: m.greeting(channel, line)}
 	c.ours.send(l)
-	if err = c.listen(ctx); err == nil {
-		if err = m.agree(c); err == nil {
+	err = c.listen(ctx)
+	if err == nil {
+		err = m.agree(c)
+		if err == nil {
 			return c, nil
 		}
 		l.Close(err.Error())

@@ -68,7 +68,8 @@ func Open(opts Options) (*Manager, error) {
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	if opts.Identity != nil {
-		if m.endpoint, err = link.Open(m.endpointConfig(node.Listen)); err != nil {
+		m.endpoint, err = link.Open(m.endpointConfig(node.Listen))
+		if err != nil {
 			m.stop()
 			return nil, err
 		}

@@ -79,7 +79,8 @@ func (p *peer) run() {
 		if s := p.session.Load(); s != nil {
 			ended = s.link.Done()
 		}
-		if timer.Stop(); !next.IsZero() {
+		timer.Stop()
+		if !next.IsZero() {
 			timer.Reset(time.Until(next))
 		}
 		select {
@@ -173,7 +174,8 @@ func (p *peer) rest(poll bool) {
 		if slices.ContainsFunc(p.manager.opts.Host.Flows(p.name), func(f *queue.Flow) bool { return poll || f.Unread() > 0 }) {
 			p.connect()
 		} else if len(channel.LinesFrom(p.name)) == 0 && channel.Poll > 0 {
-			if p.dialAt = time.Now(); !poll {
+			p.dialAt = time.Now()
+			if !poll {
 				p.dialAt = p.dialAt.Add(channel.Poll)
 			}
 		}
@@ -208,7 +210,8 @@ func (p *peer) startDial(channel *plan.Channel, s *session) {
 	if s != nil {
 		lines = lines[:max(lineIndex(lines, s.ours.Line), 0)]
 	}
-	if p.dialAt = (time.Time{}); len(lines) == 0 || s != nil && !s.dialled {
+	p.dialAt = (time.Time{})
+	if len(lines) == 0 || s != nil && !s.dialled {
 		return
 	}
 	ctx, cancel := context.WithCancel(p.manager.ctx)
@@ -240,7 +243,8 @@ func (p *peer) stopDial() {
 
 func (p *peer) dialled(c *candidate, err error, probe bool) {
 	if err == nil {
-		if err = p.adopt(c); err == nil {
+		err = p.adopt(c)
+		if err == nil {
 			return
 		}
 		c.link.Close(err.Error())

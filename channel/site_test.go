@@ -213,7 +213,8 @@ func (s *site) put(via, to string, h message.Header, bodies ...[]byte) message.H
 	for _, body := range bodies {
 		h.ID, h.Origin, h.Size = s.ids.Next(), s.name, int64(len(body))
 		var pin *spool.Pin
-		if h.Spooled = len(body) > message.MaxInline; h.Spooled {
+		h.Spooled = len(body) > message.MaxInline
+		if h.Spooled {
 			part := must(s.unit.Spool().Part(spool.Client, h.ID))
 			must(part.WriteAt(body, 0))
 			pin = must(part.Finish(h.Size, message.Hash{}))
@@ -280,7 +281,8 @@ func (s *site) expectDead(n int, reason string) {
 			if e.For != "" { // a notice to the origin, which this site cannot route
 				return
 			}
-			if n--; !strings.Contains(e.Dead, reason) {
+			n--
+			if !strings.Contains(e.Dead, reason) {
 				s.t.Errorf("dead because %q, want %q", e.Dead, reason)
 			}
 		})

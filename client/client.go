@@ -18,7 +18,7 @@ const (
 )
 
 var (
-	errClientClosed = fault.New(fault.Closed, "the client is closed; dial again")
+	errClientClosed = fault.New(fault.Closed, "the client is closed").WithRemedy("dial again")
 	// errLost ends the requests of a connection. Each caller turns it into a new attempt, or into what it means.
 	errLost = errors.New("the connection was lost")
 )
@@ -51,7 +51,8 @@ type Client struct {
 // 127.0.0.1:7401. Each is tried once, and if none answers the error is ErrUnreachable. ctx governs only the dialling.
 func Dial(ctx context.Context, addresses string, o Options) (*Client, error) {
 	if o.Window < 0 || o.Window > wire.MaxWindow {
-		return nil, fault.New(fault.Invalid, "a window of %d puts is not possible; use 1 to %d", o.Window, wire.MaxWindow)
+		return nil, fault.New(fault.Invalid, "a window of %d puts is not possible", o.Window).
+			WithRemedy("use 1 to %d", wire.MaxWindow)
 	}
 	c := &Client{
 		target:    wire.Target{Addresses: addresses, User: o.User, Password: o.Password, CAFile: o.CAFile, TLS: o.TLS},

@@ -67,8 +67,8 @@ func statFile(path string, h *message.Header) (sourceFile, error) {
 		return sourceFile{}, fmt.Errorf("cannot send the file: %w", err)
 	}
 	if !info.Mode().IsRegular() {
-		return sourceFile{}, fault.New(fault.Invalid, "%q is not a regular file; send a folder's files one by one "+
-			"or as a group, and a stream as bytes", path)
+		return sourceFile{}, fault.New(fault.Invalid, "%q is not a regular file", path).
+			WithRemedy("send a folder's files one by one or as a group, and a stream as bytes")
 	}
 	h.Size, h.ModTime, h.Executable = info.Size(), info.ModTime(), info.Mode()&0o100 != 0
 	path, err = filepath.Abs(path)
@@ -97,7 +97,8 @@ func (r *contentReader) fill(p []byte) error {
 	for {
 		if len(r.files) > 0 && r.files[0].at == r.at {
 			n, err := r.readFile(p)
-			if p = p[n:]; err != nil || r.file != nil {
+			p = p[n:]
+			if err != nil || r.file != nil {
 				return err
 			}
 			continue
@@ -124,7 +125,8 @@ func (r *contentReader) readFile(p []byte) (n int, err error) {
 		if age := time.Since(time.Unix(0, source.stamp.modified)); age >= 0 && age < stampTick {
 			time.Sleep(stampTick - age)
 		}
-		if r.file, err = os.Open(source.path); err != nil {
+		r.file, err = os.Open(source.path)
+		if err != nil {
 			return 0, fmt.Errorf("cannot send the file: %w", err)
 		}
 		r.left = source.stamp.size
@@ -132,7 +134,8 @@ func (r *contentReader) readFile(p []byte) (n int, err error) {
 	n, err = io.ReadFull(r.file, p[:min(int64(len(p)), r.left)])
 	short := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 	info, statErr := r.file.Stat()
-	if err = errors.Join(err, statErr); err != nil && !short {
+	err = errors.Join(err, statErr)
+	if err != nil && !short {
 		return 0, fmt.Errorf("cannot send the file: %w", err)
 	}
 	r.left -= int64(n)

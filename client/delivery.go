@@ -102,7 +102,8 @@ func (d *Delivery) Reject(ctx context.Context, reason string) error {
 func (d *Delivery) Release(ctx context.Context) error { return d.settle(ctx, message.Release, "") }
 
 func (d *Delivery) errNoLease() error {
-	return fault.New(fault.Invalid, "message %q has no lease of its own; for a member, settle its group", d.ID)
+	return fault.New(fault.Invalid, "message %q has no lease of its own", d.ID).
+		WithRemedy("for a member, settle its group")
 }
 
 // claim settles d on this side, and reports whether the node must be told. The client is locked.

@@ -33,7 +33,7 @@ func (d *Delivery) Open(ctx context.Context) (io.ReadCloser, error) {
 func (d *Delivery) Resume(ctx context.Context, have io.Reader) (io.ReadCloser, error) {
 	switch {
 	case d.IsGroup():
-		return nil, fault.New(fault.Invalid, "message %q is a group; read it with Members", d.ID)
+		return nil, fault.New(fault.Invalid, "message %q is a group", d.ID).WithRemedy("read it with Members")
 	case d.member != nil:
 		return d.skip(d.member, have)
 	}
@@ -48,8 +48,8 @@ func (d *Delivery) openBody(ctx context.Context, have io.Reader) (io.ReadCloser,
 		return d.skip(bytes.NewReader(d.inline), have)
 	}
 	if d.stream == nil {
-		return nil, fault.New(fault.Invalid, "the body of prepared message %q is too large to be shown; "+
-			"decide by its header", d.ID)
+		return nil, fault.New(fault.Invalid, "the body of prepared message %q is too large to be shown", d.ID).
+			WithRemedy("decide by its header")
 	}
 	var h message.Header
 	if err := d.header.record.DecodeHeader(&h); err != nil {
@@ -92,8 +92,8 @@ func (d *Delivery) skip(content, have io.Reader) (io.ReadCloser, error) {
 }
 
 func (d *Delivery) errDamaged() error {
-	return fault.New(fault.Damaged, "the content of message %q does not match its hash; "+
-		"discard any part that was kept, and read it again from the start", d.ID)
+	return fault.New(fault.Damaged, "the content of message %q does not match its hash", d.ID).
+		WithRemedy("discard any part that was kept, and read it again from the start")
 }
 
 // A download reads a spooled body in pieces, with several asked for ahead.
@@ -202,7 +202,8 @@ func (r *download) nextPiece() ([]byte, error) {
 }
 
 func (r *download) Close() error {
-	r.unread, r.pieces, r.err = nil, nil, fault.New(fault.Closed, "the content is closed; open it again")
+	r.unread, r.pieces, r.err = nil, nil, fault.New(fault.Closed, "the content is closed").
+		WithRemedy("open it again")
 	return nil
 }
 
@@ -211,7 +212,8 @@ type member struct{ group *message.GroupReader }
 
 func (m *member) Read(p []byte) (int, error) {
 	if m.group == nil {
-		return 0, fault.New(fault.Closed, "the walk through the group has passed this file; read each in its own step")
+		return 0, fault.New(fault.Closed, "the walk through the group has passed this file").
+			WithRemedy("read each in its own step")
 	}
 	return m.group.Read(p)
 }
@@ -229,7 +231,7 @@ func (d *Delivery) Members(ctx context.Context) iter.Seq2[*Delivery, error] {
 func (d *Delivery) walk(ctx context.Context, yield func(*Delivery, error) bool) error {
 	var group message.Header
 	if !d.IsGroup() || d.header.record.DecodeHeader(&group) != nil {
-		return fault.New(fault.Invalid, "message %q is not a group; use its Body, or Open", d.ID)
+		return fault.New(fault.Invalid, "message %q is not a group", d.ID).WithRemedy("use its Body, or Open")
 	}
 	body, err := d.openBody(ctx, bytes.NewReader(nil))
 	if err != nil {
@@ -261,7 +263,8 @@ func (d *Delivery) walk(ctx context.Context, yield func(*Delivery, error) bool) 
 			return err
 		}
 		more := yield(m, nil)
-		if reader.group = nil; !more {
+		reader.group = nil
+		if !more {
 			return nil
 		}
 	}

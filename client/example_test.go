@@ -111,7 +111,8 @@ func ExampleGroup() {
 			}
 			fmt.Print(member.File.Name, ": ")
 			_, err = io.Copy(os.Stdout, content)
-			if err = errors.Join(err, content.Close()); err != nil {
+			err = errors.Join(err, content.Close())
+			if err != nil {
 				return err
 			}
 		}

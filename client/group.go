@@ -41,14 +41,15 @@ func (g *Group) Add(m Message) error {
 	case g.err != nil:
 		return g.err
 	case h.Kind == message.Group:
-		return fault.New(fault.Invalid, "groups do not nest; add the members to one group")
+		return fault.New(fault.Invalid, "groups do not nest").WithRemedy("add the members to one group")
 	case g.count == message.MaxMembers:
-		return fault.New(fault.Invalid, "a group has at most %d members; split it", message.MaxMembers)
+		return fault.New(fault.Invalid, "a group has at most %d members", message.MaxMembers).WithRemedy("split it")
 	}
 	var file sourceFile
 	if h.Kind == message.File {
 		var err error
-		if file, err = statFile(m.File, &h); err != nil {
+		file, err = statFile(m.File, &h)
+		if err != nil {
 			return err
 		}
 	}
@@ -70,7 +71,8 @@ func (g *Group) Add(m Message) error {
 
 func (g *Group) flush() (err error) {
 	if g.spill == nil {
-		if g.spill, err = os.CreateTemp("", "postroad-group-"); err == nil {
+		g.spill, err = os.CreateTemp("", "postroad-group-")
+		if err == nil {
 			os.Remove(g.spill.Name()) // Where an open file can be removed, a crash then leaves nothing.
 			g.digest = blake3.New()
 		}

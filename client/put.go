@@ -77,9 +77,11 @@ func (c *Client) putLarge(ctx context.Context, t wire.Type, u *upload, p *Pendin
 func (m *Message) load(h *message.Header, inline int64) (*upload, []byte, error) {
 	switch {
 	case (m.Queue == "") == (m.Topic == ""):
-		return nil, nil, fault.New(fault.Invalid, "a message needs one destination; set either Queue or Topic")
+		return nil, nil, fault.New(fault.Invalid, "a message needs one destination").
+			WithRemedy("set either Queue or Topic")
 	case len(m.Queue) > maxAddressBytes:
-		return nil, nil, fault.New(fault.Invalid, "the queue's name has %d bytes; names have at most 128", len(m.Queue))
+		return nil, nil, fault.New(fault.Invalid, "the queue's name has %d bytes", len(m.Queue)).
+			WithRemedy("names have at most 128")
 	}
 	if err := m.describe(h); err != nil {
 		return nil, nil, err
@@ -107,7 +109,7 @@ func (m *Message) describe(h *message.Header) error {
 	}
 	if m.Priority != nil {
 		if *m.Priority < 0 || *m.Priority > message.MaxPriority {
-			return fault.New(fault.Invalid, "priority %d does not exist; use 0 to 9", *m.Priority)
+			return fault.New(fault.Invalid, "priority %d does not exist", *m.Priority).WithRemedy("use 0 to 9")
 		}
 		h.Priority = uint8(*m.Priority)
 	}
@@ -121,7 +123,7 @@ func (m *Message) describe(h *message.Header) error {
 	}
 	switch {
 	case len(m.Body) > 0 && (m.File != "" || m.Group != nil), m.File != "" && m.Group != nil:
-		return fault.New(fault.Invalid, "a message has one content; set only one of Body, File and Group")
+		return fault.New(fault.Invalid, "a message has one content").WithRemedy("set only one of Body, File and Group")
 	case m.Group != nil:
 		h.Kind, h.Members = message.Group, m.Group.count
 	case m.File != "":
@@ -145,7 +147,8 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 		return nil, err
 	}
 	var reply *Delivery
-	if _, err = c.Put(ctx, m); err == nil {
+	_, err = c.Put(ctx, m)
+	if err == nil {
 		reply, err = r.Receive(ctx)
 	}
 	if err != nil {
@@ -162,7 +165,8 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 // Reply puts m to the queue that d named for replies, under d's correlation id, or else under its id.
 func (d *Delivery) Reply(ctx context.Context, m Message) (id string, err error) {
 	if d.ReplyTo == "" {
-		return "", fault.New(fault.Invalid, "message %q names no queue for replies; send it as a request", d.ID)
+		return "", fault.New(fault.Invalid, "message %q names no queue for replies", d.ID).
+			WithRemedy("send it as a request")
 	}
 	m.Queue, m.Topic, m.CorrelationID = d.ReplyTo, "", cmp.Or(d.CorrelationID, d.ID)
 	return d.client.Put(ctx, m)

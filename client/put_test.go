@@ -243,7 +243,8 @@ func TestLoginAndTLS(t *testing.T) {
 		{plain.address, client.Options{CAFile: ca}, client.ErrUnreachable, "does not use TLS"},
 	} {
 		_, err := client.Dial(ctx, test.address, test.options)
-		if wantError(t, err, test.want); !strings.Contains(err.Error(), test.hint) {
+		wantError(t, err, test.want)
+		if !strings.Contains(err.Error(), test.hint) {
 			t.Errorf("%q lacks %q", err, test.hint)
 		}
 	}

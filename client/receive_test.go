@@ -37,7 +37,8 @@ func TestPeekSelectorAndLimitLeaveTheRest(t *testing.T) {
 		d := must(r.TryReceive(ctx))
 		check(d.Ack(ctx))
 		_, err := r.TryReceive(ctx)
-		if wantError(t, err, client.ErrNoMessage); string(d.Body) != body {
+		wantError(t, err, client.ErrNoMessage)
+		if string(d.Body) != body {
 			t.Errorf("%+v gave %q", o, d.Body)
 		}
 		check(r.Close())
@@ -153,7 +154,8 @@ func TestGoroutinesShareAReceiver(t *testing.T) {
 	wg.Wait()
 	check(c.Flush(ctx))
 	check(r.Close())
-	if slices.Sort(got); !slices.Equal(got, want) || len(drain(ctx, c, "orders")) > 0 {
+	slices.Sort(got)
+	if !slices.Equal(got, want) || len(drain(ctx, c, "orders")) > 0 {
 		t.Errorf("got %d of %d, or some came back", len(got), len(want))
 	}
 }
@@ -212,7 +214,8 @@ func TestTransactionIsWholeOrAbsent(t *testing.T) {
 		}
 	}
 	_, err = c.Commit(ctx, client.Transaction{Puts: puts[:1], Acks: acks})
-	if wantError(t, err, client.ErrLeaseLost); len(ids) != len(puts) || len(drain(ctx, c, "results")) > 0 {
+	wantError(t, err, client.ErrLeaseLost)
+	if len(ids) != len(puts) || len(drain(ctx, c, "results")) > 0 {
 		t.Error("a refused transaction stored a message")
 	}
 }
@@ -278,7 +281,8 @@ func wantTopics(ctx context.Context, t *testing.T, s *client.Subscription, topic
 	t.Helper()
 	for _, topic := range topics {
 		d := must(s.Receive(ctx))
-		if check(d.Ack(ctx)); d.Topic != topic {
+		check(d.Ack(ctx))
+		if d.Topic != topic {
 			t.Fatalf("got %s, want %s", d.Topic, topic)
 		}
 	}

@@ -21,7 +21,7 @@ const (
 	maxRequestBytes = 1 << 20
 )
 
-var errReceiverClosed = fault.New(fault.Closed, "the receiver is closed; open another")
+var errReceiverClosed = fault.New(fault.Closed, "the receiver is closed").WithRemedy("open another")
 
 // A Receiver takes messages from a queue or a subscription. It goes on after a lost connection.
 type Receiver struct {
@@ -50,7 +50,8 @@ func (c *Client) OpenReceiver(ctx context.Context, queue string, o ReceiveOption
 
 func (c *Client) startReceiver(ctx context.Context, r *Receiver) (*Receiver, error) {
 	if r.prefetch < 0 || r.prefetch > maxPrefetch {
-		return nil, fault.New(fault.Invalid, "a prefetch of %d is not possible; use 1 to %d", r.prefetch, maxPrefetch)
+		return nil, fault.New(fault.Invalid, "a prefetch of %d is not possible", r.prefetch).
+			WithRemedy("use 1 to %d", maxPrefetch)
 	}
 	if err := checkRequest(&r.request); err != nil {
 		return nil, err
@@ -70,8 +71,8 @@ func (c *Client) startReceiver(ctx context.Context, r *Receiver) (*Receiver, err
 
 func checkRequest(request *wire.Consume) error {
 	if len(request.Patterns) > wire.MaxList || len(wire.Encode(request)) > maxRequestBytes {
-		return fault.New(fault.Invalid, "a receiver may have %d patterns, and %d bytes of names, patterns and "+
-			"selectors; use fewer or shorter ones", wire.MaxList, maxRequestBytes)
+		return fault.New(fault.Invalid, "a receiver may have %d patterns, and %d bytes of names, patterns and selectors",
+			wire.MaxList, maxRequestBytes).WithRemedy("use fewer or shorter ones")
 	}
 	return nil
 }
@@ -127,7 +128,7 @@ func (r *Receiver) consume(ctx context.Context, l *link) error {
 			in := binenc.NewReader(result)
 			s.lease = time.Duration(in.Size())
 			l.streams[s.id] = s
-			l.calls[s.id] = func(_ []byte, err error) { s.end(cmp.Or(err, errReceiverClosed)) }
+			l.calls[s.id] = func(_ []byte, err error) { s.end(cmp.Or[error](err, errReceiverClosed)) }
 		}
 		opened.set(err)
 	})
@@ -184,7 +185,8 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 		if d.header.Kind != message.Bytes || !d.header.Spooled {
 			return d, nil
 		}
-		if err = d.loadBody(ctx); err == nil {
+		err = d.loadBody(ctx)
+		if err == nil {
 			if d.stream.lease == 0 {
 				d.AckAsync() // The node need not keep the body for a reader that has it.
 			}
@@ -220,7 +222,8 @@ func (d *Delivery) loadBody(ctx context.Context) error {
 	}
 	defer content.Close()
 	body := make([]byte, d.Size)
-	if _, err = io.ReadFull(content, body); err == nil {
+	_, err = io.ReadFull(content, body)
+	if err == nil {
 		d.Body = body
 	}
 	return err

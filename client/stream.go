@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	errLeaseEnded = fault.New(fault.LeaseLost, "the connection was lost or the receiver closed, so the message has "+
-		"gone back to its queue; receive it again")
+	errLeaseEnded = fault.New(fault.LeaseLost, "the connection was lost or the receiver closed, so the message has gone back to its queue").
+			WithRemedy("receive it again")
 	errSettleUnknown = fmt.Errorf("%w: the connection was lost before the node confirmed the acknowledgement; "+
 		"the message may be delivered again", ErrUnknown)
 )
@@ -74,7 +74,8 @@ func (s *stream) sendAcks() {
 	c := s.receiver.client
 	s.sendHolds()
 	n := min(len(s.acks), wire.MaxList)
-	if s.acking = n > 0; !s.acking {
+	s.acking = n > 0
+	if !s.acking {
 		return
 	}
 	id, tags := c.nextID(), s.acks[:n]

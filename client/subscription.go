@@ -87,7 +87,7 @@ func (s *Subscription) edit(ctx context.Context, from Start, change func([]strin
 	defer s.client.mu.Unlock()
 	patterns := change(slices.Clone(s.request.Patterns))
 	if len(patterns) == 0 {
-		return fault.New(fault.Invalid, "a subscription keeps at least one pattern; close it instead")
+		return fault.New(fault.Invalid, "a subscription keeps at least one pattern").WithRemedy("close it instead")
 	}
 	if err := checkRequest(&wire.Consume{Patterns: patterns}); err != nil {
 		return err

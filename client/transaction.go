@@ -19,14 +19,14 @@ const maxWaitingChecks = 1024
 // After ErrLeaseLost its messages will be delivered again; after another refusal they are still held.
 func (c *Client) Commit(ctx context.Context, t Transaction) (ids []string, err error) {
 	if n := len(t.Puts) + len(t.Acks); n > wire.MaxTransaction {
-		return nil, fault.New(fault.Invalid, "the transaction has %d puts and acknowledgements and the limit is %d; "+
-			"split it, or put a group", n, wire.MaxTransaction)
+		return nil, fault.New(fault.Invalid, "the transaction has %d puts and acknowledgements and the limit is %d",
+			n, wire.MaxTransaction).WithRemedy("split it, or put a group")
 	}
 	frame := wire.Commit{Puts: make([]wire.Put, len(t.Puts))}
 	for _, d := range t.Acks {
 		if d.client != c || d.stream == nil || d.stream.lease == 0 {
-			return nil, fault.New(fault.Invalid, "message %q is not leased to this client; "+
-				"acknowledge only whole messages that it received from a queue or a consumer group", d.ID)
+			return nil, fault.New(fault.Invalid, "message %q is not leased to this client", d.ID).
+				WithRemedy("acknowledge only whole messages that it received from a queue or a consumer group")
 		}
 		frame.Acks = append(frame.Acks, wire.Lease{Consumer: d.stream.id, Tag: d.tag})
 	}
@@ -41,7 +41,8 @@ func (c *Client) Commit(ctx context.Context, t Transaction) (ids []string, err e
 		if err != nil {
 			return nil, err
 		}
-		if h.OwnID = h.ID != ""; !h.OwnID {
+		h.OwnID = h.ID != ""
+		if !h.OwnID {
 			h.ID = source.ID(uint64(i + 1))
 		}
 		ids = append(ids, h.ID)
@@ -59,7 +60,8 @@ func (c *Client) Commit(ctx context.Context, t Transaction) (ids []string, err e
 	err = c.withUploads(ctx, uploads, func() (err error) {
 		for i, u := range uploads {
 			uploaded[i].Upload = u.id
-			if uploaded[i].Record, err = message.Encode(&u.header, nil); err != nil {
+			uploaded[i].Record, err = message.Encode(&u.header, nil)
+			if err != nil {
 				return err
 			}
 		}
@@ -83,8 +85,8 @@ func (c *Client) change(ctx context.Context, request wire.Frame, n *uint64) erro
 		*n = number
 		frame := wire.Encode(request)
 		if len(frame) > wire.MaxFrameBytes {
-			return nil, fault.New(fault.Invalid, "the request takes %d bytes and the limit is %d; "+
-				"split it, or shorten its headers", len(frame), wire.MaxFrameBytes)
+			return nil, fault.New(fault.Invalid, "the request takes %d bytes and the limit is %d",
+				len(frame), wire.MaxFrameBytes).WithRemedy("split it, or shorten its headers")
 		}
 		return frame, nil
 	})
@@ -113,7 +115,7 @@ func (c *Client) Decide(ctx context.Context, id string, d Decision) error {
 		frame := wire.Decide{Message: id, Commit: d == Commit}
 		return c.change(ctx, &frame, &frame.N)
 	}
-	return fault.New(fault.Invalid, "decision %d does not exist; use Commit or Rollback", d)
+	return fault.New(fault.Invalid, "decision %d does not exist", d).WithRemedy("use Commit or Rollback")
 }
 
 // AnswerChecks makes the client a member of a producer group until it is closed, and returns at once. check is then
@@ -127,7 +129,8 @@ func (c *Client) AnswerChecks(ctx context.Context, producer string, check func(c
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.checkers[producer] != nil {
-		return fault.New(fault.Conflict, "this client already answers for producer group %q; call AnswerChecks once", producer)
+		return fault.New(fault.Conflict, "this client already answers for producer group %q", producer).
+			WithRemedy("call AnswerChecks once")
 	}
 	questions := make(chan *Delivery, maxWaitingChecks)
 	c.checkers[producer] = questions

@@ -86,7 +86,8 @@ func (c *Client) submit(ctx context.Context, p *Pending, encode func(buf []byte,
 	w := &c.window
 	l, err := c.connected(ctx)
 	for err == nil && w.full() {
-		if err = c.wait(ctx, &c.changed); err == nil {
+		err = c.wait(ctx, &c.changed)
+		if err == nil {
 			l, err = c.connected(ctx)
 		}
 	}

@@ -101,7 +101,8 @@ func (p *parser) at(parts ...any) *yaml.Node {
 
 // spend counts one value against maxValues.
 func (p *parser) spend() bool {
-	if p.values++; p.values == maxValues {
+	p.values++
+	if p.values == maxValues {
 		p.fail(p.top, "the file has over %d values once roles and aliases are written out; make it smaller", maxValues)
 	}
 	return p.values < maxValues
@@ -112,7 +113,8 @@ type pair struct{ key, value *yaml.Node }
 // pairs returns the entries of a mapping, with merge keys applied. An empty
 // value counts as an empty mapping.
 func (p *parser) pairs(n *yaml.Node) []pair {
-	if n = unalias(n); isNull(n) {
+	n = unalias(n)
+	if isNull(n) {
 		return nil
 	}
 	if n.Kind != yaml.MappingNode {

@@ -46,7 +46,8 @@ func TestPublishedSchemaIsCurrent(t *testing.T) {
 // withReferences returns a copy of s whose nested objects lie in definitions.
 func (s schema) withReferences(definitions map[string]schema) schema {
 	refer := func(inner schema) schema {
-		if inner = inner.withReferences(definitions); inner.Title == "" {
+		inner = inner.withReferences(definitions)
+		if inner.Title == "" {
 			return inner
 		}
 		name := strings.NewReplacer("'s ", "_", " ", "_").Replace(regexp.MustCompile(`^(an?|the) `).ReplaceAllString(inner.Title, ""))

@@ -100,7 +100,8 @@ func object[T any](what string, fields ...field[T]) shape[T] {
 			name := entry.key.Value
 			if !slices.Contains(keys, name) {
 				// Reading on with the likely key avoids complaints that only follow from this one.
-				if name = p.unknownKey(entry.key, what, keys); name == "" || p.lookup(n, name) != nil {
+				name = p.unknownKey(entry.key, what, keys)
+				if name == "" || p.lookup(n, name) != nil {
 					p.refused[into] = true
 					continue
 				}
@@ -147,7 +148,8 @@ func listOf[V any](item shape[V]) shape[[]V] {
 		if n.Kind != yaml.SequenceNode && !isNull(n) {
 			items = []*yaml.Node{n}
 		}
-		if *into = nil; len(items) == 0 || !p.spend() {
+		*into = nil
+		if len(items) == 0 || !p.spend() {
 			return
 		}
 		*into = make([]V, len(items))

@@ -175,7 +175,8 @@ func parseHostPort(text string) (string, error) {
 	host, port := "127.0.0.1", text
 	if strings.Trim(text, "0123456789") != "" {
 		var err error
-		if host, port, err = net.SplitHostPort(text); err != nil || strings.Contains(text, "/") {
+		host, port, err = net.SplitHostPort(text)
+		if err != nil || strings.Contains(text, "/") {
 			return "", fmt.Errorf("%q is not an address; write HOST:PORT, like 127.0.0.1:7400 or \"[::1]:7400\"", text)
 		}
 	}

@@ -94,12 +94,14 @@ func (f *folders) load(ctx context.Context, p *session.Put, body io.Reader) (err
 		p.Body, err = io.ReadAll(body)
 		return err
 	}
-	if p.Upload, err = f.session.Upload(session.UploadRequest{To: p.To, Header: p.Header, Size: p.Header.Size}); err != nil {
+	p.Upload, err = f.session.Upload(session.UploadRequest{To: p.To, Header: p.Header, Size: p.Header.Size})
+	if err != nil {
 		return err
 	}
 	buf := make([]byte, uploadBufferBytes)
 	for n := int64(1); n > 0 && err == nil; {
-		if n, err = io.CopyBuffer(p.Upload, io.LimitReader(body, uploadBufferBytes), buf); err == nil {
+		n, err = io.CopyBuffer(p.Upload, io.LimitReader(body, uploadBufferBytes), buf)
+		if err == nil {
 			err = ctx.Err()
 		}
 	}

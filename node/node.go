@@ -79,11 +79,13 @@ func Start(network *config.Network, name string, opts Options) (*Node, error) {
 // start builds the node from the disk outwards. Close takes it down in reverse.
 func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err error) {
 	if needsIdentity(network, self) {
-		if n.identity, err = pki.Load(network, self.Name); err != nil {
+		n.identity, err = pki.Load(network, self.Name)
+		if err != nil {
 			return err
 		}
 	}
-	if n.dir, err = datadir.Open(self.DataDir, self.Name); err != nil {
+	n.dir, err = datadir.Open(self.DataDir, self.Name)
+	if err != nil {
 		return err
 	}
 	n.onClose(n.dir.Close)

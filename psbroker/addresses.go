@@ -48,7 +48,8 @@ func (b *Broker) Place(tx *queue.Tx, address string) (*queue.Queue, error) {
 		if share := b.tree.Load().share(match, broker); share.Via != "" {
 			return tx.Queue(share), nil
 		}
-		return nil, fault.New(fault.NotFound, "the network file no longer has node %s; purge its dead letters", broker)
+		return nil, fault.New(fault.NotFound, "the network file no longer has node %s", broker).
+			WithRemedy("purge its dead letters")
 	}
 	g, err := b.findGroup(strings.TrimPrefix(address, groupAddress))
 	if err != nil {

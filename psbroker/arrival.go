@@ -23,10 +23,12 @@ func (b *Broker) Intake(peer string, id queue.FlowID) (*queue.Intake, error) {
 	}
 	match, broker, ok := parseShare(id.To)
 	if !ok || names.CheckPattern(match, false) != nil {
-		return nil, fault.New(fault.Invalid, "%s does not know the destination %q; upgrade it", b.self, id.To)
+		return nil, fault.New(fault.Invalid, "%s does not know the destination %q", b.self, id.To).
+			WithRemedy("upgrade it")
 	}
 	if b.network().Unit(id.Unit) == nil {
-		return nil, fault.New(fault.NotFound, "%s has no unit %q; reload it with the current network file", b.self, id.Unit)
+		return nil, fault.New(fault.NotFound, "%s has no unit %q", b.self, id.Unit).
+			WithRemedy("reload it with the current network file")
 	}
 	s := &sink{broker: b, peer: peer, match: match, to: broker}
 	unit, err := b.host.Unit(id.Unit)
@@ -93,7 +95,8 @@ func (s *sink) wait(t *tree, what string) error {
 	if time.Since(s.waitingSince) >= t.network.UnknownDestinationWait {
 		code = fault.Denied
 	}
-	return fault.New(code, "by the network file of %s, %s; reload both with the same file", s.broker.self, what)
+	return fault.New(code, "by the network file of %s, %s", s.broker.self, what).
+		WithRemedy("reload both with the same file")
 }
 
 func (s *sink) Store(tx *queue.Tx, q *queue.Queue, m *queue.Incoming) {

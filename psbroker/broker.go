@@ -197,7 +197,7 @@ func (b *Broker) spawn(work func()) bool {
 func (b *Broker) network() *plan.Network { return b.tree.Load().network }
 
 func (b *Broker) errStopping() error {
-	return fault.New(fault.Closed, "node %s is stopping; try again when it is back", b.self)
+	return fault.New(fault.Closed, "node %s is stopping", b.self).WithRemedy("try again when it is back")
 }
 
 // Log returns the log that takes this node's publications on a topic.
@@ -217,8 +217,8 @@ func mayPublish(network *plan.Network, entry *plan.Topic, node, topic string) er
 	if network.MatchNode(entry.PublishFrom, node) {
 		return nil
 	}
-	return fault.New(fault.Denied, "node %s may not publish on %s; add it to publish_from of the topics entry %q",
-		node, topic, entry.Match)
+	return fault.New(fault.Denied, "node %s may not publish on %s", node, topic).
+		WithRemedy("add it to publish_from of the topics entry %q", entry.Match)
 }
 
 // log returns a log, making it if need be. A log outlives its entry, for the sake of its history and its readers.
@@ -237,8 +237,8 @@ func (b *Broker) log(id logID) (*Log, error) {
 		return l, nil
 	}
 	if len(logs) >= maxLogs && b.started && b.network().Topic(id.Match).Match != id.Match {
-		return nil, fault.New(fault.Full, "%s has logs for %d topics entries and makes none for %q, which its network "+
-			"file lacks; reload the same file everywhere", b.self, len(logs), id.Match)
+		return nil, fault.New(fault.Full, "%s has logs for %d topics entries and makes none for %q, which its network file lacks",
+			b.self, len(logs), id.Match).WithRemedy("reload the same file everywhere")
 	}
 	l, err := openLog(b, unit, id)
 	if err != nil {
@@ -273,18 +273,6 @@ func lookup[T any](m *sync.Map, name string) *T {
 	value, _ := m.Load(name)
 	found, _ := value.(*T)
 	return found
-}
-
-// A bell wakes one goroutine. Rings that it has not answered count as one.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
 }
 
 // pause waits for d, and reports false if ctx ends first.

@@ -28,8 +28,8 @@ func IsCall(name string) bool { return strings.HasPrefix(name, callPrefix) }
 func (b *Broker) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
 	n := lookup[neighbour](&b.neighbours, peer)
 	if n == nil || n.former() {
-		return nil, fault.New(fault.Conflict, "%s is not next to %s in the broker tree there; "+
-			"reload both with the same network file", peer, b.self)
+		return nil, fault.New(fault.Conflict, "%s is not next to %s in the broker tree there", peer, b.self).
+			WithRemedy("reload both with the same network file")
 	}
 	switch name {
 	case callInterest:
@@ -52,7 +52,7 @@ func (b *Broker) Answer(ctx context.Context, peer, name string, request []byte) 
 		}
 		return json.Marshal(reached)
 	}
-	return nil, fault.New(fault.NotFound, "%s does not know the call %q; upgrade it", b.self, name)
+	return nil, fault.New(fault.NotFound, "%s does not know the call %q", b.self, name).WithRemedy("upgrade it")
 }
 
 // RegisterCalls adds what the brokers of other nodes may ask of this one.

@@ -60,8 +60,8 @@ func (b *Broker) findGroup(name string) (*group, error) {
 	for g := range each[*group](&b.groups) {
 		known = append(known, g.name)
 	}
-	return nil, fault.New(fault.NotFound, "%s has no consumer group %q%s; `postroad consumer ls` lists its groups",
-		b.self, name, names.Suggest(name, known))
+	return nil, fault.New(fault.NotFound, "%s has no consumer group %q%s", b.self, name, names.Suggest(name, known)).
+		WithRemedy("`postroad consumer ls` lists its groups")
 }
 
 func (b *Broker) groupPolicy(name string) queue.Policy {
@@ -196,7 +196,8 @@ func (b *Broker) findOrMakeGroup(name string, patterns []string, start message.S
 }
 
 func (b *Broker) reserveGroup(name string, patterns []string) (g *group, made bool, err error) {
-	if patterns, err = b.checkPatterns(patterns); err != nil {
+	patterns, err = b.checkPatterns(patterns)
+	if err != nil {
 		return nil, false, err
 	}
 	switch g = lookup[group](&b.groups, name); {
@@ -207,10 +208,11 @@ func (b *Broker) reserveGroup(name string, patterns []string) (g *group, made bo
 	case g != nil:
 		return g, false, nil
 	case len(patterns) == 0:
-		return nil, false, fault.New(fault.Invalid, "consumer group %s needs a topic pattern; name one", name)
+		return nil, false, fault.New(fault.Invalid, "consumer group %s needs a topic pattern", name).
+			WithRemedy("name one")
 	case b.groupCount >= MaxGroups:
-		return nil, false, fault.New(fault.Full, "%s has %d consumer groups, which is the limit; remove some with "+
-			"`postroad consumer rm`", b.self, MaxGroups)
+		return nil, false, fault.New(fault.Full, "%s has %d consumer groups, which is the limit", b.self, MaxGroups).
+			WithRemedy("remove some with `postroad consumer rm`")
 	}
 	unit, err := b.host.Unit(entriesOf(b.network(), patterns)[0].Unit)
 	if err != nil {
@@ -294,7 +296,7 @@ func (g *group) set(change func()) {
 	held := g.members == 0 || g.fetching
 	if g.reader.held.Swap(held) && !held {
 		for _, p := range g.reader.places() {
-			p.log.wake.ring()
+			p.log.wake.Notify()
 		}
 	}
 }
@@ -321,13 +323,14 @@ func (b *Broker) removeGroup(ctx context.Context, name string) error {
 	// A member that has just hung up may not have been noticed yet.
 	for deadline := time.Now().Add(time.Second); g.size() > 0; {
 		if time.Now().After(deadline) || !pause(ctx, 10*time.Millisecond) {
-			return fault.New(fault.Conflict, "consumer group %s has %d members connected, who would make it again; "+
-				"stop them first", name, g.size())
+			return fault.New(fault.Conflict, "consumer group %s has %d members connected, who would make it again",
+				name, g.size()).WithRemedy("stop them first")
 		}
 	}
 	lag := g.describe().Lag
 	g.stopHistory()
-	if err = g.empty(ctx); err == nil {
+	err = g.empty(ctx)
+	if err == nil {
 		err = g.queue.Unit().UpdateWait(ctx, func(tx *queue.Tx) error {
 			tx.Notes(false).Delete(groupNotes + name)
 			return nil

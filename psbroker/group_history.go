@@ -14,7 +14,8 @@ func (g *group) resume() {
 	var history *progress
 	_ = g.queue.Unit().View(func(tx *queue.Tx) { history = readDefinition(tx, g.queue).History }) // or nothing can go on
 	pending := history != nil && !history.Done
-	if g.set(func() { g.fetching, g.begun, g.resting, g.waitsFor = pending, false, false, "" }); !pending {
+	g.set(func() { g.fetching, g.begun, g.resting, g.waitsFor = pending, false, false, "" })
+	if !pending {
 		return
 	}
 	ctx, cancel := context.WithCancel(g.broker.ctx)
@@ -45,7 +46,8 @@ func (g *group) fetchHistory(ctx context.Context, history progress) {
 			continue
 		}
 		g.set(func() { g.resting = true })
-		if delay = min(2*delay, 250*time.Millisecond); !pause(ctx, delay) {
+		delay = min(2*delay, 250*time.Millisecond)
+		if !pause(ctx, delay) {
 			return
 		}
 	}
@@ -64,7 +66,8 @@ func (g *group) takeHistory(ctx context.Context, f *fetch) error {
 	var pin *spool.Pin
 	if first != nil && first.header.Spooled {
 		var err error
-		if pin, err = f.body(ctx, first, unit); err != nil {
+		pin, err = f.body(ctx, first, unit)
+		if err != nil {
 			return err
 		} else if pin == nil {
 			f.pop(first)

@@ -48,10 +48,11 @@ func (s *groupSink) Choose(tx *queue.Tx, m *queue.Incoming) (*queue.Queue, queue
 		return nil, 0, err
 	}
 	if g.queue.Unit() != tx.Unit() {
-		return nil, 0, fault.New(fault.Full, "consumer group %s has moved to unit %s; restart the node", s.name, g.queue.Unit().Name())
+		return nil, 0, fault.New(fault.Full, "consumer group %s has moved to unit %s", s.name, g.queue.Unit().Name()).
+			WithRemedy("restart the node")
 	}
 	if held := tx.HeldInLane(g.queue, &m.Header); held.Messages >= windowMessages || held.Bytes >= windowBytes {
-		return nil, 0, fault.New(fault.Full, "%s is behind; %s", g.reader.title, g.reader.remedy)
+		return nil, 0, fault.New(fault.Full, "%s is behind", g.reader.title).WithRemedy("%s", g.reader.remedy)
 	}
 	return g.queue, queue.StepDelivery, nil
 }

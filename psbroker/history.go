@@ -170,7 +170,8 @@ func (f *fetch) chooseSources(reached []reach) {
 			}
 			parts, gone := []part{{}}, map[string]int64(nil)
 			if f.From != message.FromRetained {
-				if parts = append(parts, part{Kept: true}); log.Transient {
+				parts = append(parts, part{Kept: true})
+				if log.Transient {
 					parts = append(parts, part{Transient: true}, part{Kept: true, Transient: true})
 				}
 				if r.Node == f.broker.self {

@@ -35,7 +35,8 @@ func (f *fetch) body(ctx context.Context, i *item, unit *queue.Unit) (*spool.Pin
 		return nil, err
 	}
 	for again := true; again; {
-		if err = f.download(ctx, i, into); err == nil {
+		err = f.download(ctx, i, into)
+		if err == nil {
 			pin, err := into.Finish(i.header.Size, i.header.Hash)
 			if errors.Is(err, spool.ErrMismatch) {
 				f.lost += i.header.Count()
@@ -45,7 +46,8 @@ func (f *fetch) body(ctx context.Context, i *item, unit *queue.Unit) (*spool.Pin
 		} else if fault.CodeOf(err) == fault.NotFound {
 			break
 		}
-		if again, err = f.awaitRetry(ctx, i.source); err != nil {
+		again, err = f.awaitRetry(ctx, i.source)
+		if err != nil {
 			into.Suspend()
 			return nil, err
 		}

@@ -81,10 +81,12 @@ func (b *Broker) answerPage(ctx context.Context, request []byte) ([]byte, error)
 	if len(s.Patterns) > MaxPatterns {
 		return nil, fault.New(fault.Invalid, "a request for history may have %d patterns", MaxPatterns)
 	}
-	if s.log = (*b.logs.Load())[s.Log]; s.log == nil {
+	s.log = (*b.logs.Load())[s.Log]
+	if s.log == nil {
 		return (&page{done: true}).encode(), nil
 	}
-	if s.queue = s.log.queue; s.Kept {
+	s.queue = s.log.queue
+	if s.Kept {
 		s.queue = s.log.kept
 	}
 	s.at, s.until, s.room = readCursor(s.At), readCursor(s.Until), min(max(s.MaxBytes, minPageBytes), maxPageBytes)
@@ -121,7 +123,8 @@ func readCursor(data []byte) queue.Cursor {
 // add puts a publication on the page if it fits. The first always does.
 func (s *search) add(m queue.Logged) bool {
 	e := m.Entry()
-	if s.room -= len(e.Record); s.room < 0 && len(s.page.entries) > 0 {
+	s.room -= len(e.Record)
+	if s.room < 0 && len(s.page.entries) > 0 {
 		s.full = true
 		return false
 	}
@@ -151,7 +154,8 @@ func (s *search) scan(tx *queue.Tx) {
 			return queue.Pass
 		}
 		if m.Entry().For != "" {
-			if m.Header(&h); !s.standsIn(t, &h) {
+			m.Header(&h)
+			if !s.standsIn(t, &h) {
 				return queue.Pass
 			}
 		}

@@ -38,7 +38,8 @@ type version struct {
 // count records that r has gained or lost a pattern, and so which neighbours have news. Broker.mu must be held.
 func (b *Broker) count(r *reader, pattern string, delta int) {
 	before := b.wanted[pattern]
-	if b.wanted[pattern] = before + delta; before+delta == 0 {
+	b.wanted[pattern] = before + delta
+	if before+delta == 0 {
 		delete(b.wanted, pattern)
 	}
 	fewer := min(before, before+delta)
@@ -56,7 +57,7 @@ func (b *Broker) count(r *reader, pattern string, delta int) {
 		} else if b.started {
 			n.changed[pattern] = struct{}{}
 		}
-		n.wake.ring()
+		n.wake.Notify()
 	}
 }
 
@@ -71,7 +72,7 @@ func (n *neighbour) wantedHere(pattern string) bool {
 func (b *Broker) Changed(peer string) {
 	if n := lookup[neighbour](&b.neighbours, peer); n != nil {
 		n.unsure.Store(true)
-		n.wake.ring()
+		n.wake.Notify()
 	}
 }
 
@@ -117,7 +118,7 @@ func (n *neighbour) tell(ctx context.Context) error {
 	err := n.exchange(ctx, n.unsure.Swap(false))
 	if err != nil {
 		n.unsure.Store(true)
-		n.wake.ring()
+		n.wake.Notify()
 	}
 	return err
 }
@@ -134,7 +135,8 @@ func (n *neighbour) exchange(ctx context.Context, unsure bool) error {
 	}
 	agreed, err := n.send(ctx, news)
 	if err == nil && !agreed {
-		if agreed, err = n.send(ctx, n.news(true)); err == nil && !agreed {
+		agreed, err = n.send(ctx, n.news(true))
+		if err == nil && !agreed {
 			err = fault.New(fault.Conflict, "%s did not store the patterns that it was sent", n.name)
 		}
 	}
@@ -182,7 +184,8 @@ func (n *neighbour) hear(ctx context.Context, news interest) (agreed bool, err e
 			return false, fault.New(fault.Invalid, "%v", err)
 		}
 	}
-	if agreed, err = n.applyNews(news); err != nil {
+	agreed, err = n.applyNews(news)
+	if err != nil {
 		return false, err
 	}
 	if home, err := n.broker.host.Unit(plan.DefaultUnit); err == nil {
@@ -204,7 +207,8 @@ func (n *neighbour) applyNews(news interest) (agreed bool, err error) {
 	if news.Version.Run == n.heard.Run && news.Version.Call < n.heard.Call {
 		return false, nil
 	}
-	if n.heard = news.Version; news.Restate {
+	n.heard = news.Version
+	if news.Restate {
 		n.stale = maps.Clone(n.said)
 	}
 	for _, pattern := range news.Add {
@@ -223,7 +227,8 @@ func (n *neighbour) applyNews(news interest) (agreed bool, err error) {
 	for _, pattern := range stale {
 		sum ^= xxhash.Sum64String(pattern)
 	}
-	if n.stale = nil; sum != news.Sum {
+	n.stale = nil
+	if sum != news.Sum {
 		return false, nil
 	}
 	n.change(nil, stale, nil)

@@ -64,7 +64,8 @@ func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at latest) {
 }
 
 func (l *Log) remember(topic string, at latest) {
-	if l.recent[maphash.String(topicSeed, topic)] = at; len(l.recent) > maxRecent {
+	l.recent[maphash.String(topicSeed, topic)] = at
+	if len(l.recent) > maxRecent {
 		for other := range l.recent {
 			delete(l.recent, other)
 			break
@@ -98,7 +99,8 @@ func (l *Log) sweepKept(tx *queue.Tx) {
 	if !l.sweeping {
 		l.sweep, l.sweeping, l.superseded = queue.Cursor{}, l.superseded, false
 	}
-	if l.sweepNow = l.sweeping; !l.sweeping {
+	l.sweepNow = l.sweeping
+	if !l.sweeping {
 		return
 	}
 	live := 0

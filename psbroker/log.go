@@ -11,6 +11,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -36,7 +37,7 @@ type Log struct {
 	unit                 *queue.Unit
 	queue, kept, delayed *queue.Queue
 	entry                atomic.Pointer[plan.Topic]
-	wake                 bell
+	wake                 wake.Signal
 	awaitsRoom           atomic.Bool
 
 	// The rest is guarded by the unit's lock.
@@ -63,7 +64,7 @@ func openLog(b *Broker, unit *queue.Unit, id logID) (*Log, error) {
 	var random [8]byte
 	_, _ = rand.Read(random[:]) // it cannot fail
 	l := &Log{
-		id: id, broker: b, unit: unit, wake: newBell(), epoch: binary.BigEndian.Uint64(random[:]) >> 2,
+		id: id, broker: b, unit: unit, wake: wake.New(), epoch: binary.BigEndian.Uint64(random[:]) >> 2,
 		positions: map[*reader]*position{}, owed: map[*position]struct{}{},
 	}
 	l.configure(b.network())
@@ -79,7 +80,7 @@ func openLog(b *Broker, unit *queue.Unit, id logID) (*Log, error) {
 
 func (l *Log) configure(network *plan.Network) {
 	l.entry.Store(entryFor(network, l.id.Match))
-	l.wake.ring()
+	l.wake.Notify()
 }
 
 func (l *Log) note(kind, name string) string { return kind + "/" + l.id.Match + "/" + name }
@@ -101,16 +102,17 @@ func (l *Log) Choose(tx *queue.Tx, h *message.Header, load queue.Load) (*queue.Q
 // CheckRecord refuses a record whose header has no room for what Publish adds.
 func CheckRecord(record message.Record) error {
 	if size := len(record) - len(record.Body()) + stampBytes; size > message.MaxHeaderBytes {
-		return fault.New(fault.Invalid, "the header takes %d bytes and the limit is %d; move some of it into the body",
-			size, message.MaxHeaderBytes)
+		return fault.New(fault.Invalid, "the header takes %d bytes and the limit is %d", size, message.MaxHeaderBytes).
+			WithRemedy("move some of it into the body")
 	}
 	return nil
 }
 
 func (l *Log) checkSize(h *message.Header) error {
 	if limit := l.Entry().MaxBytes; limit > 0 && h.Size > limit {
-		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s; send less or raise max_bytes of "+
-			"the topics entry", names.FormatSize(h.Size), l.queue, names.FormatSize(limit))
+		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s",
+			names.FormatSize(h.Size), l.queue, names.FormatSize(limit)).
+			WithRemedy("send less or raise max_bytes of the topics entry")
 	}
 	return nil
 }
@@ -138,8 +140,8 @@ func (b *Broker) Commit(tx *queue.Tx, e *message.Entry, h *message.Header) error
 		}
 	}
 	if l == nil {
-		return fault.New(fault.Conflict, "topic %s has moved from unit %s to %s since the message was prepared; "+
-			"roll it back, and publish it again", h.Topic, tx.Unit().Name(), entry.Unit)
+		return fault.New(fault.Conflict, "topic %s has moved from unit %s to %s since the message was prepared",
+			h.Topic, tx.Unit().Name(), entry.Unit).WithRemedy("roll it back, and publish it again")
 	}
 	load := queue.LoadOf(h, len(e.Record))
 	q, err := l.Choose(tx, h, load)
@@ -196,7 +198,8 @@ func (l *Log) run() {
 		if err != nil {
 			return // the unit has stopped, and has said why
 		}
-		if tick = false; !finished {
+		tick = false
+		if !finished {
 			changed = closed
 		}
 		select {
@@ -254,7 +257,8 @@ func (l *Log) follow(tx *queue.Tx) bool {
 func (l *Log) atEnd(change func(*queue.Tx)) {
 	for finished := false; !finished; {
 		err := l.unit.Update(func(tx *queue.Tx) error {
-			if finished = l.follow(tx); finished {
+			finished = l.follow(tx)
+			if finished {
 				change(tx)
 			}
 			return nil

@@ -50,7 +50,8 @@ func (g *group) hasBegun() bool {
 
 // SetPatterns refuses: the patterns belong to the group.
 func (m *Member) SetPatterns([]string, message.Start) error {
-	return fault.New(fault.Invalid, "the patterns of consumer group %s cannot change; make another group", m.group.name)
+	return fault.New(fault.Invalid, "the patterns of consumer group %s cannot change", m.group.name).
+		WithRemedy("make another group")
 }
 
 // Next waits for deliveries, or for the answer to a probe.

@@ -149,7 +149,8 @@ func (n *simNode) Call(ctx context.Context, peer, name string, request []byte) (
 	if s.verbose {
 		s.logf("%s tells %s %s: %s %v", n.name, peer, request, answer, err)
 	}
-	if s.wait(); s.unlucky(12) || n.State(peer) != channel.Up || !to.alive() {
+	s.wait()
+	if s.unlucky(12) || n.State(peer) != channel.Up || !to.alive() {
 		return nil, fault.Closed
 	}
 	return answer, err
@@ -277,7 +278,8 @@ func (n *simNode) survey(asker string, depth int) []reach {
 				beyond = nil
 			}
 		}
-		if reached = append(reached, beyond...); beyond == nil {
+		reached = append(reached, beyond...)
+		if beyond == nil {
 			reached[0].Cut = append(reached[0].Cut, next.name)
 		}
 	}

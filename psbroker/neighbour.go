@@ -13,6 +13,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -47,7 +48,7 @@ type neighbour struct {
 	unheard, untold atomic.Bool
 
 	unsure  atomic.Bool // it may hold something else than it was told
-	wake    bell
+	wake    wake.Signal
 	telling sync.Mutex
 	told    version // guarded by telling
 	rounds  rounds
@@ -58,7 +59,7 @@ func (b *Broker) neighbour(name string) *neighbour {
 	if n := lookup[neighbour](&b.neighbours, name); n != nil {
 		return n
 	}
-	n := &neighbour{name: name, broker: b, said: set{}, changed: set{}, wake: newBell(), told: version{Run: rand.Uint64()}}
+	n := &neighbour{name: name, broker: b, said: set{}, changed: set{}, wake: wake.New(), told: version{Run: rand.Uint64()}}
 	n.ctx, n.stop = context.WithCancel(b.ctx)
 	r := &n.reader
 	r.name, r.peer, r.take = "broker/"+name, name, n.take
@@ -161,7 +162,8 @@ func (n *neighbour) change(add, remove []string, j *join) {
 		if _, had := n.said[pattern]; had == wanted {
 			return
 		}
-		if delete(n.said, pattern); wanted {
+		delete(n.said, pattern)
+		if wanted {
 			n.said[pattern] = struct{}{}
 		}
 		n.saidSum, touched = n.saidSum^xxhash.Sum64String(pattern), append(touched, pattern)

@@ -80,7 +80,8 @@ func TestInterestIsStoredAndPassedOnButNotBack(t *testing.T) {
 	s.sub(message.FromNew, "here")
 	for peer, want := range map[string][]string{"east": {"a", "here", "w"}, "west": {"a", "c", "here"}} {
 		news := lookup[neighbour](&s.neighbours, peer).news(true)
-		if slices.Sort(news.Add); !slices.Equal(news.Add, want) || news.Sum != sumOf(want...) {
+		slices.Sort(news.Add)
+		if !slices.Equal(news.Add, want) || news.Sum != sumOf(want...) {
 			t.Errorf("%s is told %q with the sum %x, want %q", peer, news.Add, news.Sum, want)
 		}
 	}

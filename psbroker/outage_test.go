@@ -84,7 +84,8 @@ func TestSendQueuesLimitsWhatSpills(t *testing.T) {
 	var stored []string
 	var err error
 	for _, body := range numbered(400) {
-		if err = s.try(message.Header{Topic: "a"}, body); err != nil {
+		err = s.try(message.Header{Topic: "a"}, body)
+		if err != nil {
 			break
 		}
 		stored = append(stored, body)
@@ -211,7 +212,8 @@ func TestASurveyOutlastsAReplacedSession(t *testing.T) {
 	s.Broker = New(s.plan, "hq", &replacing{host: host{s}})
 	must(t, s.Start())
 	reached, err := s.survey(t.Context(), "")
-	if must(t, err); len(reached) != 2 || len(reached[0].Cut) > 0 {
+	must(t, err)
+	if len(reached) != 2 || len(reached[0].Cut) > 0 {
 		t.Fatalf("it reached %+v", reached)
 	}
 }

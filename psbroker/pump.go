@@ -28,7 +28,7 @@ func (l *Log) pump(tx *queue.Tx) (finished bool) {
 		if p.full != nil && l.awaitsRoom.CompareAndSwap(false, true) {
 			tx.OnRoom(func() {
 				l.awaitsRoom.Store(false)
-				l.wake.ring()
+				l.wake.Notify()
 			})
 		}
 	}
@@ -58,7 +58,8 @@ func (p *position) pump(tx *queue.Tx) (finished bool) {
 		l.release(tx, m, p)
 		return queue.Pass
 	})
-	if p.fresh = !finished; p.full != nil {
+	p.fresh = !finished
+	if p.full != nil {
 		p.fullHeld = tx.Held(p.full).Messages
 	}
 	if p.at.Reached(&p.until) {

@@ -34,7 +34,8 @@ func (b *Broker) purge(ctx context.Context, p admin.TopicPattern) (count admin.C
 func (l *Log) purge(ctx context.Context, q *queue.Queue, pattern string, count *admin.Count) error {
 	var at, until queue.Cursor
 	l.atEnd(func(tx *queue.Tx) {
-		if until = l.tail; q == l.kept {
+		until = l.tail
+		if q == l.kept {
 			until = tx.End(q)
 		}
 	})
@@ -52,7 +53,8 @@ func (l *Log) purge(ctx context.Context, q *queue.Queue, pattern string, count *
 			})
 			return nil
 		})
-		if count.Messages += purged; err != nil {
+		count.Messages += purged
+		if err != nil {
 			return err
 		}
 	}

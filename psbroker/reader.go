@@ -11,6 +11,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -20,7 +21,7 @@ type reader struct {
 	patterns  map[string]*join // guarded by Broker.mu
 	positions atomic.Pointer[[]*position]
 	missed    atomic.Int64 // messages removed unread, which it has not been told of
-	wake      bell         // of a plain subscriber
+	wake      wake.Signal  // of a plain subscriber
 
 	// The rest is for durable readers.
 	name    string // under which its positions are stored
@@ -120,9 +121,9 @@ func (p *position) fallBehind() {
 	p.behind.Store(true)
 	if p.reader.durable() {
 		p.log.owed[p] = struct{}{}
-		p.log.wake.ring()
+		p.log.wake.Notify()
 	} else {
-		p.reader.wake.ring()
+		p.reader.wake.Notify()
 	}
 }
 
@@ -323,8 +324,8 @@ func (b *Broker) detach(r *reader) {
 func (b *Broker) checkPatterns(patterns []string) ([]string, error) {
 	patterns = slices.Compact(slices.Sorted(slices.Values(patterns)))
 	if len(patterns) > MaxPatterns {
-		return nil, fault.New(fault.Invalid, "a subscription may have %d patterns, not %d; use wildcards or a second one",
-			MaxPatterns, len(patterns))
+		return nil, fault.New(fault.Invalid, "a subscription may have %d patterns, not %d", MaxPatterns, len(patterns)).
+			WithRemedy("use wildcards or a second one")
 	}
 	for _, pattern := range patterns {
 		if err := names.CheckPattern(pattern, b.network().StrictNames); err != nil {
@@ -342,8 +343,8 @@ func (b *Broker) checkRoomFor(patterns []string) error {
 		}
 	}
 	if unknown > 0 && len(b.wanted)+unknown > MaxNodePatterns {
-		return fault.New(fault.Full, "%s knows %d different patterns and the limit is %d; use wildcards, or close "+
-			"some subscriptions", b.self, len(b.wanted), MaxNodePatterns)
+		return fault.New(fault.Full, "%s knows %d different patterns and the limit is %d",
+			b.self, len(b.wanted), MaxNodePatterns).WithRemedy("use wildcards, or close some subscriptions")
 	}
 	return nil
 }

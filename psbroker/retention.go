@@ -35,7 +35,7 @@ type retention struct {
 // reconsiderRetention starts again from the oldest publication, because some pinned ones may no longer be needed.
 func (l *Log) reconsiderRetention() {
 	l.trimmed, l.pinned = queue.Cursor{}, 0
-	l.wake.ring()
+	l.wake.Notify()
 }
 
 // ripen is retention's work of every second.
@@ -170,7 +170,7 @@ func (l *Log) countMissed(m queue.Logged, taker *position) {
 func (l *Log) miss(r *reader, messages int64) {
 	r.missed.Add(messages)
 	if !r.durable() {
-		r.wake.ring()
+		r.wake.Notify()
 		return
 	}
 	if l.dropped == nil {
@@ -203,16 +203,17 @@ func (l *Log) makeRoom(tx *queue.Tx, h *message.Header, load queue.Load, step qu
 	entry := l.Entry()
 	if entry.MaxBytes > 0 && !entry.DropOldest && tx.Held(l.queue).Bytes+h.Size > entry.MaxBytes {
 		if r := l.stuckReader(h.Topic); r != nil {
-			if l.trimToSize(tx, h.Size); l.pinned+l.incoming+h.Size > entry.MaxBytes {
+			l.trimToSize(tx, h.Size)
+			if l.pinned+l.incoming+h.Size > entry.MaxBytes {
 				return l.refuse(r)
 			}
 		}
 	}
 	// Kept publications never give way, so they must stop growing at their share of the unit, as a queue does.
 	if kept := tx.Held(l.kept); !h.Transient && kept.Disk > tx.Held(l.queue).Disk && tx.Admit(l.kept, load, step) != nil {
-		return fault.New(fault.Full, "%s has no room: the latest publications of %d topics take %s of unit %s; "+
-			"remove some with `postroad topic purge`, or give the unit more room",
-			l.queue, kept.Messages, names.FormatSize(kept.Disk), l.id.Unit)
+		return fault.New(fault.Full, "%s has no room: the latest publications of %d topics take %s of unit %s",
+			l.queue, kept.Messages, names.FormatSize(kept.Disk), l.id.Unit).
+			WithRemedy("remove some with `postroad topic purge`, or give the unit more room")
 	}
 	if fault.CodeOf(tx.Admit(l.queue, load, step)) != fault.Full {
 		return nil
@@ -231,8 +232,9 @@ func (l *Log) makeRoom(tx *queue.Tx, h *message.Header, load queue.Load, step qu
 }
 
 func (l *Log) refuse(r *reader) error {
-	err := fault.New(fault.Full, "%s is full (%s) of publications that %s has not had; %s, raise max_bytes, or set "+
-		"when_full: drop_oldest", l.queue, names.FormatSize(l.Entry().MaxBytes), r.title, r.remedy)
+	err := fault.New(fault.Full, "%s is full (%s) of publications that %s has not had",
+		l.queue, names.FormatSize(l.Entry().MaxBytes), r.title).
+		WithRemedy("%s, raise max_bytes, or set when_full: drop_oldest", r.remedy)
 	if l.refused == "" {
 		l.broker.host.Event(event.Event{Kind: event.QueueFull, Queue: l.id.Match, Text: err.Error()})
 	}

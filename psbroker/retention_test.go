@@ -66,7 +66,8 @@ func TestAFullLogRefusesOnlyWhatAStuckGroupWants(t *testing.T) {
 	var stored []string
 	var err error
 	for _, body := range numbered(200) {
-		if err = s.publish(message.Header{Topic: "a"}, []byte(body), nil); err != nil {
+		err = s.publish(message.Header{Topic: "a"}, []byte(body), nil)
+		if err != nil {
 			break
 		}
 		stored = append(stored, body)
@@ -126,7 +127,8 @@ func TestLatestPublicationsStopAtTheirShareUntilPurged(t *testing.T) {
 		t.Fatalf("at %d bytes: %v; problems: %v", used, err, s.Problems())
 	}
 	count, err := s.purge(context.Background(), admin.TopicPattern{Pattern: "**"})
-	if must(t, err); count.Messages < 64 {
+	must(t, err)
+	if count.Messages < 64 {
 		t.Fatalf("purged %d", count.Messages)
 	}
 	s.pub("order.new", "2")

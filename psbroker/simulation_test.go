@@ -285,7 +285,8 @@ func (s *simulation) setCut(a, b string, cut bool) {
 func (s *simulation) keepTold(n *simNode) {
 	for _, to := range n.neighbours() {
 		if len(to.wake) > 0 && !n.telling[to] {
-			if <-to.wake; n.State(to.name) == channel.Up {
+			<-to.wake
+			if n.State(to.name) == channel.Up {
 				s.spawn(func() { n.tell(to) })
 			}
 		}
@@ -465,7 +466,8 @@ func (s *simulation) checkNothingIsMissing() {
 				if p.excused || !slices.Contains(p.owedTo, g.id) || !names.MatchTopic(g.pattern, p.header.Topic) {
 					continue
 				}
-				if s.owed++; !slices.Contains(g.got, p) {
+				s.owed++
+				if !slices.Contains(g.got, p) {
 					s.failf("group %d at %s never gets %v", g.id, name, p)
 				}
 			}

@@ -63,7 +63,8 @@ func (l *Log) topics(s admin.TopicSearch) (rows []admin.Topic) {
 		_ = l.unit.View(func(tx *queue.Tx) { // status tells of a unit that is out of service
 			end := tx.End(l.queue)
 			for _, s.After = range l.topicsAfter(tx, prefixesOf([]string{s.Pattern}), s.After) {
-				if more = true; !names.MatchTopic(s.Pattern, s.After) {
+				more = true
+				if !names.MatchTopic(s.Pattern, s.After) {
 					continue
 				}
 				if m, ok := l.latestOf(tx, s.After, &end); ok {

@@ -13,6 +13,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/spool"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -59,7 +60,7 @@ type body struct {
 // Subscribe opens a plain subscriber with no credit.
 func (b *Broker) Subscribe(patterns []string, start message.Start) (*Subscriber, error) {
 	s := &Subscriber{broker: b, bodies: map[uint64]body{}}
-	s.reader.wake = newBell()
+	s.reader.wake = wake.New()
 	s.ctx, s.stop = context.WithCancel(b.ctx)
 	if err := s.SetPatterns(patterns, start); err != nil {
 		s.stop()
@@ -87,8 +88,10 @@ func (s *Subscriber) SetPatterns(patterns []string, start message.Start) error {
 	}
 	var j *join
 	if start.From != message.FromNew {
-		if j = new(join); len(s.fetches) >= maxFetches {
-			return fault.New(fault.Full, "the subscription has the history of %d changes still to read; receive first", maxFetches)
+		j = new(join)
+		if len(s.fetches) >= maxFetches {
+			return fault.New(fault.Full, "the subscription has the history of %d changes still to read", maxFetches).
+				WithRemedy("receive first")
 		}
 	}
 	if added := b.replacePatterns(&s.reader, patterns, j); j != nil && len(added) > 0 {
@@ -98,7 +101,7 @@ func (s *Subscriber) SetPatterns(patterns []string, start message.Start) error {
 		s.fetches = append(s.fetches, &pendingHistory{
 			fetch: b.newFetch(added, newProgress(start), plainPatience), join: j, except: except, turn: make(chan struct{}, 1),
 		})
-		s.reader.wake.ring()
+		s.reader.wake.Notify()
 	}
 	return nil
 }
@@ -150,7 +153,7 @@ func (s *Subscriber) Grant(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.credit = max(min(s.credit+min(n, queue.MaxPrefetch), queue.MaxPrefetch), 0)
-	s.reader.wake.ring()
+	s.reader.wake.Notify()
 }
 
 // Probe asks for a batch with Drained set, once everything available within the credit has been delivered.
@@ -161,7 +164,7 @@ func (s *Subscriber) Probe() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.probe = true
-	s.reader.wake.ring()
+	s.reader.wake.Notify()
 }
 
 // Next waits for deliveries, for news of missed ones, or for the answer to a probe.
@@ -189,7 +192,8 @@ func (s *Subscriber) Next(ctx context.Context) (batch message.Batch, err error) 
 		} else if err != nil && len(batch.Deliveries) == 0 {
 			return batch, err
 		}
-		if batch.Missed = s.reader.missed.Swap(0); probe && !more {
+		batch.Missed = s.reader.missed.Swap(0)
+		if probe && !more {
 			s.mu.Lock()
 			s.probe, batch.Drained = false, true
 			s.mu.Unlock()
@@ -252,7 +256,8 @@ func (s *Subscriber) read(p *position, batch *message.Batch, room int) error {
 	})
 	var pin *spool.Pin
 	if spooled != nil {
-		if pin = unit.Spool().Pin(spooled.Hash); pin == nil {
+		pin = unit.Spool().Pin(spooled.Hash)
+		if pin == nil {
 			s.reader.missed.Add(spooled.Count())
 			deliveries = deliveries[:len(deliveries)-1]
 		}
@@ -293,7 +298,8 @@ func (s *Subscriber) readHistory(ctx context.Context, h *pendingHistory, batch *
 		}
 		h.pop(item)
 	}
-	if h.Done = h.finished() || len(wanted) == 0; h.Done {
+	h.Done = h.finished() || len(wanted) == 0
+	if h.Done {
 		h.join.marks.Store(&h.Marks)
 		s.mu.Lock()
 		s.fetches = slices.Delete(s.fetches, 0, 1)
@@ -312,10 +318,12 @@ func (s *Subscriber) deliverHistory(ctx context.Context, h *pendingHistory, item
 	var kept body
 	if item.header.Spooled {
 		var err error
-		if kept.unit, err = s.broker.host.Unit(s.broker.network().Topic(item.header.Topic).Unit); err != nil {
+		kept.unit, err = s.broker.host.Unit(s.broker.network().Topic(item.header.Topic).Unit)
+		if err != nil {
 			return err
 		}
-		if kept.pin, err = h.body(ctx, item, kept.unit); kept.pin == nil {
+		kept.pin, err = h.body(ctx, item, kept.unit)
+		if kept.pin == nil {
 			return err
 		}
 	}
@@ -326,7 +334,8 @@ func (s *Subscriber) deliverHistory(ctx context.Context, h *pendingHistory, item
 		return s.errClosed()
 	}
 	d := message.Delivery{Entry: item.entry()}
-	if s.label(&d); kept.pin != nil {
+	s.label(&d)
+	if kept.pin != nil {
 		s.bodies[d.Tag] = kept
 	}
 	batch.Deliveries = append(batch.Deliveries, d)
@@ -345,7 +354,8 @@ func (s *Subscriber) Open(tag uint64) (io.ReadSeekCloser, error) {
 	defer s.mu.Unlock()
 	kept, ok := s.bodies[tag]
 	if !ok {
-		return nil, fault.New(fault.LeaseLost, "the publication's body is no longer held; read it before acknowledging it")
+		return nil, fault.New(fault.LeaseLost, "the publication's body is no longer held").
+			WithRemedy("read it before acknowledging it")
 	}
 	file, err := kept.unit.OpenBody(kept.pin.Hash)
 	if err != nil {
@@ -361,7 +371,7 @@ func (s *Subscriber) Settle(tags []uint64, _ message.Outcome, _ string, done fun
 		if kept, ok := s.bodies[tag]; ok {
 			kept.pin.Release()
 			delete(s.bodies, tag)
-			s.reader.wake.ring()
+			s.reader.wake.Notify()
 		}
 	}
 	s.mu.Unlock()

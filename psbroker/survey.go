@@ -60,7 +60,8 @@ func (b *Broker) survey(ctx context.Context, asker string) ([]reach, error) {
 		if b.ctx.Err() != nil {
 			return nil, b.errStopping()
 		}
-		if reached = append(reached, r.reached...); r.reached == nil {
+		reached = append(reached, r.reached...)
+		if r.reached == nil {
 			reached[0].Cut = append(reached[0].Cut, n.name)
 		}
 	}

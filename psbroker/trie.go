@@ -55,7 +55,8 @@ func (t *trie) add(pattern string, p *position, w want) {
 func (t *trie) remove(pattern string, p *position) {
 	at := &t.root
 	for level := range strings.SplitSeq(pattern, ".") {
-		if at = at.children[level]; at == nil {
+		at = at.children[level]
+		if at == nil {
 			return
 		}
 	}

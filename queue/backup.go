@@ -36,7 +36,8 @@ func Backup(ctx context.Context, w io.Writer, dir *datadir.Dir, units []*Unit) e
 	}
 	for _, name := range onDisk {
 		if !slices.ContainsFunc(units, func(u *Unit) bool { return u.Name() == name }) {
-			return fault.New(fault.Damaged, "a backup would lack unit %s, which is not open; see `postroad status`", name)
+			return fault.New(fault.Damaged, "a backup would lack unit %s, which is not open", name).
+				WithRemedy("see `postroad status`")
 		}
 	}
 	b := backup{out: archive.NewWriter(w), root: dir.Path}
@@ -84,11 +85,13 @@ func (b *backup) unit(ctx context.Context, u *Unit) error {
 		for from := prefix; ; {
 			keys, next, err := snapshot.Next(prefix, from)
 			for i := 0; i < len(keys) && err == nil; i++ {
-				if err = errors.Join(ctx.Err(), u.View(func(*Tx) {})); err == nil {
+				err = errors.Join(ctx.Err(), u.View(func(*Tx) {}))
+				if err == nil {
 					err = visit(keys[i])
 				}
 			}
-			if from = next; err != nil || next == "" {
+			from = next
+			if err != nil || next == "" {
 				return err
 			}
 		}
@@ -98,7 +101,8 @@ func (b *backup) unit(ctx context.Context, u *Unit) error {
 	}
 	var keys []byte
 	err := eachKey("", func(key string) (err error) {
-		if keys, err = snapshot.Export(keys, key); err == nil && len(keys) >= frameBytes {
+		keys, err = snapshot.Export(keys, key)
+		if err == nil && len(keys) >= frameBytes {
 			keys, err = keys[:0], b.out.Write(keysFrame, keys)
 		}
 		return err
@@ -133,7 +137,8 @@ func (b *backup) file(ctx context.Context, path string) error {
 	b.buf = slices.Grow(b.buf, frameBytes)
 	for err == nil {
 		var n int
-		if n, err = f.Read(b.buf[:frameBytes]); err == nil {
+		n, err = f.Read(b.buf[:frameBytes])
+		if err == nil {
 			err = errors.Join(ctx.Err(), b.out.Write(dataFrame, b.buf[:n]))
 		} else if errors.Is(err, io.EOF) {
 			return nil

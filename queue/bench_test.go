@@ -29,7 +29,8 @@ func (r *rig) pour(n, size int, header func(i int) message.Header) {
 				h := header(j)
 				h.ID, h.Origin, h.Size = r.ids.Next(), "hq", int64(size)
 				e.Record, _ = message.Append(e.Record[:0], &h, body)
-				if err = tx.Admit(q, LoadOf(&h, len(e.Record)), StepPut); err == nil {
+				err = tx.Admit(q, LoadOf(&h, len(e.Record)), StepPut)
+				if err == nil {
 					tx.Append(q, &e, &h)
 				}
 			}

@@ -53,8 +53,8 @@ func (c *Consumer) dropDamaged(tag uint64, id string, cause error) error {
 		}
 		r.seg.lane.finish(r)
 		r.seg.lane.reportDamage(r.seq, r.seq+1, "message "+id+" in the spool: "+cause.Error())
-		return fault.New(fault.Damaged, "message %q of %s is damaged and has been removed: %v; check the node's disk, "+
-			"and have it sent again", id, c.queue, cause)
+		return fault.New(fault.Damaged, "message %q of %s is damaged and has been removed: %v", id, c.queue, cause).
+			WithRemedy("check the node's disk, and have it sent again")
 	}, nil)
 }
 

@@ -86,7 +86,8 @@ func (q *Queue) walk(c *Cursor, selector message.Selector, stop int, h *message.
 				if r.slot().done {
 					continue
 				}
-				if r.header(h); selector.Matches(h) && !visit(r) {
+				r.header(h)
+				if selector.Matches(h) && !visit(r) {
 					return false
 				}
 			}
@@ -130,7 +131,8 @@ func (tx *Tx) Remove(m *Stored) {
 		return
 	}
 	l := m.ref.seg.lane
-	if l.finish(m.ref); l.flow != nil {
+	l.finish(m.ref)
+	if l.flow != nil {
 		l.flow.removed = tx.unit.commits
 	}
 }
@@ -155,7 +157,8 @@ func (q *Queue) Sweep(ctx context.Context, selector message.Selector, take func(
 				if m.Leased || m.ref.seq >= end.at[m.ref.seg.lane.rank()] {
 					return true
 				}
-				if taken, failed = take(tx, m); taken {
+				taken, failed = take(tx, m)
+				if taken {
 					tx.Remove(m)
 					removed += m.Header.Count()
 				}

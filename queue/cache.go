@@ -39,7 +39,8 @@ func (u *Unit) dropFromCache(s *segment) {
 func (u *Unit) trimCache() {
 	for e := u.cache.Front(); e != nil && u.cached > u.maxCached && u.browsing == 0; {
 		s := e.Value.(*segment)
-		if e = e.Next(); s.batch < u.settled {
+		e = e.Next()
+		if s.batch < u.settled {
 			u.dropFromCache(s)
 		}
 	}
@@ -103,7 +104,8 @@ func (l *lane) loadSegment(segmentKey string, first uint64, records int, held Lo
 	stateKey := key(statePrefix, l.id, end-1)
 	state, stateErr := a.Get(stateKey)
 	var err error
-	if s.data, err = a.Get(segmentKey); err == nil {
+	s.data, err = a.Get(segmentKey)
+	if err == nil {
 		err = s.decode(records)
 	}
 	if err != nil {

@@ -75,7 +75,8 @@ func (u *Unit) commitLoop() {
 		}
 		err := u.commitAndUnlock(upkeepAt)
 		if upkeep && err == nil {
-			if err = u.disk.Maintain(); err != nil {
+			err = u.disk.Maintain()
+			if err != nil {
 				u.lock()
 				u.fail(err)
 				u.finishAndUnlock(u.seal(), err)
@@ -87,7 +88,8 @@ func (u *Unit) commitLoop() {
 
 func (u *Unit) commitAndUnlock(upkeepAt instant) (err error) {
 	b := u.seal()
-	if err = u.failure; err == nil && u.disk.Seal() {
+	err = u.failure
+	if err == nil && u.disk.Seal() {
 		u.mu.Unlock()
 		began := time.Now()
 		err = u.disk.Commit()

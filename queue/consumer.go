@@ -90,7 +90,8 @@ func (c *Consumer) lease(r ref) {
 		c.out.Deliveries = make([]message.Delivery, 0, min(c.lastBatch, c.credit)+1)
 	}
 	c.out.Deliveries = append(c.out.Deliveries, message.Delivery{Tag: c.lastTag, Entry: e})
-	if c.outBytes += len(e.Record); len(c.out.Deliveries) == 1 {
+	c.outBytes += len(e.Record)
+	if len(c.out.Deliveries) == 1 {
 		c.signal()
 	}
 }
@@ -183,8 +184,8 @@ func (c *Consumer) leased(tag uint64) ref {
 }
 
 func (c *Consumer) errLeaseLost() error {
-	return fault.New(fault.LeaseLost, "the lease on a message of %s has ended, so it may be delivered again; "+
-		"acknowledge sooner, extend the lease or raise ack_timeout", c.queue)
+	return fault.New(fault.LeaseLost, "the lease on a message of %s has ended, so it may be delivered again", c.queue).
+		WithRemedy("acknowledge sooner, extend the lease or raise ack_timeout")
 }
 
 // Settle ends leases. If some are lost, the others are settled and done gets fault.LeaseLost. done may be nil.
@@ -271,7 +272,8 @@ func (q *Queue) retry(r ref, cause string) {
 		q.giveBack(r) // it has nowhere further to go
 		return
 	}
-	if sl.attempts++; int(sl.attempts) > limit {
+	sl.attempts++
+	if int(sl.attempts) > limit {
 		q.deadLetter(r, fmt.Sprintf("retries exhausted: attempt %d of %d failed: %s", sl.attempts, limit+1, cause))
 		return
 	}
@@ -331,7 +333,8 @@ func (c *Consumer) Close() {
 		c.signal()
 		q.plain = slices.DeleteFunc(q.plain, isC)
 		for _, t := range selectorTerms(c.selector) {
-			if q.selecting[t] = slices.DeleteFunc(q.selecting[t], isC); len(q.selecting[t]) == 0 {
+			q.selecting[t] = slices.DeleteFunc(q.selecting[t], isC)
+			if len(q.selecting[t]) == 0 {
 				delete(q.selecting, t)
 			}
 		}
@@ -345,7 +348,8 @@ func (c *Consumer) Close() {
 		_ = u.Update(func(tx *Tx) error { // a stopped unit has no leases
 			stop := u.loadLimit()
 			for tag := range c.leases.all() {
-				if left = tx.Full() || u.loads > stop; left {
+				left = tx.Full() || u.loads > stop
+				if left {
 					return nil
 				}
 				c.abandon(tag, "its consumer went away")

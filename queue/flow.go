@@ -263,7 +263,8 @@ func (f *Flow) finish(from, end uint64, read bool) {
 				end = min(end, l.next)
 			}
 			for stop := u.loadLimit(); max(from, l.head) < end; {
-				if more = tx.Full() || u.loads > stop; more {
+				more = tx.Full() || u.loads > stop
+				if more {
 					break
 				}
 				s := l.segmentFrom(from)
@@ -358,7 +359,8 @@ func (f *Flow) seal() {
 	for len(f.runs) > 1 && f.runs[1].Seq <= f.lane.head {
 		f.runs = f.runs[1:]
 	}
-	if f.storing = f.reach; f.attached {
+	f.storing = f.reach
+	if f.attached {
 		f.storing = max(f.reach, f.lane.next) + sendAhead
 	}
 	f.limit = min(f.limit, f.storing)

@@ -49,7 +49,8 @@ func (h *hop) connect() bool {
 // offered takes what the flow offers now: records of up to maxBytes together, or else the first.
 func (h *hop) offered(maxBytes int) (out []Outgoing) {
 	h.flow.ReadWhile(func(m Outgoing) bool {
-		if maxBytes -= len(m.Record); maxBytes < 0 && len(out) > 0 {
+		maxBytes -= len(m.Record)
+		if maxBytes < 0 && len(out) > 0 {
 			return false
 		}
 		out = append(out, m)

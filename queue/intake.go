@@ -67,7 +67,8 @@ func (in *Intake) Marks(epochs []uint64, done func([]Mark, error)) {
 	marks := make([]Mark, len(epochs))
 	err := in.unit.Update(func(tx *Tx) error {
 		for i, epoch := range epochs {
-			if marks[i] = in.mark(tx, epoch); marks[i].Seq != 0 {
+			marks[i] = in.mark(tx, epoch)
+			if marks[i].Seq != 0 {
 				in.setMark(tx, marks[i]) // asking is a use
 			}
 		}
@@ -83,7 +84,8 @@ func (in *Intake) Marks(epochs []uint64, done func([]Mark, error)) {
 // It reports false for a message that is already stored, which Accept will pass over and whose body is not needed.
 func (in *Intake) Reserve(m *Incoming, missing int64) (needed bool, err error) {
 	err = in.unit.Update(func(tx *Tx) error {
-		if needed = m.Seq > in.mark(tx, m.Epoch).Seq; !needed || m.reserved != nil {
+		needed = m.Seq > in.mark(tx, m.Epoch).Seq
+		if !needed || m.reserved != nil {
 			return nil
 		}
 		q, step, err := in.sink.Choose(tx, m)
@@ -129,7 +131,8 @@ func (in *Intake) Accept(messages []Incoming, done func(error)) (taken int, err 
 			n, stopped = in.accept(tx, messages[taken:])
 			return nil
 		}, nil)
-		if taken += n; err == nil {
+		taken += n
+		if err == nil {
 			err = stopped
 		}
 	}
@@ -150,7 +153,8 @@ func (in *Intake) accept(tx *Tx, messages []Incoming) (taken int, err error) {
 		if m.Seq > mark.Seq {
 			var q *Queue
 			var step Step
-			if q, step, err = in.sink.Choose(tx, m); err == nil && m.reserved == nil {
+			q, step, err = in.sink.Choose(tx, m)
+			if err == nil && m.reserved == nil {
 				err = tx.Admit(q, LoadOf(&m.Header, len(m.Record)), step)
 			}
 			if err != nil {

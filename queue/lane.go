@@ -177,7 +177,8 @@ func (l *lane) passed(first, end uint64) {
 		l.holes = max(l.holes, end)
 		return
 	}
-	if l.moveHead(end); l.head < l.holes {
+	l.moveHead(end)
+	if l.head < l.holes {
 		l.segmentFrom(l.head) // moves the head over the gap
 	}
 }

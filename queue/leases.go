@@ -57,7 +57,8 @@ func (t *leaseTable) remove(n uint64) {
 	}
 	p.leases[n%leasesPerPage] = nil
 	t.count--
-	if p.count--; p.count == 0 {
+	p.count--
+	if p.count == 0 {
 		delete(t.pages, p.number)
 		t.last = nil
 	}

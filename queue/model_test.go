@@ -220,7 +220,8 @@ func (m *model) apply(mm *modelMessage, outcome message.Outcome) {
 			limit = mm.Retries
 		}
 		mm.due = m.time + min(m.policy.RetryDelay<<mm.attempts, m.policy.MaxRetryDelay)
-		if mm.attempts++; mm.attempts > limit {
+		mm.attempts++
+		if mm.attempts > limit {
 			m.remove(mm, true)
 		}
 	}

@@ -82,7 +82,8 @@ func (u *Unit) sweepNotes(a *area) {
 			a.swept, a.sweepAt = "", u.now.add(10*time.Minute)
 			return
 		}
-		if a.swept = keys[len(keys)-1]; removed < notesPerSweep/10 {
+		a.swept = keys[len(keys)-1]
+		if removed < notesPerSweep/10 {
 			return
 		}
 	}

@@ -156,7 +156,8 @@ func (u *Unit) loadPaused() {
 
 // SetPaused stops or restarts deliveries from q, or sending if it is a send queue. It still takes messages.
 func (tx *Tx) SetPaused(q *Queue, paused bool) {
-	if q.paused = paused; paused {
+	q.paused = paused
+	if paused {
 		tx.Notes(false).Set(q.pauseNote(), nil, 0)
 		return
 	}

@@ -97,7 +97,8 @@ func (rs *restore) openFile(name string) error {
 	if err != nil || !under(rs.spool) && !under(rs.dir.StateDir("")) {
 		return fmt.Errorf("the archive names the file %q, which no backup holds: %w", name, archive.ErrDamaged)
 	}
-	if err = durable.MkdirAll(filepath.Dir(path), 0o700); err == nil {
+	err = durable.MkdirAll(filepath.Dir(path), 0o700)
+	if err == nil {
 		rs.file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	}
 	return err
@@ -105,7 +106,8 @@ func (rs *restore) openFile(name string) error {
 
 func (rs *restore) closeFile() error {
 	f := rs.file
-	if rs.file = nil; f == nil {
+	rs.file = nil
+	if f == nil {
 		return nil
 	}
 	return errors.Join(f.Sync(), f.Close(), durable.SyncDir(filepath.Dir(f.Name())))
@@ -113,7 +115,8 @@ func (rs *restore) closeFile() error {
 
 func (rs *restore) closeStore() error {
 	s := rs.store
-	if rs.store = nil; s == nil {
+	rs.store = nil
+	if s == nil {
 		return nil
 	}
 	return errors.Join(s.Close(), s.Err())

@@ -267,7 +267,8 @@ func (r *rig) take(c *Consumer, n int) (got []message.Delivery) {
 	for {
 		batch, err := c.Next(ctx)
 		r.must(err)
-		if got = append(got, batch.Deliveries...); batch.Drained {
+		got = append(got, batch.Deliveries...)
+		if batch.Drained {
 			c.Grant(-MaxPrefetch)
 			return got
 		}

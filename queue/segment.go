@@ -207,7 +207,8 @@ func (s *segment) seal() {
 			next = earliest(next, (sl.expires+expiryRound-1)/expiryRound*expiryRound)
 		}
 	}
-	if s.setTimer(next); s.changed {
+	s.setTimer(next)
+	if s.changed {
 		s.lane.area().Set(key(statePrefix, s.lane.id, s.end()-1), s.appendState(nil))
 		s.stated, s.changed = true, false
 	}
@@ -231,7 +232,8 @@ func (s *segment) setTimer(t instant) {
 // remove deletes a segment whose records are all done.
 func (s *segment) remove() {
 	l, a := s.lane, s.lane.area()
-	if a.Delete(s.key); !l.transient {
+	a.Delete(s.key)
+	if !l.transient {
 		l.unit().disk.Freed(len(s.data))
 	}
 	if s.stated {

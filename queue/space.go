@@ -67,7 +67,8 @@ func (u *Unit) measureDisk() {
 		s.freeDisk, s.unseen = free, 0
 	}
 	was := s.low
-	if s.low = s.freeDisk < s.minFree()+s.minFree()/4; s.low && !was {
+	s.low = s.freeDisk < s.minFree()+s.minFree()/4
+	if s.low && !was {
 		u.event(event.DiskLow, "", "unit %s has %s of disk left and stops at %s; free some space",
 			u.opts.Name, names.FormatSize(s.freeDisk), names.FormatSize(s.minFree()))
 	}
@@ -119,33 +120,37 @@ func (q *Queue) admit(load Load, step Step) error {
 	quota, maxMemory := u.space.quota(), u.space.limits.MaxTransientBytes
 	switch {
 	case p.MaxMessages > 0 && load.Messages > p.MaxMessages:
-		return fault.New(fault.TooLarge, "%d messages can never fit %s, which holds at most %d; "+
-			"send fewer at once or raise max_messages", load.Messages, q, p.MaxMessages)
+		return fault.New(fault.TooLarge, "%d messages can never fit %s, which holds at most %d",
+			load.Messages, q, p.MaxMessages).WithRemedy("send fewer at once or raise max_messages")
 	case p.MaxBytes > 0 && load.Bytes > p.MaxBytes:
-		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s; send less or raise max_bytes",
-			names.FormatSize(load.Bytes), q, names.FormatSize(p.MaxBytes))
+		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s",
+			names.FormatSize(load.Bytes), q, names.FormatSize(p.MaxBytes)).
+			WithRemedy("send less or raise max_bytes")
 	case u.space.limits.MaxBytes > 0 && load.Disk > step.of(u.space.limits.MaxBytes):
-		return fault.New(fault.TooLarge, "%s can never fit unit %s at %s, whose quota is %s; raise its max_bytes",
-			names.FormatSize(load.Disk), u.opts.Name, u.opts.Node, names.FormatSize(u.space.limits.MaxBytes))
+		return fault.New(fault.TooLarge, "%s can never fit unit %s at %s, whose quota is %s",
+			names.FormatSize(load.Disk), u.opts.Name, u.opts.Node, names.FormatSize(u.space.limits.MaxBytes)).
+			WithRemedy("raise its max_bytes")
 	case load.Memory > step.of(maxMemory):
-		return fault.New(fault.TooLarge, "the message can never fit the %s that %s keeps for transient messages; "+
-			"raise max_transient_bytes", names.FormatSize(maxMemory), u.opts.Node)
+		return fault.New(fault.TooLarge, "the message can never fit the %s that %s keeps for transient messages",
+			names.FormatSize(maxMemory), u.opts.Node).WithRemedy("raise max_transient_bytes")
 	case p.MaxMessages > 0 && held.Messages+load.Messages > p.MaxMessages:
-		return fault.New(fault.Full, "%s is full (%d of %d messages); consume some or raise max_messages",
-			q, held.Messages, p.MaxMessages)
+		return fault.New(fault.Full, "%s is full (%d of %d messages)", q, held.Messages, p.MaxMessages).
+			WithRemedy("consume some or raise max_messages")
 	case p.MaxBytes > 0 && held.Bytes+load.Bytes > p.MaxBytes:
-		return fault.New(fault.Full, "%s is full (%s of %s); consume some or raise max_bytes",
-			q, names.FormatSize(held.Bytes), names.FormatSize(p.MaxBytes))
+		return fault.New(fault.Full, "%s is full (%s of %s)",
+			q, names.FormatSize(held.Bytes), names.FormatSize(p.MaxBytes)).
+			WithRemedy("consume some or raise max_bytes")
 	case !fits(load.Memory, q.held.Memory, step.of(maxMemory)-u.opts.Memory.used.Load()):
-		return fault.New(fault.Full, "%s has its share of the %s for transient messages; "+
-			"consume some or raise max_transient_bytes", q, names.FormatSize(maxMemory))
+		return fault.New(fault.Full, "%s has its share of the %s for transient messages", q, names.FormatSize(maxMemory)).
+			WithRemedy("consume some or raise max_transient_bytes")
 	case !fits(load.Disk, q.held.Disk, step.of(quota)-u.space.used()-u.space.reserved):
 		remedy := "consume some or free disk space"
 		if quota > 0 && quota == u.space.limits.MaxBytes {
 			remedy = "consume some or raise the unit's max_bytes"
 		}
-		return fault.New(fault.Full, "%s has no room: unit %s is too full (%s of %s, of which this queue holds %s); %s",
-			q, u.opts.Name, names.FormatSize(u.space.used()), names.FormatSize(quota), names.FormatSize(q.held.Disk), remedy)
+		return fault.New(fault.Full, "%s has no room: unit %s is too full (%s of %s, of which this queue holds %s)",
+			q, u.opts.Name, names.FormatSize(u.space.used()), names.FormatSize(quota), names.FormatSize(q.held.Disk)).
+			WithRemedy("%s", remedy)
 	}
 	return nil
 }

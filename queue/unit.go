@@ -129,7 +129,8 @@ func Open(opts Options) (*Unit, error) {
 		alarm: time.NewTimer(0), wake: make(chan struct{}, 1), stopped: make(chan struct{}),
 	}
 	u.room.L, u.tx.unit = &u.mu, u
-	if err = u.load(); err == nil {
+	err = u.load()
+	if err == nil {
 		u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
 	}
 	if err != nil {
@@ -159,7 +160,8 @@ func (u *Unit) load() error {
 	u.clock = startClock(u.opts.Wall, u.stored.distance, u.stored.at)
 	u.now = u.clock.now()
 	u.space.limits = u.opts.Host.Limits(u.opts.Name)
-	if u.space.freeDisk, err = u.disk.Free(); err != nil {
+	u.space.freeDisk, err = u.disk.Free()
+	if err != nil {
 		return err
 	}
 	for _, key := range u.areas[0].keys(lanePrefix, "", -1) {
@@ -251,10 +253,10 @@ func (u *Unit) lock() {
 func (u *Unit) refusal() error {
 	switch {
 	case u.failure != nil:
-		return fault.New(fault.Damaged, "unit %s is out of service: %v; check the disk and restart the node",
-			u.opts.Name, u.failure)
+		return fault.New(fault.Damaged, "unit %s is out of service: %v", u.opts.Name, u.failure).
+			WithRemedy("check the disk and restart the node")
 	case u.closing:
-		return fault.New(fault.Closed, "node %s is stopping; try again when it is back", u.opts.Node)
+		return fault.New(fault.Closed, "node %s is stopping", u.opts.Node).WithRemedy("try again when it is back")
 	}
 	return nil
 }

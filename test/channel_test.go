@@ -281,7 +281,8 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 		for err == nil {
 			_, err = conn.Read(make([]byte, 1024))
 		}
-		if conn.Close(); os.IsTimeout(err) {
+		conn.Close()
+		if os.IsTimeout(err) {
 			t.Fatalf("%s kept the connection", address)
 		}
 	}

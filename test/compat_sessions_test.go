@@ -217,7 +217,8 @@ func (c *caller) replay(t *testing.T, path string) {
 		err := c.send(turn.Connection, turn.Send)
 		for err == nil && !heard[turn.Await] {
 			var frame []byte
-			if frame, err = c.read(in); err == nil {
+			frame, err = c.read(in)
+			if err == nil {
 				last, heard[c.gist(frame)] = frame, true
 				err = c.send(0, c.heartbeat(frame))
 			}

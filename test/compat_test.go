@@ -160,7 +160,8 @@ func TestDataOfFormat1Opens(t *testing.T) {
 			t.Parallel()
 			network := rig.New(t, storedNetwork)
 			hq := network.Node("hq")
-			if extractFolder(t, fixture("data-1.tar.zst"), network.Path("data")); source == "backup" {
+			extractFolder(t, fixture("data-1.tar.zst"), network.Path("data"))
+			if source == "backup" {
 				rig.Must(t, os.RemoveAll(hq.DataDir()))
 				network.Run("restore", "--node", "hq", filepath.Join("data", "hq.backup"))
 			}

@@ -194,7 +194,8 @@ func TestNetworkStatus(t *testing.T) {
 	north.Start()
 	await(hq, "hq up, kiosk idle, north up, oslo up")
 	north.Signal(syscall.SIGSTOP)
-	if s = await(hq, "hq up, kiosk idle, north unreachable, oslo unreachable north"); s.Nodes[3].LastSeenSeconds <= 0 {
+	s = await(hq, "hq up, kiosk idle, north unreachable, oslo unreachable north")
+	if s.Nodes[3].LastSeenSeconds <= 0 {
 		t.Fatalf("hq has forgotten when it saw oslo: %+v", s.Nodes[3])
 	}
 }

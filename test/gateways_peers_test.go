@@ -200,10 +200,12 @@ func (p stompPeer) next(command string) (f stompFrame, err error) {
 		return f, err
 	}
 	size, _ := strconv.Atoi(f.headers["content-length"])
-	if f.body, err = p.bytes(size + 1); err != nil || f.body[size] != 0 {
+	f.body, err = p.bytes(size + 1)
+	if err != nil || f.body[size] != 0 {
 		return f, errors.Join(err, errors.New("the frame does not end"))
 	}
-	if f.body = f.body[:size]; f.command != command {
+	f.body = f.body[:size]
+	if f.command != command {
 		return f, fmt.Errorf("%s: %s came for %s: %.200s", f.headers["code"], f.command, command, f.body)
 	}
 	return f, nil
@@ -286,7 +288,8 @@ func (p zmqPeer) next() (frames []string, err error) {
 			size = binary.BigEndian.Uint64([]byte(head[1:] + rest))
 		}
 		frame, err := p.bytes(int(size))
-		if frames = append(frames, frame); err != nil || head[0]&zmtpMore == 0 {
+		frames = append(frames, frame)
+		if err != nil || head[0]&zmtpMore == 0 {
 			return frames, err
 		}
 	}

@@ -118,7 +118,8 @@ func nativeGet(d door, queue string) (string, error) {
 func (d door) request(method, path, body string) (io.ReadCloser, error) {
 	r, err := http.NewRequestWithContext(patience(d.t), method, "http://"+d.address("http")+path, strings.NewReader(body))
 	rig.Must(d.t, err)
-	if r.Close = true; d.user != "" {
+	r.Close = true
+	if d.user != "" {
 		r.SetBasicAuth(d.user, d.password)
 	}
 	answer, err := http.DefaultClient.Do(r)

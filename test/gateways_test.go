@@ -199,7 +199,8 @@ func TestAFrozenSubscriberOnEachProtocol(t *testing.T) {
 		for i := range 3 {
 			next, err := p.subscribe(hq, "flood")
 			rig.Must(t, err)
-			if next.want(t, p.name, "ready"); i == 0 {
+			next.want(t, p.name, "ready")
+			if i == 0 {
 				frozen = append(frozen, next)
 			} else {
 				reading = append(reading, next)

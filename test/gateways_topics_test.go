@@ -90,7 +90,8 @@ func TestZeroMQHistoryMeetsLiveTrafficWithNoGapOrRepeat(t *testing.T) {
 	sub, pub, topics := hq.mustZeroMQ("SUB"), shop.mustZeroMQ("PUB"), []string{"a", "b", "c"}
 	for n := range count {
 		for i, topic := range topics {
-			if pub.send(fmt.Sprint(topic, ",", n)); n == (i+1)*count/4 {
+			pub.send(fmt.Sprint(topic, ",", n))
+			if n == (i+1)*count/4 {
 				pub.sync()
 				sub.send("\x01" + topic)
 			}

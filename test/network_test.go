@@ -146,18 +146,21 @@ func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
 			d.AwaitDepth("inbox", 1)
 
 			began := time.Now()
-			if link.Cut(failure == "link"); failure == "node" {
+			link.Cut(failure == "link")
+			if failure == "node" {
 				b.Kill()
 			}
 			rig.Until(t, func() error {
-				if put(); d.Depth("inbox") == 1 {
+				put()
+				if d.Depth("inbox") == 1 {
 					return fmt.Errorf("none of %d new messages has arrived", sent-1)
 				}
 				return nil
 			})
 			t.Logf("new messages arrived after %s", time.Since(began))
 
-			if link.Cut(false); failure == "node" {
+			link.Cut(false)
+			if failure == "node" {
 				b.Start()
 			}
 			awaitRoute(t, a, "d", "b")

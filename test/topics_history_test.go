@@ -44,7 +44,8 @@ func TestHistoryFromDistantBrokers(t *testing.T) {
 	go func() {
 		var err error
 		for i := 2000; i < len(want) && err == nil; i++ {
-			if err = publisher.Send(t.Context(), client.Message{Topic: "log.east", Body: []byte(want[i])}); i%20 == 0 && err == nil {
+			err = publisher.Send(t.Context(), client.Message{Topic: "log.east", Body: []byte(want[i])})
+			if i%20 == 0 && err == nil {
 				err = publisher.Flush(t.Context())
 			}
 		}

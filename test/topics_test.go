@@ -292,7 +292,8 @@ func TestAGroupRetriesDeadLettersAndRedrives(t *testing.T) {
 		publish(t, hq, "jobs", []string{fmt.Sprint("job", dead)}, limit...)
 		for attempt := 1; attempt <= 3-2*dead; attempt++ {
 			d, err := m.Receive(t.Context())
-			if rig.Must(t, err); d.Attempts != attempt {
+			rig.Must(t, err)
+			if d.Attempts != attempt {
 				t.Fatalf("attempt %d came as %d", attempt, d.Attempts)
 			}
 			rig.Must(t, d.Nack(t.Context(), "no"))
@@ -431,7 +432,8 @@ topics: [{match: "orders.**", publish_from: [b]}]
 
 	began := time.Now()
 	b.Run("pub", "orders.new", "late", "--delay", "500ms")
-	if sameLines(t, hear(t, s, 1), []string{"late"}); time.Since(began) < 500*time.Millisecond {
+	sameLines(t, hear(t, s, 1), []string{"late"})
+	if time.Since(began) < 500*time.Millisecond {
 		t.Fatal("the delayed publication came early")
 	}
 	b.Run("pub", "orders.new", "transient", "--transient")
@@ -453,7 +455,8 @@ topics: [{match: "orders.**", publish_from: [b]}]
 func TestATopicsRateChangesByReload(t *testing.T) {
 	network, nodes := startBrokers(t, oneBroker+"topics: [{match: slow, rate: 10/s}]\n", "hq")
 	hq, began := nodes[0], time.Now()
-	if publish(t, hq, "slow", numbered("", 6)); time.Since(began) < 450*time.Millisecond {
+	publish(t, hq, "slow", numbered("", 6))
+	if time.Since(began) < 450*time.Millisecond {
 		t.Fatal("six publications passed faster than the rate")
 	}
 	// At the old rate, each of these would outlast the test.

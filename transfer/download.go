@@ -210,17 +210,20 @@ func (d *download) open() {
 	var err error
 	begun := d.claims[0].Begun
 	d.run(func() {
-		if pin = d.spool.Pin(d.hash); pin != nil && pin.Size == d.size {
+		pin = d.spool.Pin(d.hash)
+		if pin != nil && pin.Size == d.size {
 			return
 		} else if pin != nil {
 			pin.Release() // the copy here is damaged, or the record is wrong; fetching it tells which
 			pin = nil
 		}
-		if part, err = d.spool.Part(d.hash); err == nil && len(part.Have()) == 0 {
+		part, err = d.spool.Part(d.hash)
+		if err == nil && len(part.Have()) == 0 {
 			begun()
 		}
 	}, func() {
-		if d.pin, d.part = pin, part; part == nil {
+		d.pin, d.part = pin, part
+		if part == nil {
 			d.end(err)
 			return
 		}
@@ -269,8 +272,8 @@ func (d *download) finish() {
 		case !errors.Is(err, spool.ErrMismatch):
 			d.end(err)
 		case d.retried:
-			d.end(fault.New(fault.Invalid, "its body arrived twice with another hash than its own, so the sender's "+
-				"copy is damaged; check that disk, and put it again"))
+			d.end(fault.New(fault.Invalid, "its body arrived twice with another hash than its own, so the sender's copy is damaged").
+				WithRemedy("check that disk, and put it again"))
 		}
 		d.retried = errors.Is(err, spool.ErrMismatch) && !d.retried // the part is gone, so step starts from scratch
 	})

@@ -71,7 +71,8 @@ func (in *Inbox) run(ctx context.Context) {
 			return
 		}
 		in.fail(err)
-		if wait = min(2*wait, lastFolderRetry); landed {
+		wait = min(2*wait, lastFolderRetry)
+		if landed {
 			wait = firstFolderRetry
 		}
 		select {
@@ -118,7 +119,8 @@ func (in *Inbox) consume(ctx context.Context) (progress bool, err error) {
 			return progress, errors.Join(err, settle(consumer, tagsOf(batch), message.Release, ""))
 		}
 		settled, err := in.settle(consumer, batch)
-		if progress = progress || settled; err != nil {
+		progress = progress || settled
+		if err != nil {
 			return progress, err
 		}
 		in.problem.Store(nil)
@@ -142,7 +144,8 @@ func (in *Inbox) recover() error {
 		return err
 	}
 	defer dir.Close()
-	if in.journal, err = openJournal(in.StateDir, in.owner); err != nil {
+	in.journal, err = openJournal(in.StateDir, in.owner)
+	if err != nil {
 		return err
 	}
 	return dir.Sweep(in.owner)

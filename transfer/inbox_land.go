@@ -58,12 +58,14 @@ func (in *Inbox) land(ctx context.Context, consumer Consumer, batch []*arrival) 
 			continue
 		}
 		a.name = inboxName(in.Path, &a.header, time.Now())
-		if a.err = folder.CheckName(a.name); a.err != nil {
+		a.err = folder.CheckName(a.name)
+		if a.err != nil {
 			continue
 		}
 		if !in.takeCopy(ctx, dir, a) {
 			a.part = dir.Part(in.newToken())
-			if a.err = a.stage(ctx, consumer); a.err != nil {
+			a.err = a.stage(ctx, consumer)
+			if a.err != nil {
 				err = errors.Join(err, a.part.Discard())
 				continue
 			}
@@ -78,7 +80,8 @@ func (in *Inbox) land(ctx context.Context, consumer Consumer, batch []*arrival) 
 	}
 	var unplaced []*arrival
 	for _, a := range staged {
-		if _, a.err = a.part.Place(a.name); a.err != nil {
+		_, a.err = a.part.Place(a.name)
+		if a.err != nil {
 			unplaced = append(unplaced, a)
 		}
 	}
@@ -145,7 +148,8 @@ func (a *arrival) verify(ctx context.Context, body io.Reader) error {
 		}
 	}
 	if message.Hash(hash.Sum(nil)) != a.header.Hash {
-		return fault.New(fault.Damaged, "the stored body does not match its hash; check the node's disk, and send it again")
+		return fault.New(fault.Damaged, "the stored body does not match its hash").
+			WithRemedy("check the node's disk, and send it again")
 	}
 	return nil
 }

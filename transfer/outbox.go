@@ -134,14 +134,17 @@ func (o *Outbox) put(ctx context.Context, dir *folder.Folder, files []*outgoing)
 	defer puts.Wait()
 	var size int64
 	for _, f := range files {
-		if size += f.version.Size; n == outboxBatch || n > 0 && size > outboxBatchBytes {
+		size += f.version.Size
+		if n == outboxBatch || n > 0 && size > outboxBatchBytes {
 			break
 		}
-		if n++; f.confirmed {
+		n++
+		if f.confirmed {
 			continue
 		}
 		source, err := dir.OpenSource(f.name, f.version)
-		if f.err = err; err != nil {
+		f.err = err
+		if err != nil {
 			continue
 		}
 		puts.Add(1)
@@ -163,7 +166,8 @@ func (o *Outbox) removeConfirmed(dir *folder.Folder, files []*outgoing) error {
 		return !f.confirmed || !dir.Has(f.name, f.version)
 	})
 	for _, f := range files {
-		if f.err = o.remove(dir, f); f.err == nil {
+		f.err = o.remove(dir, f)
+		if f.err == nil {
 			delete(o.files, f.name)
 		} else {
 			f.err = fmt.Errorf("it was sent, and cannot be removed: %w", f.err)
@@ -200,7 +204,8 @@ func (o *Outbox) report(err error) {
 		if f.err == nil || errors.Is(f.err, folder.ErrChanged) || errors.Is(f.err, fs.ErrNotExist) {
 			continue
 		}
-		if stuck++; first == nil || f.name < first.name {
+		stuck++
+		if first == nil || f.name < first.name {
 			first = f
 		}
 	}

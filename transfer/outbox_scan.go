@@ -60,7 +60,8 @@ func (o *Outbox) scanFolder(dir *folder.Folder, at string, before map[string]*ou
 				continue
 			}
 			token := f.version.Token()
-			if f.marker = markers[token]; f.marker != "" {
+			f.marker = markers[token]
+			if f.marker != "" {
 				f.confirmed = true
 				delete(markers, token)
 			} else if present[entry.Name()+o.ReadySuffix] {

@@ -58,7 +58,8 @@ func (us Uploads) Join(number uint64, size int64, missing ranges.Set, open func(
 
 // Leave ends the upload, unless another message needs it.
 func (us Uploads) Leave(u *Upload) {
-	if u.users--; u.users == 0 {
+	u.users--
+	if u.users == 0 {
 		u.close()
 		delete(us, u.Number)
 	}
@@ -81,7 +82,8 @@ func (u *Upload) Sent() bool { return len(u.missing) == 0 }
 // never be sent; any other may pass.
 func (u *Upload) Next(buf []byte) (offset int64, chunk []byte, err error) {
 	if u.body == nil {
-		if u.body, err = u.open(); err != nil {
+		u.body, err = u.open()
+		if err != nil {
 			return 0, nil, readError(err)
 		}
 	}
@@ -91,7 +93,8 @@ func (u *Upload) Next(buf []byte) (offset int64, chunk []byte, err error) {
 		return 0, nil, readError(err)
 	}
 	u.Done += int64(len(chunk))
-	if next.Start += int64(len(chunk)); next.Start == next.End {
+	next.Start += int64(len(chunk))
+	if next.Start == next.End {
 		u.missing = u.missing[1:]
 	}
 	if u.Sent() {
@@ -111,9 +114,11 @@ func (u *Upload) close() {
 func readError(err error) error {
 	switch {
 	case errors.Is(err, io.EOF):
-		return fault.New(fault.Damaged, "its body in the spool is cut short; check the disk, and put it again")
+		return fault.New(fault.Damaged, "its body in the spool is cut short").
+			WithRemedy("check the disk, and put it again")
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EIO):
-		return fault.New(fault.Damaged, "its body in the spool is missing or unreadable (%v); check the disk, and put it again", err)
+		return fault.New(fault.Damaged, "its body in the spool is missing or unreadable (%v)", err).
+			WithRemedy("check the disk, and put it again")
 	}
 	return err
 }

@@ -87,7 +87,8 @@ func (b *bench) checkedSize() (int, error) {
 }
 
 func (b *bench) run(ctx context.Context, queue string) (r benchResult, err error) {
-	if r.Size, err = b.checkedSize(); err != nil {
+	r.Size, err = b.checkedSize()
+	if err != nil {
 		return r, err
 	}
 	producer, err := b.conn.dial(ctx)

@@ -93,7 +93,8 @@ func (a *app) certRenewCommand() *cobra.Command {
 			}
 		}
 		if len(nodes) == 0 {
-			if nodes = a.renewable(network); len(nodes) == 0 {
+			nodes = a.renewable(network)
+			if len(nodes) == 0 {
 				return errors.New("there is no certificate to renew; `postroad cert init` makes the missing ones")
 			}
 		}

@@ -127,7 +127,8 @@ func createFile(path string, data []byte, mode fs.FileMode, flag string) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Close()); err != nil {
+	err = errors.Join(err, f.Close())
+	if err != nil {
 		os.Remove(path)
 	}
 	return err

@@ -58,7 +58,8 @@ func (a *app) rewindCommand() *cobra.Command {
 		if *to == "" {
 			return usagef("--to is missing; give a time, as in --to 2h")
 		}
-		if at, err = parseTime(*to, time.Now()); err != nil {
+		at, err = parseTime(*to, time.Now())
+		if err != nil {
 			return usagef("--to: %v", err)
 		}
 		if at.After(time.Now()) {

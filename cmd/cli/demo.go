@@ -68,7 +68,8 @@ func (a *app) demoCommand() *cobra.Command {
 		if a.json {
 			d.out = a.stderr
 		}
-		if err = d.run(cmd.Context()); err == nil && a.json {
+		err = d.run(cmd.Context())
+		if err == nil && a.json {
 			err = printJSON(a.stdout, demoResult{d.file(), d.hq, d.shop, d.console, demoOrders + 1, demoFileBytes})
 		}
 		if err == nil && *keep {
@@ -246,7 +247,8 @@ func (d *demo) receive(ctx context.Context) error {
 	landed := filepath.Join(d.dir, "in", demoFileName)
 	var content []byte
 	err := poll(ctx, func() (done bool, err error) {
-		if content, err = os.ReadFile(landed); errors.Is(err, os.ErrNotExist) {
+		content, err = os.ReadFile(landed)
+		if errors.Is(err, os.ErrNotExist) {
 			return false, nil
 		}
 		return true, err

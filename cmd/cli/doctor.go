@@ -28,7 +28,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	return runOnFile(cmd, func(network *plan.Network, _ []string) error {
 		if *name == "" && len(network.Nodes) > 1 { // it is the node that answers, if one does
 			status, err := conn.status(cmd.Context())
-			if *name = status.Node; err != nil {
+			*name = status.Node
+			if err != nil {
 				return usagef("say which node to examine, as in --node %s", network.Nodes[0].Name)
 			}
 		}

@@ -56,7 +56,8 @@ func foundCells(m message.View) []string {
 	case m.File != nil:
 		content = "file " + m.File.Name
 	case m.Body != nil:
-		if content = fmt.Sprintf("%.*s", previewRunes, *m.Body); content != *m.Body {
+		content = fmt.Sprintf("%.*s", previewRunes, *m.Body)
+		if content != *m.Body {
 			content += "…"
 		}
 	case m.Group != nil:

@@ -55,7 +55,8 @@ nodes:
 		for _, entry := range landed {
 			if name := entry.Name(); !strings.HasPrefix(name, ".") {
 				content, err := os.ReadFile(filepath.Join(in, name))
-				if rig.Must(t, err); string(content) != name || taken[name] {
+				rig.Must(t, err)
+				if string(content) != name || taken[name] {
 					t.Fatalf("%s holds %q; landed before: %v", name, content, taken[name])
 				}
 				taken[name] = true

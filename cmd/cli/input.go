@@ -31,7 +31,8 @@ func newLineReader(r io.Reader, limit int64) *lineReader {
 
 // next returns a line without its end, valid until the next call, or io.EOF.
 func (l *lineReader) next() ([]byte, error) {
-	if l.number++; l.number == 1 {
+	l.number++
+	if l.number == 1 {
 		if err := l.readMark(); err != nil {
 			return nil, err
 		}
@@ -98,7 +99,8 @@ func (l *lineReader) nextRow() ([]byte, error) {
 			return nil, errTooLarge(fmt.Sprintf("the row at line %d", start), l.limit)
 		}
 		excelHint := start == 1 && len(row) == len("sep=;") && bytes.HasPrefix(row, []byte("sep="))
-		if quoted = endsQuoted(line, quoted); !quoted && !excelHint && len(bytes.Trim(row, ",;\t ")) > 0 {
+		quoted = endsQuoted(line, quoted)
+		if !quoted && !excelHint && len(bytes.Trim(row, ",;\t ")) > 0 {
 			return row, nil
 		}
 	}

@@ -30,7 +30,8 @@ func readAll(text string, limit int64, next func(*lineReader) ([]byte, error)) (
 func asUTF16(text string, bigEndian bool) string {
 	var out []byte
 	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
-		if out = append(out, byte(unit), byte(unit>>8)); bigEndian {
+		out = append(out, byte(unit), byte(unit>>8))
+		if bigEndian {
 			slices.Reverse(out[len(out)-2:])
 		}
 	}

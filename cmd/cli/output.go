@@ -73,7 +73,8 @@ func writeTable(w io.Writer, table [][]string) error {
 	widths := make([]int, len(table[0]))
 	for _, row := range table {
 		for i, cell := range row {
-			if row[i] = escape(cell); cell == "" {
+			row[i] = escape(cell)
+			if cell == "" {
 				row[i] = "-"
 			}
 			widths[i] = max(widths[i], columns(row[i]))

@@ -73,7 +73,8 @@ func (p *putter) sendEach(ctx context.Context, under chan<- sent) error {
 	single, number := p.isSingle(), 0
 	pace := time.Tick(p.every)
 	return p.eachItem(ctx, func(it item) error {
-		if number++; number > 1 && pace != nil {
+		number++
+		if number > 1 && pace != nil {
 			select {
 			case <-ctx.Done():
 			case <-pace:
@@ -142,7 +143,8 @@ func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) er
 			if !s.pending.Ready() {
 				out.Flush() // A failure stays with the writer, until the last Flush.
 			}
-			if s.id, err = s.pending.Wait(ctx); errors.Is(err, context.Canceled) {
+			s.id, err = s.pending.Wait(ctx)
+			if errors.Is(err, context.Canceled) {
 				err = fmt.Errorf("%w: interrupted before the node confirmed", client.ErrUnknown)
 			}
 		}

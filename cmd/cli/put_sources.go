@@ -34,7 +34,8 @@ func (a *app) listFiles(paths []string) (files []source, err error) {
 		case !info.IsDir():
 			return nil, fmt.Errorf("--file %s is a pipe or a device; save its content in a file first", named)
 		default:
-			if files, err = a.appendFolder(files, named, ""); err != nil {
+			files, err = a.appendFolder(files, named, "")
+			if err != nil {
 				return nil, fmt.Errorf("--file: %w", err)
 			} else if len(files) == before {
 				return nil, fmt.Errorf("--file %s: the folder holds no files; check the path", named)
@@ -55,7 +56,8 @@ func (a *app) appendFolder(files []source, dir, prefix string) ([]source, error)
 		switch {
 		case temporary:
 		case entry.IsDir():
-			if files, err = a.appendFolder(files, s.path, s.name); err != nil {
+			files, err = a.appendFolder(files, s.path, s.name)
+			if err != nil {
 				return nil, err
 			}
 		case entry.Type().IsRegular():

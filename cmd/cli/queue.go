@@ -67,7 +67,8 @@ func (a *app) resumeQueueCommand() *cobra.Command {
 	return operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
 		var name admin.QueueName
 		if !*all {
-			if name.Queue = args[0]; name.Queue == "" {
+			name.Queue = args[0]
+			if name.Queue == "" {
 				return usagef("the queue's name is empty; name one, or use --all")
 			}
 		}

@@ -38,7 +38,8 @@ func (a *app) requestCommand() *cobra.Command {
 			return err
 		}
 		defer c.Close()
-		if m.Queue = args[0]; len(args) == 2 {
+		m.Queue = args[0]
+		if len(args) == 2 {
 			m.Body = []byte(args[1])
 		} else if m.Body, err = a.readBody(cmd.Context(), c.MaxMessageSize()); err != nil {
 			return err

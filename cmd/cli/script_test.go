@@ -153,7 +153,8 @@ func scriptSignal(ts *testscript.TestScript, _ bool, args []string) {
 		if signal == syscall.SIGHUP {
 			continue
 		}
-		if <-n.ended; signal == syscall.SIGTERM && n.err != nil {
+		<-n.ended
+		if signal == syscall.SIGTERM && n.err != nil {
 			ts.Fatalf("%s ended with %v\n%s", name, n.err, ts.ReadFile(name+".log"))
 		}
 	}

@@ -39,7 +39,8 @@ func (a *app) subCommand() *cobra.Command {
 		}
 		options := client.SubscribeOptions{Prefetch: o.prefetch(), Limit: o.count, Consumer: *consumer, From: start}
 		if cmd.Flags().Changed("retries") {
-			if options.Retries = retries; *consumer == "" {
+			options.Retries = retries
+			if *consumer == "" {
 				return usagef("--retries is a consumer group's limit; add --consumer NAME")
 			}
 		}

@@ -213,7 +213,8 @@ func (t *taker) take(ctx context.Context, d *client.Delivery) error {
 		_ = d.Release(ctx) // If this fails too, the lease's end returns the message.
 		return err
 	}
-	if t.taken++; d.IsGroup() {
+	t.taken++
+	if d.IsGroup() {
 		t.taken += d.Group.Count - 1
 	}
 	return nil
@@ -256,7 +257,8 @@ func (t *taker) addAll(ctx context.Context, d *client.Delivery) error {
 func (t *taker) add(ctx context.Context, d, whole *client.Delivery) (err error) {
 	o := output{Delivery: d, whole: whole}
 	if d.File != nil && !t.leaveFile {
-		if o.part, err = t.download(ctx, d); err != nil {
+		o.part, err = t.download(ctx, d)
+		if err != nil {
 			return err
 		}
 	}
@@ -272,7 +274,8 @@ func (t *taker) discard(from int) {
 		}
 	}
 	clear(t.batch[from:])
-	if t.batch = t.batch[:from]; from == 0 {
+	t.batch = t.batch[:from]
+	if from == 0 {
 		t.size = 0
 	}
 }

@@ -44,7 +44,8 @@ func (t *taker) runCommand(o output) error {
 			return err
 		}
 		defer file.Close()
-		if o.path, err = filepath.Abs(o.path); err != nil {
+		o.path, err = filepath.Abs(o.path)
+		if err != nil {
 			return err
 		}
 		cmd.Stdin = file

@@ -37,7 +37,8 @@ func (a *app) topicCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if topics = append(topics, page...); len(page) < search.Limit {
+			topics = append(topics, page...)
+			if len(page) < search.Limit {
 				return printTable(a, topics, "NAME ENTRY LAST-FROM LAST-SIZE LAST-AGE SUBSCRIBERS BROKERS", topicCells)
 			}
 			search.After = page[len(page)-1].Name

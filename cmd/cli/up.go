@@ -52,7 +52,8 @@ func (a *app) upCommand() *cobra.Command {
 				return []string{n.Node, n.Client, n.Listen, n.HTTP}
 			})
 		}
-		if err = apply(); err == nil {
+		err = apply()
+		if err == nil {
 			serve(cmd.Context(), hangups, logger, apply)
 		}
 		return cmp.Or(err, f.close())
@@ -132,7 +133,8 @@ func (f *fleet) freeClient(p *plan.Network) string {
 	}
 	for f.nextPort < 1<<16 {
 		port := strconv.Itoa(f.nextPort)
-		if f.nextPort += clientPortStep; named[port] {
+		f.nextPort += clientPortStep
+		if named[port] {
 			continue
 		}
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {

@@ -92,16 +92,19 @@ func (r *Reader) Next() (kind byte, payload []byte, err error) {
 		return 0, nil, ErrDamaged
 	}
 	r.sum = crc32.Update(r.sum, castagnoli, head)
-	if payload, err = r.take(int(size) + crc32.Size); err != nil {
+	payload, err = r.take(int(size) + crc32.Size)
+	if err != nil {
 		return 0, nil, err
 	}
-	if r.sum = crc32.Update(r.sum, castagnoli, payload[:size]); r.sum != binary.LittleEndian.Uint32(payload[size:]) {
+	r.sum = crc32.Update(r.sum, castagnoli, payload[:size])
+	if r.sum != binary.LittleEndian.Uint32(payload[size:]) {
 		return 0, nil, ErrDamaged
 	}
 	if kind != 0 {
 		return kind, payload[:size], nil
 	}
-	if _, err = r.in.Peek(1); err == nil {
+	_, err = r.in.Peek(1)
+	if err == nil {
 		err = ErrDamaged
 	}
 	return 0, nil, err

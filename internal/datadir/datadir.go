@@ -58,7 +58,8 @@ func Open(dir, node string) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = d.readLabel(); err == nil {
+	err = d.readLabel()
+	if err == nil {
 		d.Starts++
 		err = d.writeLabel()
 	}

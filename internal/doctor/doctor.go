@@ -176,7 +176,8 @@ func Running(network *plan.Network, node *plan.Node, s *admin.Status) []Finding 
 		default:
 			findings = append(findings, finding(check, OK, "up over %s, with the same network file", c.Transport))
 		}
-		if check = "clock of " + c.Peer; gap > maxClockGap {
+		check = "clock of " + c.Peer
+		if gap > maxClockGap {
 			findings = append(findings, finding(check, Warn,
 				"differs by %s; messages do not mind, but certificates and schedules do, so run NTP", gap.Round(time.Second)))
 		} else {

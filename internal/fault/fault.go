@@ -4,6 +4,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // A Code says what kind of refusal an error is. Codes travel on the wire, so their numbers never change.
@@ -40,16 +41,36 @@ func (c Code) Error() string {
 
 // Error is a refusal: a code for programs, and the cause and remedy for people.
 type Error struct {
-	Code Code
-	Text string
+	Code   Code
+	Cause  string
+	Remedy string // empty if there is nothing to advise
 }
 
-func (e *Error) Error() string { return e.Text }
+// New returns a refusal with a formatted cause.
+func New(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Cause: fmt.Sprintf(format, args...)}
+}
+
+// WithRemedy returns the refusal with formatted advice on what to do about it.
+func (e *Error) WithRemedy(format string, args ...any) *Error {
+	return &Error{Code: e.Code, Cause: e.Cause, Remedy: fmt.Sprintf(format, args...)}
+}
+
+// Error returns the cause and the remedy as one line.
+func (e *Error) Error() string {
+	if e.Remedy == "" {
+		return e.Cause
+	}
+	return e.Cause + "; " + e.Remedy
+}
+
 func (e *Error) Unwrap() error { return e.Code }
 
-// New returns a refusal with a formatted text.
-func New(code Code, format string, args ...any) error {
-	return &Error{Code: code, Text: fmt.Sprintf(format, args...)}
+// Decode returns the refusal that another process sent. The protocols carry it as the one line that Error returns.
+// Only their decoders call this: within a process, pass the Error itself.
+func Decode(code Code, line string) *Error {
+	cause, remedy, _ := strings.Cut(line, "; ")
+	return &Error{Code: code, Cause: cause, Remedy: remedy}
 }
 
 // CodeOf returns err's code, or Internal if it has none.

@@ -62,10 +62,12 @@ func PartName(token string) string { return partPrefix + token + partSuffix }
 
 // PartToken undoes PartName, and reports whether name is a temporary one.
 func PartToken(name string) (token string, ok bool) {
-	if token, ok = strings.CutPrefix(name, partPrefix); !ok {
+	token, ok = strings.CutPrefix(name, partPrefix)
+	if !ok {
 		return "", false
 	}
-	if token, ok = strings.CutSuffix(token, partSuffix); !ok {
+	token, ok = strings.CutSuffix(token, partSuffix)
+	if !ok {
 		return "", false
 	}
 	return token, true

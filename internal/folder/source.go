@@ -99,7 +99,8 @@ func (s *Source) Read(p []byte) (int, error) {
 		return 0, io.EOF
 	}
 	n, err := s.file.Read(p[:min(int64(len(p)), s.left)])
-	if s.left -= int64(n); errors.Is(err, io.EOF) {
+	s.left -= int64(n)
+	if errors.Is(err, io.EOF) {
 		err = ErrChanged
 	}
 	return n, err

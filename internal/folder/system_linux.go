@@ -19,7 +19,8 @@ func renameNew(root *os.Root, from, to string) error {
 	defer fromDir.Close()
 	toDir := fromDir
 	if path.Dir(to) != path.Dir(from) {
-		if toDir, err = root.OpenFile(path.Dir(to), unix.O_DIRECTORY, 0); err != nil {
+		toDir, err = root.OpenFile(path.Dir(to), unix.O_DIRECTORY, 0)
+		if err != nil {
 			return err
 		}
 		defer toDir.Close()

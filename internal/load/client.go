@@ -38,7 +38,8 @@ type Getter struct {
 
 // Next waits for a message. One that no stream sent goes back to its queue, with no attempt counted.
 func (g *Getter) Next(ctx context.Context) (body []byte, err error) {
-	if g.latest, err = g.Receiver.Receive(ctx); err != nil {
+	g.latest, err = g.Receiver.Receive(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if !Ours(g.latest.Body) {

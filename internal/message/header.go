@@ -98,23 +98,23 @@ func (h *Header) Check() error {
 		{"producer group", h.Producer}, {"correlation id", h.CorrelationID},
 	} {
 		if len(text.Value) > MaxTextBytes {
-			return fault.New(fault.Invalid, "the %s has %d bytes and the limit is %d; shorten it",
-				text.Name, len(text.Value), MaxTextBytes)
+			return fault.New(fault.Invalid, "the %s has %d bytes and the limit is %d",
+				text.Name, len(text.Value), MaxTextBytes).WithRemedy("shorten it")
 		}
 	}
 	switch {
 	case h.Priority > MaxPriority:
-		return fault.New(fault.Invalid, "priority %d does not exist; use 0 to 9", h.Priority)
+		return fault.New(fault.Invalid, "priority %d does not exist", h.Priority).WithRemedy("use 0 to 9")
 	case h.TTL < 0 || h.TTL > MaxDuration || h.Delay < 0 || h.Delay > MaxDuration:
 		return fault.New(fault.Invalid, "a lifetime or delay must lie between 0 and 100 years")
 	case h.TTL > 0 && h.TTL <= h.Delay:
-		return fault.New(fault.Invalid, "the lifetime (%s) counts from the put and would end before the delay (%s); "+
-			"make it longer than the delay", h.TTL, h.Delay)
+		return fault.New(fault.Invalid, "the lifetime (%s) counts from the put and would end before the delay (%s)",
+			h.TTL, h.Delay).WithRemedy("make it longer than the delay")
 	case h.Retries < 0 || h.Retries > MaxRetries:
 		return fault.New(fault.Invalid, "retries must lie between 0 and %d", MaxRetries)
 	case len(h.Fields) > MaxFields:
-		return fault.New(fault.Invalid, "the message has %d headers and the limit is %d; move some into the body",
-			len(h.Fields), MaxFields)
+		return fault.New(fault.Invalid, "the message has %d headers and the limit is %d", len(h.Fields), MaxFields).
+			WithRemedy("move some into the body")
 	case h.Kind == Group && (h.Members < 1 || h.Members > MaxMembers):
 		return fault.New(fault.Invalid, "a group must have between 1 and %d members", MaxMembers)
 	case h.Kind == File:
@@ -124,6 +124,6 @@ func (h *Header) Check() error {
 }
 
 func errHeaderSize(size int) error {
-	return fault.New(fault.Invalid, "the header takes %d bytes and the limit is %d; move some of it into the body",
-		size, MaxHeaderBytes)
+	return fault.New(fault.Invalid, "the header takes %d bytes and the limit is %d", size, MaxHeaderBytes).
+		WithRemedy("move some of it into the body")
 }

@@ -13,7 +13,8 @@ func LocateMember(body io.ReaderAt, n int) (h Header, offset int64, err error) {
 	for range n {
 		offset += h.Size
 		var size [2]byte
-		if _, err = body.ReadAt(size[:], offset); err == nil {
+		_, err = body.ReadAt(size[:], offset)
+		if err == nil {
 			record = append(record[:0], make([]byte, 2+int(size[0])+int(size[1])<<8)...)
 			_, err = body.ReadAt(record, offset)
 		}

@@ -106,7 +106,8 @@ func ParseDuration(text string) (time.Duration, error) {
 			return 0, fmt.Errorf("duration %q is too long; the most is 146 years", text)
 		}
 		total += time.Duration(math.Round(number * float64(unit)))
-		if rest = rest[len(m[0]):]; rest == "" {
+		rest = rest[len(m[0]):]
+		if rest == "" {
 			return total, nil
 		}
 	}

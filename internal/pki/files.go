@@ -98,7 +98,8 @@ func create(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close(), durable.SyncDir(filepath.Dir(path))); err != nil {
+	err = errors.Join(err, f.Sync(), f.Close(), durable.SyncDir(filepath.Dir(path)))
+	if err != nil {
 		os.Remove(path)
 	}
 	return err

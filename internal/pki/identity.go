@@ -40,13 +40,15 @@ func Load(network *plan.Network, name string) (*Identity, error) {
 		return nil, err
 	}
 	c := &credentials{}
-	if c.own, err = tls.LoadX509KeyPair(certPath(node), keyPath(node)); err != nil {
+	c.own, err = tls.LoadX509KeyPair(certPath(node), keyPath(node))
+	if err != nil {
 		return nil, loadError(network, node, err)
 	}
 	if holder := c.own.Leaf.Subject.CommonName; holder != name {
 		return nil, fmt.Errorf("%w: %s is the certificate of %q, not %q; put this node's own in its place", ErrWrongNode, certPath(node), holder, name)
 	}
-	if c.trust, err = loadTrust(network, node.PKIDir); err != nil {
+	c.trust, err = loadTrust(network, node.PKIDir)
+	if err != nil {
 		return nil, loadError(network, node, err)
 	}
 	c.clients = &c.own

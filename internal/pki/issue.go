@@ -48,7 +48,8 @@ func Init(network *plan.Network, lifetime time.Duration) ([]Entry, error) {
 		}
 		var err error
 		if ca == nil {
-			if ca, err = loadAuthority(network); err != nil {
+			ca, err = loadAuthority(network)
+			if err != nil {
 				return made, fmt.Errorf("node %q has no certificate: %w", node.Name, err)
 			}
 		}
@@ -110,7 +111,8 @@ func Replace(network *plan.Network, name string, lifetime time.Duration) (made E
 			return made, nil, err
 		}
 	}
-	if revoke, err = retiredSerials(network, name); err != nil {
+	revoke, err = retiredSerials(network, name)
+	if err != nil {
 		return made, nil, err
 	}
 	key, err := newKey(keyPath(node), overwrite)

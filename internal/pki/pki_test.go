@@ -55,7 +55,8 @@ func handshake(t *testing.T, server, client *tls.Config) (name string, serverErr
 		_, err := accepted.Write([]byte{1})
 		done <- err
 	}()
-	if clientErr = dialled.HandshakeContext(t.Context()); clientErr == nil {
+	clientErr = dialled.HandshakeContext(t.Context())
+	if clientErr == nil {
 		_, clientErr = dialled.Read(make([]byte, 1))
 	}
 	serverErr = <-done
@@ -115,7 +116,8 @@ func TestExpiryAndRenewalWithoutNewConfigs(t *testing.T) {
 
 	must(Renew(n, shop, 0))
 	branch.Adopt(must(Load(n, shop)))
-	if _, serverErr, clientErr = handshake(t, server, client); serverErr != nil || clientErr != nil {
+	_, serverErr, clientErr = handshake(t, server, client)
+	if serverErr != nil || clientErr != nil {
 		t.Fatal(serverErr, clientErr)
 	}
 

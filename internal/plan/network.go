@@ -197,7 +197,8 @@ func (n *Network) anchorPaths() {
 			if *path == "" {
 				continue
 			}
-			if *path = filepath.FromSlash(*path); !filepath.IsAbs(*path) {
+			*path = filepath.FromSlash(*path)
+			if !filepath.IsAbs(*path) {
 				*path = filepath.Join(dir, *path)
 			}
 		}

@@ -82,7 +82,8 @@ func TestBandwidthAt(t *testing.T) {
 		t.Errorf("without a schedule: %d until %v", limit, next)
 	}
 	var err error
-	if c.Location, err = time.LoadLocation("Europe/Berlin"); err != nil {
+	c.Location, err = time.LoadLocation("Europe/Berlin")
+	if err != nil {
 		t.Fatal(err)
 	}
 	c.Schedule = []Window{{8 * time.Hour, 18 * time.Hour, 100}, {22 * time.Hour, 6 * time.Hour, 0}, {17 * time.Hour, 19 * time.Hour, 200}}

@@ -75,7 +75,8 @@ func NewDisk(t testing.TB, dir string) *Disk {
 	}
 	Must(t, os.Remove(image.Name())) // it lives as long as the device
 	d := &Disk{Dir: dir, t: t}
-	if d.loop, err = attach(image); err != nil {
+	d.loop, err = attach(image)
+	if err != nil {
 		t.Skipf("needs: a loop device (%v)", err)
 	}
 	t.Cleanup(func() { d.loop.Close() })
@@ -103,10 +104,12 @@ func attach(image *os.File) (*os.File, error) {
 			return nil, err
 		}
 		config := unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}
-		if err = unix.IoctlLoopConfigure(int(loop.Fd()), &config); err == nil {
+		err = unix.IoctlLoopConfigure(int(loop.Fd()), &config)
+		if err == nil {
 			return loop, nil
 		}
-		if loop.Close(); !errors.Is(err, unix.EBUSY) { // EBUSY: another test took it first
+		loop.Close()
+		if !errors.Is(err, unix.EBUSY) { // EBUSY: another test took it first
 			return nil, err
 		}
 	}

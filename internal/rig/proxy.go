@@ -49,7 +49,8 @@ func NewProxy(t testing.TB, listen, target string) *Proxy {
 			}
 			back := backs[from.String()]
 			if back == nil {
-				if back, err = net.Dial("udp", target); err != nil {
+				back, err = net.Dial("udp", target)
+				if err != nil {
 					continue
 				}
 				backs[from.String()] = back

@@ -28,7 +28,8 @@ func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. A -parallel flag still wins.
 	_ = flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // package testing has defined it
 	dir, err := os.MkdirTemp("", "postroad-test")
-	if Binary = os.Getenv("POSTROAD_BINARY"); err == nil && Binary == "" {
+	Binary = os.Getenv("POSTROAD_BINARY")
+	if err == nil && Binary == "" {
 		Binary, err = build(dir)
 	}
 	code := 1

@@ -83,7 +83,8 @@ func TestAllNodesAgree(t *testing.T) {
 					}
 				}
 			}
-			if edges += len(tree.Neighbours(from)); len(tree.Toward(from)) != len(letters)-1 {
+			edges += len(tree.Neighbours(from))
+			if len(tree.Toward(from)) != len(letters)-1 {
 				t.Fatalf("the broker tree does not span the network from %s", from)
 			}
 		}

@@ -90,10 +90,12 @@ func (s *Spool) Part(owner, name string) (*Part, error) {
 		return nil, ErrBusy
 	}
 	var err error
-	if p.file, err = os.OpenFile(p.path(), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	p.file, err = os.OpenFile(p.path(), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return nil, err
 	}
-	if p.written = p.readRanges(); len(p.written) > 0 {
+	p.written = p.readRanges()
+	if len(p.written) > 0 {
 		p.wake <- struct{}{}
 	}
 	s.active[p.name] = p
@@ -135,7 +137,8 @@ func (p *Part) WriteAt(data []byte, offset int64) (int, error) {
 	}
 	n, err := p.file.WriteAt(data, offset)
 	p.written.Add(offset, offset+int64(n))
-	if p.unpaced += n; err == nil && p.unpaced >= durable.PaceBytes {
+	p.unpaced += n
+	if err == nil && p.unpaced >= durable.PaceBytes {
 		p.unpaced, p.err = 0, durable.Pace(p.file)
 		err = p.err
 	}
@@ -257,7 +260,8 @@ func (p *Part) Discard() { p.end(func(error) bool { return false }) }
 func (p *Part) Finish(size int64, want message.Hash) (pin *Pin, err error) {
 	err = errClosed
 	p.end(func(failed error) bool {
-		if err = failed; err == nil {
+		err = failed
+		if err == nil {
 			pin, err = p.publish(size, want)
 			p.finished.Store(err == nil)
 		}

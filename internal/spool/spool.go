@@ -124,7 +124,8 @@ func (p *Pin) Release() {
 	p.once.Do(func() {
 		s := p.spool
 		s.mu.Lock()
-		if s.pins[p.Hash]--; s.pins[p.Hash] == 0 {
+		s.pins[p.Hash]--
+		if s.pins[p.Hash] == 0 {
 			delete(s.pins, p.Hash)
 		}
 		s.mu.Unlock()

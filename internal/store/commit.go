@@ -37,7 +37,8 @@ func (s *Store) Commit() error {
 		if w.value != nil {
 			c.stored = appendChecksum(c.key, w.value)
 		}
-		if changes = append(changes, c); !w.discarded {
+		changes = append(changes, c)
+		if !w.discarded {
 			changes[together], changes[len(changes)-1] = c, changes[together]
 			together++
 		}
@@ -121,7 +122,8 @@ func (s *Store) applyInParts(all, fresh []change) error {
 func (s *Store) apply(changes []change, together int, mark []byte) error {
 	for {
 		n, err := s.transact(changes, together, mark)
-		if changes, together = changes[n:], 1; err != nil || len(changes) == 0 {
+		changes, together = changes[n:], 1
+		if err != nil || len(changes) == 0 {
 			return err
 		}
 	}
@@ -180,7 +182,8 @@ func (s *Store) transact(changes []change, least int, mark []byte) (taken int, e
 
 // openWitness returns the version that noteVersion last wrote, or 0.
 func (s *Store) openWitness() (version uint64, err error) {
-	if s.witness, err = os.OpenFile(filepath.Join(s.dir, witnessName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	s.witness, err = os.OpenFile(filepath.Join(s.dir, witnessName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return 0, err
 	}
 	stored := make([]byte, 12)

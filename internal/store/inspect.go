@@ -91,7 +91,8 @@ func closeValueLog(dir string, last int) error {
 
 // writtenBytes returns the size of f, and where the zeros at its end begin.
 func writtenBytes(f *os.File) (size, end int64, err error) {
-	if size, err = f.Seek(0, io.SeekEnd); err != nil {
+	size, err = f.Seek(0, io.SeekEnd)
+	if err != nil {
 		return 0, 0, err
 	}
 	buf := make([]byte, 64<<10)

@@ -84,7 +84,8 @@ func inspectTable(path string, budget *int64) (values int, err error) {
 		return 0, errors.New("its index fails its checksum")
 	}
 	index, first := fb.GetRootAsTableIndex(indexBytes, 0), 0
-	if *budget -= info.Size(); *budget < 0 {
+	*budget -= info.Size()
+	if *budget < 0 {
 		first = index.OffsetsLength() - 1
 	}
 	var at fb.BlockOffset

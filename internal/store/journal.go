@@ -52,7 +52,8 @@ type record struct {
 
 // open returns the records of the journal in dir. Every commit up to witnessed is known to have been synced.
 func (j *journal) open(dir string, witnessed uint64) (records []record, err error) {
-	if j.file, err = os.OpenFile(filepath.Join(dir, journalName), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+	j.file, err = os.OpenFile(filepath.Join(dir, journalName), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
 		return nil, err
 	}
 	// A kill may have come between a write and its sync, and Badger is about to depend on what is read here.
@@ -79,7 +80,8 @@ func readRecords(b []byte, witnessed uint64) (records []record) {
 		body := b[recordHeaderBytes:][:order.Uint32(header[16:])]
 		r := record{version: order.Uint64(header[8:]), sound: crc32.Checksum(body, castagnoli) == order.Uint32(header[20:])}
 		var err error
-		if r.changes, err = readChanges(body); err != nil || !r.sound && r.version > witnessed {
+		r.changes, err = readChanges(body)
+		if err != nil || !r.sound && r.version > witnessed {
 			break
 		}
 		records, b = append(records, r), b[recordHeaderBytes+len(body):]
@@ -118,7 +120,8 @@ func (j *journal) append(version uint64, changes []change) error {
 
 // rewind is for when Badger has every record. They stay in the file, where their versions show them to be old.
 func (j *journal) rewind() error {
-	if j.end, j.cost = 0, 0; cap(j.buf) > 2*journalStep {
+	j.end, j.cost = 0, 0
+	if cap(j.buf) > 2*journalStep {
 		j.buf = nil
 	}
 	if j.size <= journalBytes+journalStep {

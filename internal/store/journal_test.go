@@ -32,7 +32,8 @@ func TestJournalOutlastsAKillOnEachOfItsRounds(t *testing.T) {
 		}
 		again, said := open(t, killed(t, s))
 		holds(t, again, size, "-++", fmt.Sprint(i-2), fmt.Sprint(i-1), fmt.Sprint(i))
-		if must(t, again.Close()); len(said) > 0 || s.journal.size > journalBytes+journalStep {
+		must(t, again.Close())
+		if len(said) > 0 || s.journal.size > journalBytes+journalStep {
 			t.Fatalf("said %q, with a journal of %d bytes", said, s.journal.size)
 		}
 	}
@@ -74,7 +75,8 @@ func TestDamageInTheJournalIsReported(t *testing.T) {
 			// What was given up does not come back behind a new record of the same size.
 			putWith(t, s, commit, 100, "d")
 			s, said = open(t, killed(t, s))
-			if holds(t, s, 100, c.want+"+", "old", "a", "b", "c", "d"); len(said) > 0 {
+			holds(t, s, 100, c.want+"+", "old", "a", "b", "c", "d")
+			if len(said) > 0 {
 				t.Fatalf("said again %q", said)
 			}
 		})
@@ -90,7 +92,8 @@ func TestTornRecordIsDroppedQuietly(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, witnessName), witness, 0o600))
 	flip(t, dir, journalName, "<b>", 50)
 	s, said := open(t, dir)
-	if holds(t, s, 100, "+-", "a", "b"); len(said) > 0 {
+	holds(t, s, 100, "+-", "a", "b")
+	if len(said) > 0 {
 		t.Fatalf("said %q", said)
 	}
 }
@@ -140,7 +143,8 @@ func TestSnapshotKeepsWhatOnlyTheJournalHad(t *testing.T) {
 	putWith(t, s, commit, 100, "c")
 	put(t, s, 100, "d")
 	keys, _, err := snapshot.Next("", "")
-	if must(t, err); !slices.Equal(keys, []string{"a", "b"}) {
+	must(t, err)
+	if !slices.Equal(keys, []string{"a", "b"}) {
 		t.Fatalf("the snapshot has %q", keys)
 	}
 	exported, err := snapshot.Export(nil, "a")

@@ -85,7 +85,8 @@ func (s *Store) Maintain() error {
 func (r *reclaimer) due(now time.Time, free int64, ballast bool) bool {
 	garbage, draining := r.garbage.Load(), r.logged.Swap(0) == 0
 	idle := garbage == r.seen
-	if r.seen = garbage; garbage < busyGarbage {
+	r.seen = garbage
+	if garbage < busyGarbage {
 		r.dueAt = now
 	}
 	putOff := draining && free > roomyBytes && now.Sub(r.dueAt) < maxPutOff

@@ -36,7 +36,8 @@ func (s *Store) checkRoom(bytes int64) error {
 	if err == nil && free < bytes+MinFree*3/4 && s.ballast.Swap(false) {
 		s.log.Warn("the disk is nearly full, so the store gives up its ballast", "dir", s.dir)
 		// The sync of the folder lets a journalling file system use the blocks again.
-		if err = os.Remove(filepath.Join(s.dir, ballastName)); err == nil {
+		err = os.Remove(filepath.Join(s.dir, ballastName))
+		if err == nil {
 			err = durable.SyncDir(s.dir)
 		}
 		if err == nil {

@@ -95,7 +95,8 @@ func killed(t *testing.T, s *Store) string {
 	// A log that was replayed at the start becomes a table in the background, which a copy must not catch halfway.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		logs, err := numbered(s.dir, ".mem")
-		if must(t, err); len(logs) <= 1 {
+		must(t, err)
+		if len(logs) <= 1 {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatalf("the store still has the logs %v", logs)
@@ -252,7 +253,8 @@ func TestCutInMidLogIsReported(t *testing.T) {
 	if len(said) != 1 || !strings.Contains(said[0], "the last 2 commits") {
 		t.Fatalf("said %q", said)
 	}
-	if _, said = open(t, killed(t, s)); len(said) > 0 {
+	_, said = open(t, killed(t, s))
+	if len(said) > 0 {
 		t.Fatalf("said again %q", said)
 	}
 }

@@ -50,7 +50,8 @@ func mappingsIn(dir string) (found []mapping) {
 		m := mapping{suffix: suffix}
 		m.start, _ = strconv.ParseUint(start, 16, 64)
 		m.end, _ = strconv.ParseUint(end, 16, 64)
-		if m.number, err = strconv.ParseUint(number, 10, 64); err == nil {
+		m.number, err = strconv.ParseUint(number, 10, 64)
+		if err == nil {
 			found = append(found, m)
 		}
 	}

@@ -25,7 +25,8 @@ func Encode(f Frame) []byte {
 // Decode fills f, whose byte slices then point into payload. Bytes after the last field are left for later releases.
 func Decode(payload []byte, f Frame) error {
 	c := codec{in: binenc.NewReader(payload), reading: true}
-	if f.fields(&c); c.in.Err() != nil {
+	f.fields(&c)
+	if c.in.Err() != nil {
 		return Malformed(f.Type())
 	}
 	return nil

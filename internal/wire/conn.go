@@ -85,8 +85,8 @@ func (c *Conn) Read() (Type, []byte, error) {
 		}
 		size := binary.LittleEndian.Uint32(c.in[c.next:])
 		if size == 0 || size > limit {
-			return 0, nil, fault.New(fault.Invalid, "a frame of %d bytes was announced, and must have 1 to %d; "+
-				"send a large body as an upload", size, limit)
+			return 0, nil, fault.New(fault.Invalid, "a frame of %d bytes was announced, and must have 1 to %d", size, limit).
+				WithRemedy("send a large body as an upload")
 		}
 		if err := c.fill(lengthBytes + int(size)); err != nil {
 			return 0, nil, err

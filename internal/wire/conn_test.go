@@ -128,7 +128,8 @@ func FuzzConn(f *testing.F) {
 		defer conn.Close()
 		for err == nil {
 			var payload []byte
-			if _, payload, err = conn.Read(); !bytes.Contains(input, payload) {
+			_, payload, err = conn.Read()
+			if !bytes.Contains(input, payload) {
 				t.Fatalf("read %q, which was not sent", payload)
 			}
 		}
@@ -155,7 +156,8 @@ func TestDialNamesEachAddressThatFailed(t *testing.T) {
 	if !errors.Is(err, ErrUnreachable) || strings.Count(err.Error(), address) != 2 || !strings.Contains(err.Error(), "start the node") {
 		t.Errorf("closed port: %v", err)
 	}
-	if _, _, err = Dial(t.Context(), Target{Addresses: "no-port"}, nil); !errors.Is(err, fault.Invalid) {
+	_, _, err = Dial(t.Context(), Target{Addresses: "no-port"}, nil)
+	if !errors.Is(err, fault.Invalid) {
 		t.Errorf("address without a port: %v", err)
 	}
 }

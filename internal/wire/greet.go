@@ -23,8 +23,8 @@ const (
 	lingerTimeout  = time.Second
 )
 
-var errNotPostroad = fault.New(fault.Invalid, "the other side does not speak Postroad's client protocol; "+
-	"check that the address is a node's `client` address")
+var errNotPostroad = fault.New(fault.Invalid, "the other side does not speak Postroad's client protocol").
+	WithRemedy("check that the address is a node's `client` address")
 
 // A Target says how to reach a node.
 type Target struct {
@@ -54,7 +54,8 @@ func Dial(ctx context.Context, t Target, accept func(Welcome) error) (*Conn, Wel
 	for _, address := range addresses {
 		c, welcome, err := t.dial(ctx, address)
 		if err == nil && accept != nil {
-			if err = accept(welcome); err != nil {
+			err = accept(welcome)
+			if err != nil {
 				c.Close()
 			}
 		}
@@ -88,8 +89,8 @@ func splitAddresses(list string) ([]string, error) {
 	for i := range addresses {
 		addresses[i] = strings.TrimSpace(addresses[i])
 		if _, _, err := net.SplitHostPort(addresses[i]); err != nil {
-			return nil, fault.New(fault.Invalid, "%q is not a node's address; write HOST:PORT, such as %s",
-				addresses[i], DefaultAddress)
+			return nil, fault.New(fault.Invalid, "%q is not a node's address", addresses[i]).
+				WithRemedy("write HOST:PORT, such as %s", DefaultAddress)
 		}
 	}
 	return addresses, nil
@@ -98,11 +99,12 @@ func splitAddresses(list string) ([]string, error) {
 func loadCA(path string) (*x509.CertPool, error) {
 	pem, err := os.ReadFile(path)
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "cannot read the CA certificate: %v; name the network's ca.crt", err)
+		return nil, fault.New(fault.Invalid, "cannot read the CA certificate: %v", err).
+			WithRemedy("name the network's ca.crt")
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fault.New(fault.Invalid, "%q holds no certificate; name the network's ca.crt", path)
+		return nil, fault.New(fault.Invalid, "%q holds no certificate", path).WithRemedy("name the network's ca.crt")
 	}
 	return roots, nil
 }
@@ -214,8 +216,8 @@ func (c *Conn) admit(admit func(Hello) (Welcome, error)) (Welcome, error) {
 	}
 	// A newer client is welcomed with this version, and then keeps to it.
 	if hello.Version < Version {
-		return Welcome{}, fault.New(fault.Invalid, "the client speaks protocol version %d and the node %d; "+
-			"upgrade the client", hello.Version, Version)
+		return Welcome{}, fault.New(fault.Invalid, "the client speaks protocol version %d and the node %d",
+			hello.Version, Version).WithRemedy("upgrade the client")
 	}
 	return admit(hello)
 }

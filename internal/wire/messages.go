@@ -71,7 +71,7 @@ func DecodeAnswer(payload []byte) (Answer, error) {
 	case in.Err() != nil:
 		return Answer{}, Malformed(TypeReply)
 	case code != 0:
-		return Answer{ID: id, Err: &fault.Error{Code: code, Text: string(rest)}}, nil
+		return Answer{ID: id, Err: fault.Decode(code, string(rest))}, nil
 	}
 	return Answer{ID: id, Result: rest}, nil
 }
@@ -82,7 +82,7 @@ func DecodeRefusal(payload []byte) error {
 	if err := Decode(payload, &r); err != nil {
 		return err
 	}
-	return &fault.Error{Code: r.Code, Text: r.Text}
+	return fault.Decode(r.Code, r.Text)
 }
 
 // IsRefusal tells a node's or the protocol's refusal from a failure of the network.
@@ -97,7 +97,8 @@ func BeginData(buf []byte, t Type, id uint64) []byte { return binenc.AppendUint(
 // DecodeData reads a Chunk or a Part. The data points into payload.
 func DecodeData(payload []byte) (id uint64, data []byte, err error) {
 	in := binenc.NewReader(payload)
-	if id, data = in.Uint(), in.Rest(); in.Err() != nil {
+	id, data = in.Uint(), in.Rest()
+	if in.Err() != nil {
 		return 0, nil, Malformed(TypeChunk)
 	}
 	return id, data, nil

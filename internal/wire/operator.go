@@ -60,11 +60,13 @@ func (o *Operator) stream(ctx context.Context, request Frame, w io.Writer) error
 				ErrUnreachable, o.node, err)
 		case t == TypeReply:
 			var answer Answer
-			if answer, err = DecodeAnswer(payload); err == nil {
+			answer, err = DecodeAnswer(payload)
+			if err == nil {
 				return answer.Err
 			}
 		case t == TypePart:
-			if _, payload, err = DecodeData(payload); err == nil {
+			_, payload, err = DecodeData(payload)
+			if err == nil {
 				_, err = w.Write(payload)
 			}
 		case t == TypeRefusal:

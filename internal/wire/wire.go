@@ -94,6 +94,6 @@ func Split(b []byte) (t Type, payload, rest []byte) {
 
 // Malformed is the refusal of a frame that cannot be decoded, or has no place where it came.
 func Malformed(t Type) error {
-	return fault.New(fault.Invalid, "a frame of type %d is malformed or out of place; "+
-		"use a client and a node that speak protocol version %d", t, Version)
+	return fault.New(fault.Invalid, "a frame of type %d is malformed or out of place", t).
+		WithRemedy("use a client and a node that speak protocol version %d", Version)
 }

@@ -45,11 +45,13 @@ func (r *run) consume(queue string, handle func(*client.Client, *client.Delivery
 	r.consumers.Go(func() {
 		for r.ctx.Err() == nil {
 			var d *client.Delivery
-			if d, err = receiver.Receive(r.ctx); err == nil {
+			d, err = receiver.Receive(r.ctx)
+			if err == nil {
 				handle(c, d)
 			}
 			for err != nil && pause(r.ctx, retryPause) {
-				if r.noteError("receive", err); receiver != nil {
+				r.noteError("receive", err)
+				if receiver != nil {
 					receiver.Close()
 				}
 				receiver, err = open()
@@ -68,7 +70,8 @@ func (r *run) record(place, queue string) {
 		if errors.Is(err, client.ErrDamaged) {
 			seen.damage = err.Error()
 		}
-		if seen.whole = err == nil; seen.whole || seen.damage != "" {
+		seen.whole = err == nil
+		if seen.whole || seen.damage != "" {
 			err = d.Ack(r.ctx)
 			seen.ack = outcomeOf(err)
 		} else {

@@ -21,7 +21,8 @@ var (
 
 func TestMain(m *testing.M) {
 	rig.OwnMounts()
-	if flag.Parse(); *seed == 0 {
+	flag.Parse()
+	if *seed == 0 {
 		*seed = 1 + rand.Uint64N(1e9)
 	}
 	rig.Main(m)
@@ -31,7 +32,8 @@ func mustHold(t *testing.T, found []violation) {
 	t.Helper()
 	counts := map[breach]int{}
 	for _, v := range found {
-		if counts[v.breach]++; counts[v.breach] <= 15 {
+		counts[v.breach]++
+		if counts[v.breach] <= 15 {
 			t.Error(v)
 		}
 	}

@@ -138,7 +138,8 @@ func (h *history) check() (found []violation) {
 		seen := false
 		for _, place := range p.places {
 			f, ok := fates[copyAt{p.label, place}]
-			if seen = seen || ok; !f.read {
+			seen = seen || ok
+			if !f.read {
 				missing = append(missing, place)
 			}
 		}

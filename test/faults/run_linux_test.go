@@ -117,7 +117,8 @@ func begin(t *testing.T, tr trial) *run {
 	r := &run{trial: tr, t: t, network: rig.New(t, tr.shape.file(0)), done: map[harm]int{}, errors: map[string]int{}}
 	for _, name := range nodeNames {
 		s := &site{Node: r.network.Node(name)}
-		if s.Binary = tr.binary; slices.Contains(tr.harms, powerLoss) || slices.Contains(tr.harms, fillDisk) {
+		s.Binary = tr.binary
+		if slices.Contains(tr.harms, powerLoss) || slices.Contains(tr.harms, fillDisk) {
 			s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("disk", name)))
 			if slices.Contains(inboxes, "inbox@"+name) {
 				s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("inbox", name)))
@@ -255,7 +256,8 @@ func (r *run) healSite(s *site, h harm) {
 		for _, disk := range s.disks {
 			disk.Free()
 		}
-		if s.full = false; !s.down && s.failed() {
+		s.full = false
+		if !s.down && s.failed() {
 			r.noticeFailure(s)
 			r.restart(s)
 		}
@@ -270,7 +272,8 @@ func (r *run) healSite(s *site, h harm) {
 }
 
 func (r *run) restart(s *site) {
-	if s.Kill(); s.wasFull && strings.Contains(s.LatestLog(), "SIGBUS") {
+	s.Kill()
+	if s.wasFull && strings.Contains(s.LatestLog(), "SIGBUS") {
 		r.noteError("node", errors.New("ended by SIGBUS on a full disk"))
 		s.ExcuseCrash()
 	}
@@ -317,7 +320,8 @@ func (r *run) consumeHeld() {
 func (r *run) recover() {
 	for _, s := range r.sites {
 		r.awaitStart(s)
-		if r.noticeFailure(s); s.failed() {
+		r.noticeFailure(s)
+		if s.failed() {
 			r.restart(s)
 			r.awaitStart(s)
 		}
@@ -348,14 +352,16 @@ func (r *run) waiting() (held []string) {
 func (r *run) drain() {
 	r.stopProducing()
 	overdue := time.AfterFunc(2*rig.Patience, r.stopConsuming)
-	if r.producers.Wait(); !overdue.Stop() {
+	r.producers.Wait()
+	if !overdue.Stop() {
 		r.found = append(r.found, violation{stuck, "a put was never answered"})
 	}
 	// Nodes are asked in turn, so a message on its way can be missed once for each hop.
 	var before []string
 	for quiet, changed := 0, time.Now(); quiet <= len(r.sites); time.Sleep(retryPause) {
 		held := append(r.waiting(), r.emptyInboxes()...)
-		if quiet++; len(held) > 0 {
+		quiet++
+		if len(held) > 0 {
 			quiet = 0
 		}
 		if !slices.Equal(held, before) {
@@ -390,7 +396,8 @@ func (r *run) finish() []violation {
 	}
 	outcomes, confirmedOf := map[outcome]int{}, map[string]int{}
 	for _, p := range r.history.puts {
-		if outcomes[p.outcome]++; p.outcome == confirmed {
+		outcomes[p.outcome]++
+		if p.outcome == confirmed {
 			confirmedOf[p.stream]++
 		}
 	}

@@ -115,7 +115,8 @@ func TestScheduleFollowsItsSeed(t *testing.T) {
 		if busy[s.part()] == s.begins {
 			t.Fatalf("two faults overlap on %s at %s", s.part(), s.at)
 		}
-		if busy[s.part()] = s.begins; s.begins && s.harm == powerLoss {
+		busy[s.part()] = s.begins
+		if s.begins && s.harm == powerLoss {
 			powerLosses++
 		}
 	}

@@ -161,18 +161,21 @@ func (r *run) send(c *client.Client, s stream, p *put, random *rand.Rand) (wait 
 	case file:
 		m.File = r.network.Path(m.Name)
 		defer os.Remove(m.File)
-		if err = os.WriteFile(m.File, content(p.label, 0), 0o600); err == nil {
+		err = os.WriteFile(m.File, content(p.label, 0), 0o600)
+		if err == nil {
 			_, err = c.Put(r.ctx, m)
 		}
 	case twoPhase:
 		m.Body, m.ID, m.Producer = content(p.label, 0), m.Name, "bank"
 		err = r.prepareAndDecide(c, m, random.IntN(4) > 0)
 	default:
-		if m.Body = content(p.label, 0); s.kind == published {
+		m.Body = content(p.label, 0)
+		if s.kind == published {
 			m.Queue, m.Topic = "", s.to
 		}
 		var pending *client.Pending
-		if pending, err = c.PutAsync(r.ctx, m); err == nil {
+		pending, err = c.PutAsync(r.ctx, m)
+		if err == nil {
 			return func() error { _, err := pending.Wait(r.ctx); return err }
 		}
 	}
@@ -191,10 +194,12 @@ func (r *run) prepareAndDecide(c *client.Client, m client.Message, commit bool) 
 	}
 	for {
 		// "Not found" follows an earlier try that did work. Had the node lost the message, it will be missed.
-		if err = c.Decide(r.ctx, m.ID, decision); err == nil || errors.Is(err, client.ErrNotFound) {
+		err = c.Decide(r.ctx, m.ID, decision)
+		if err == nil || errors.Is(err, client.ErrNotFound) {
 			return result
 		}
-		if r.noteError("decide", err); !pause(r.ctx, retryPause) {
+		r.noteError("decide", err)
+		if !pause(r.ctx, retryPause) {
 			return client.ErrUnknown
 		}
 	}

@@ -95,7 +95,8 @@ func (f *inflow) addPiece(in *frame.Frame, release func()) error {
 		}
 		a = &assembly{cost: in.Cost, missing: in.Size, at: f.loop.Now()}
 		// A link's buffer may be several hundred bytes larger than its frame, which entryCost covers.
-		if f.assemblies[in.Number] = a; size == in.Size {
+		f.assemblies[in.Number] = a
+		if size == in.Size {
 			a.data, a.release = in.Data, release
 		} else {
 			a.data = make([]byte, in.Size)
@@ -104,7 +105,8 @@ func (f *inflow) addPiece(in *frame.Frame, release func()) error {
 	if size == 0 || size > a.missing || in.Offset+size > int64(len(a.data)) {
 		return frame.Violation("a piece does not fit batch %d", in.Number)
 	}
-	if a.missing -= size; a.release == nil {
+	a.missing -= size
+	if a.release == nil {
 		copy(a.data[in.Offset:], in.Data)
 		release()
 	}

@@ -50,7 +50,8 @@ func (f *inflow) lookAhead() {
 	f.try(func() {
 		for _, it := range items {
 			var need bool
-			if need, err = f.intake.Reserve(it.Incoming, missingBytes(spool, it)); err != nil {
+			need, err = f.intake.Reserve(it.Incoming, missingBytes(spool, it))
+			if err != nil {
 				return
 			}
 			needed = append(needed, need)
@@ -59,13 +60,15 @@ func (f *inflow) lookAhead() {
 		f.unpledge()
 		for i, need := range needed {
 			it := items[i]
-			if it.reserved = true; !need {
+			it.reserved = true
+			if !need {
 				it.ready = true // it is stored already, and Accept will pass over it
 			} else if !it.ready && !it.gone {
 				f.claim(it, spool)
 			}
 		}
-		if f.stuck = err != nil; f.stuck && items[len(needed)] == first {
+		f.stuck = err != nil
+		if f.stuck && items[len(needed)] == first {
 			f.tried(false, err)
 		} else {
 			f.tried(true, nil)
@@ -125,7 +128,8 @@ func (f *inflow) claim(it *item, spool transfer.Spool) {
 	}
 	b.Done = func(err error) {
 		f.arrived(b)
-		if it.ready, it.err = err == nil, err; err != nil {
+		it.ready, it.err = err == nil, err
+		if err != nil {
 			it.body = nil
 		}
 		f.step()

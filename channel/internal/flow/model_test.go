@@ -285,10 +285,12 @@ func (in *intake) Accept(messages []queue.Incoming, done func(error)) (taken int
 	for ; taken < len(messages); taken++ {
 		m := &messages[taken]
 		var needed bool
-		if needed, err = in.Reserve(m, 0); err != nil {
+		needed, err = in.Reserve(m, 0)
+		if err != nil {
 			break
 		}
-		if delete(in.reserved, m); needed {
+		delete(in.reserved, m)
+		if needed {
 			in.sim.assert(!m.Header.Spooled || in.pins[m.Header.Hash] > 0, "message %s was stored without its body", m.Header.ID)
 			in.sim.assert(in.sim.forged || bytes.Equal(m.Record, in.sim.fates[m.Header.ID].record),
 				"message %s was changed", m.Header.ID)
@@ -313,7 +315,8 @@ func (u *unit) Pin(hash message.Hash) *transfer.Pin {
 func (u *unit) pin(hash message.Hash) *transfer.Pin {
 	u.pins[hash]++
 	return &transfer.Pin{Size: int64(len(u.sim.bodies[hash])), Release: func() {
-		if u.pins[hash]--; u.pins[hash] == 0 {
+		u.pins[hash]--
+		if u.pins[hash] == 0 {
 			delete(u.pins, hash)
 		}
 	}}
@@ -367,7 +370,8 @@ func (p *part) WriteAt(data []byte, offset int64) (int, error) {
 }
 
 func (p *part) Finish(_ int64, want message.Hash) (*transfer.Pin, error) {
-	if p.Discard(); blake3.Sum256(p.data) != want {
+	p.Discard()
+	if blake3.Sum256(p.data) != want {
 		return nil, spool.ErrMismatch
 	}
 	return p.unit.pin(want), nil

@@ -42,7 +42,8 @@ func (f *outflow) fetch(in *frame.Frame) error {
 	}
 	before, source := o.upload, f.source
 	open := func() (transfer.Body, error) { return source.OpenBody(o.hash) }
-	if o.upload = f.uploads.Join(in.Body, o.size, in.Ranges, open, f.loop.Now()); before != nil {
+	o.upload = f.uploads.Join(in.Body, o.size, in.Ranges, open, f.loop.Now())
+	if before != nil {
 		f.uploads.Leave(before)
 		return nil
 	}

@@ -32,7 +32,8 @@ func (s *Sender) Pump() (more bool) {
 			room = s.wire.link.ControlRoom()
 		}
 		if room == 0 {
-			if room, send = s.wire.link.Room(), s.wire.piece; room == 0 {
+			room, send = s.wire.link.Room(), s.wire.piece
+			if room == 0 {
 				return false
 			}
 		}
@@ -87,7 +88,8 @@ func (f *outflow) readBatch(buf []byte, maxBytes int) {
 			f.credit.next = own + maxPositionBytes // as the first of a batch it will state its position in full
 			return false
 		}
-		if buf, cost, before, f.sent = longer, cost+own, m.Position, m.Seq; m.Spooled {
+		buf, cost, before, f.sent = longer, cost+own, m.Position, m.Seq
+		if m.Spooled {
 			var h message.Header
 			_ = m.Record.DecodeHeader(&h) // the store has checked it
 			f.offer(m.Seq, &h)

@@ -179,7 +179,8 @@ func (r *Receiver) open(in *frame.Frame) error {
 	f := &inflow{Receiver: r, number: in.Flow, name: in.Name, epochs: in.Epochs, assemblies: map[uint64]*assembly{}}
 	f.credit.limit, f.told.limit = baseCredit, baseCredit
 	r.flows[in.Flow], r.last, r.usedAt = f, in.Flow, r.loop.Now()
-	if r.opening += len(f.epochs); r.opening > maxOpeningEpochs {
+	r.opening += len(f.epochs)
+	if r.opening > maxOpeningEpochs {
 		f.evict(fmt.Sprintf("%s is opening too many flows at once", r.self))
 	}
 	f.step()
@@ -235,7 +236,8 @@ func (f *inflow) report() {
 }
 
 func (f *inflow) retry() {
-	if f.timerSet = false; f.ended {
+	f.timerSet = false
+	if f.ended {
 		return
 	}
 	if f.reason != "" && f.futile > 0 && f.credit.drawn > 0 && f.account.tight() {
@@ -269,7 +271,8 @@ func (f *inflow) run(work, then func()) {
 		if !f.ended {
 			then() // while busy, so that nothing which it sets off starts another job
 		}
-		if f.busy = false; f.ended {
+		f.busy = false
+		if f.ended {
 			f.cleanUp()
 		}
 		f.step()
@@ -286,7 +289,8 @@ func (f *inflow) sendMarks() {
 	var marks []queue.Mark
 	var err error
 	f.run(func() {
-		if intake, err = f.store.Intake(f.name); err == nil {
+		intake, err = f.store.Intake(f.name)
+		if err == nil {
 			done := make(chan struct{})
 			intake.Marks(f.epochs, func(found []queue.Mark, failed error) {
 				marks, err = found, failed
@@ -336,7 +340,8 @@ func (f *inflow) cleanUp() {
 		}
 		f.credit.release(&f.account)
 		f.unclosed--
-		if f.closing[f.name]--; f.closing[f.name] == 0 {
+		f.closing[f.name]--
+		if f.closing[f.name] == 0 {
 			delete(f.closing, f.name)
 		}
 	}

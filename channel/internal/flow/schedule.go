@@ -53,7 +53,8 @@ func (s *scheduler) next() *outflow {
 		unsent := 0
 		for p := urgent - 1; p > background; p-- {
 			c := &s.classes[p]
-			if unsent += c.unsent; len(c.ready) > 0 && (len(best.ready) == 0 || c.turn < best.turn) {
+			unsent += c.unsent
+			if len(c.ready) > 0 && (len(best.ready) == 0 || c.turn < best.turn) {
 				best = c
 			}
 		}

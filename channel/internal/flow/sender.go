@@ -281,7 +281,8 @@ func (f *outflow) run(work, then func()) {
 	number := f.number
 	f.busy = true
 	f.loop.Go(work, func() {
-		if f.busy = false; f.number == number && number != 0 {
+		f.busy = false
+		if f.number == number && number != 0 {
 			then()
 		}
 		f.step()
@@ -423,7 +424,8 @@ func (s *Sender) tick() {
 		s.announced = true
 		s.wire.control(frame.Frame{Kind: frame.Drained})
 	}
-	if s.ticking = false; len(s.flows) > 0 {
+	s.ticking = false
+	if len(s.flows) > 0 {
 		s.keepTicking()
 	}
 }

@@ -209,7 +209,8 @@ func (s *simulation) put(l *lane, h message.Header) *fate {
 		}
 		body = nil
 	}
-	if f.header = h; l.epoch == 0 {
+	f.header = h
+	if l.epoch == 0 {
 		l.epoch = s.rng.Uint64()
 	}
 	f.record, _ = message.Encode(&h, body) // the header is small
@@ -378,7 +379,8 @@ func (s *simulation) killSender(lanes []lane, clone bool) {
 		}
 		*l = lanes[i]
 		l.slots, l.next, l.attached, l.blocked = slices.Clone(l.slots), 0, false, ""
-		if l.cloned = l.cloned || clone; !clone {
+		l.cloned = l.cloned || clone
+		if !clone {
 			l.restart()
 		}
 	}
@@ -476,7 +478,8 @@ func (s *simulation) drain(lanes ...*lane) {
 	began := s.now
 	for steps := 0; slices.ContainsFunc(lanes, func(l *lane) bool { return l.Held() > 0 }); s.pass(250 * time.Millisecond) {
 		for s.step() {
-			if steps++; steps > 1e6 {
+			steps++
+			if steps > 1e6 {
 				s.assert(false, "the two ends never come to rest")
 			}
 		}

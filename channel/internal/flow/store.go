@@ -106,7 +106,8 @@ func (f *inflow) accept() {
 	f.try(func() {
 		for _, r := range runs {
 			done := func(err error) { f.loop.Post(func() { f.synced(&r.commit, err) }) }
-			if r.taken, err = f.intake.Accept(r.messages, done); err != nil {
+			r.taken, err = f.intake.Accept(r.messages, done)
+			if err != nil {
 				return
 			}
 		}
@@ -146,7 +147,8 @@ func (f *inflow) try(work, then func()) {
 
 // tried takes the outcome of try. err is about the item that is now first.
 func (f *inflow) tried(progress bool, err error) {
-	if f.futile++; progress {
+	f.futile++
+	if progress {
 		f.futile = 0
 	}
 	switch {
@@ -172,7 +174,8 @@ func (f *inflow) refuse() {
 	f.run(func() {
 		for i, it := range items {
 			if errs[i] == nil {
-				if errs[i] = f.intake.Check(it.Incoming); errs[i] == nil {
+				errs[i] = f.intake.Check(it.Incoming)
+				if errs[i] == nil {
 					items = items[:i]
 					return
 				}
@@ -181,7 +184,8 @@ func (f *inflow) refuse() {
 	}, func() {
 		f.reason = ""
 		for i, it := range items {
-			if it.err = errs[i]; !it.gone && !it.refused {
+			it.err = errs[i]
+			if !it.gone && !it.refused {
 				it.refused = true
 				f.say(frame.Frame{Kind: frame.Refuse, Seq: it.Seq, Text: frame.Line(errs[i].Error())})
 			}

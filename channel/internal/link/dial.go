@@ -140,7 +140,8 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 	var second *quic.Stream
 	if c.quic != nil {
 		var err error
-		if second, err = c.quic.OpenStream(); err != nil {
+		second, err = c.quic.OpenStream()
+		if err != nil {
 			return nil, err
 		}
 		// The peer learns of a stream from its first bytes.

@@ -91,7 +91,8 @@ func Open(config Config) (*Endpoint, error) {
 	}
 	tcp, udp, err := listenBoth(config.Listen)
 	if err == nil {
-		if err = e.listenQUIC(udp); err != nil {
+		err = e.listenQUIC(udp)
+		if err != nil {
 			tcp.Close()
 			udp.Close()
 		}
@@ -215,7 +216,8 @@ func (e *Endpoint) greet(ctx context.Context, c *connection) (*Link, error) {
 	}
 	var second *quic.Stream
 	if c.quic != nil {
-		if second, err = c.quic.AcceptStream(ctx); err != nil {
+		second, err = c.quic.AcceptStream(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}

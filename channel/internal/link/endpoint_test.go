@@ -81,7 +81,8 @@ func TestClosingAnEndpointTellsItsPeers(t *testing.T) {
 		shop, hq := newNodes(t)
 		a, _ := connect(t, shop, hq, hq.Addr(), transport)
 		hq.Close()
-		if await(t, a.Done(), "end"); !strings.Contains(a.Err().Error(), stoppingReason) {
+		await(t, a.Done(), "end")
+		if !strings.Contains(a.Err().Error(), stoppingReason) {
 			t.Errorf("got %v", a.Err())
 		}
 		_, acceptErr := hq.Accept(t.Context())

@@ -112,7 +112,8 @@ func connect(t testing.TB, from, to *node, address string, transport Transport) 
 	if err != nil {
 		t.Fatal(err)
 	}
-	if accepted, err = to.Accept(ctx); err != nil {
+	accepted, err = to.Accept(ctx)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return dialled, accepted

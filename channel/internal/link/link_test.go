@@ -96,7 +96,8 @@ func TestFrameLimits(t *testing.T) {
 		},
 	} {
 		l, _ := linked(t, Memory)
-		if exceed(l); l.Err() == nil || !strings.Contains(l.Err().Error(), want) {
+		exceed(l)
+		if l.Err() == nil || !strings.Contains(l.Err().Error(), want) {
 			t.Errorf("got %v, want %q", l.Err(), want)
 		}
 	}
@@ -167,7 +168,8 @@ func TestAPeerThatBreaksTheProtocolEndsItsLink(t *testing.T) {
 		a.mu.Lock()
 		a.sendFrame(a.stripes[0], h)
 		a.mu.Unlock()
-		if await(t, b.Done(), "end"); !errors.Is(b.Err(), ErrProtocol) {
+		await(t, b.Done(), "end")
+		if !errors.Is(b.Err(), ErrProtocol) {
 			t.Errorf("%s: %v", name, b.Err())
 		}
 	}

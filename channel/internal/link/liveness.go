@@ -120,7 +120,8 @@ func (l *Link) tick() {
 	}
 	next := heartbeatEvery
 	if l.transport != Memory {
-		if next = l.checkPeer(now); l.err != nil {
+		next = l.checkPeer(now)
+		if l.err != nil {
 			return
 		}
 		l.tendStripes(now)

@@ -52,7 +52,8 @@ func whenLargePacketsStop(t *testing.T, transport Transport) {
 	go discard(b) // a peer that does not read is excused
 	until(t, "data goes in large packets, and not only the probes for them", func() bool { return p.largeUDP.Load() > 100 })
 	p.maxUDP.Store(smallPacketBytes)
-	if await(t, a.Done(), "end"); !errors.Is(a.Err(), ErrStalled) && !errors.Is(a.Err(), ErrSilent) && b.Err() == nil {
+	await(t, a.Done(), "end")
+	if !errors.Is(a.Err(), ErrStalled) && !errors.Is(a.Err(), ErrSilent) && b.Err() == nil {
 		t.Errorf("got %v", a.Err())
 	}
 }
@@ -61,7 +62,8 @@ func whenCut(t *testing.T, transport Transport) {
 	a, b, p := proxied(t, transport, path{}, nil)
 	p.cut.Store(true)
 	for _, l := range []*Link{a, b} {
-		if await(t, l.Done(), "end"); !errors.Is(l.Err(), ErrSilent) {
+		await(t, l.Done(), "end")
+		if !errors.Is(l.Err(), ErrSilent) {
 			t.Errorf("got %v", l.Err())
 		}
 	}
@@ -78,7 +80,8 @@ func whenSlowAndFull(t *testing.T, transport Transport) {
 	}
 	a.SendControl([]byte("urgent"))
 	for ahead := 0; len(b.Control()) == 0; {
-		if ahead += len(await(t, b.Pieces(), "piece").Data); ahead > 24_000 {
+		ahead += len(await(t, b.Pieces(), "piece").Data)
+		if ahead > 24_000 {
 			t.Fatalf("%d bytes came before the urgent frame", ahead)
 		}
 	}
@@ -92,7 +95,8 @@ func whenSlowAndFullOfUrgentData(t *testing.T, transport Transport) {
 	for sent, received := 0, 0; received < 24_000; {
 		for a.ControlRoom() > 0 {
 			a.SendControl(pattern[:500])
-			if sent += 500; sent-received > 24_000 {
+			sent += 500
+			if sent-received > 24_000 {
 				t.Fatalf("%d bytes are queued in front of the heartbeats", sent-received)
 			}
 		}

@@ -23,7 +23,8 @@ type piece struct {
 }
 
 func (pc *piece) unref() {
-	if pc.refs--; pc.refs == 0 {
+	pc.refs--
+	if pc.refs == 0 {
 		pc.Release()
 		pc.Frame = Frame{}
 	}

@@ -47,7 +47,8 @@ func (l *Link) considerStripes(now time.Time) {
 		lost = lost || path.lostPackets > p.lostPackets
 		p.lostPackets = path.lostPackets
 	}
-	if l.window.wide = l.wide(); lost {
+	l.window.wide = l.wide()
+	if lost {
 		l.window.onLoss(now)
 	}
 	want := min(l.window.wantStripes(now, have, congestionBytes/have), l.maxStripes)
@@ -77,7 +78,8 @@ func (l *Link) openStripes(want int) {
 			s, err := d.dial(transport)
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			if d.opening--; transport == TCP {
+			d.opening--
+			if transport == TCP {
 				d.openingTCP--
 			}
 			if err != nil {

@@ -139,7 +139,8 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 
 		hq.tls.Store(testCA.issue("hq", time.Hour))
 		widen(a, 3)
-		if await(t, a.Done(), "end"); !errors.Is(a.Err(), ErrCertificate) {
+		await(t, a.Done(), "end")
+		if !errors.Is(a.Err(), ErrCertificate) {
 			t.Errorf("after the peer's certificate changed: %v", a.Err())
 		}
 	})

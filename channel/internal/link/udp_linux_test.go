@@ -45,7 +45,8 @@ func TestCoalescedPacketsAreCutApart(t *testing.T) {
 		n, err := socket.ReadBatch(packets, 0)
 		check(err)
 		for _, p := range packets[:n] {
-			if got = append(got, string(p.Buffers[0][:p.N])); p.Addr.String() != sender.LocalAddr().String() {
+			got = append(got, string(p.Buffers[0][:p.N]))
+			if p.Addr.String() != sender.LocalAddr().String() {
 				t.Errorf("a packet is from %s, want %s", p.Addr, sender.LocalAddr())
 			}
 		}

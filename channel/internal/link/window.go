@@ -195,7 +195,8 @@ func (w *window) sample(now time.Time, rtt time.Duration) {
 	}
 	switch {
 	case !w.drainUntil.IsZero():
-		if w.drainMin = min(w.drainMin, w.rtt); now.After(w.drainUntil) {
+		w.drainMin = min(w.drainMin, w.rtt)
+		if now.After(w.drainUntil) {
 			w.minRTT, w.minRTTAt, w.drainUntil = w.drainMin, now, time.Time{}
 		}
 	case now.Sub(w.minRTTAt) > w.minRTTLifetime(now):
@@ -231,12 +232,14 @@ func (w *window) adjust(now time.Time, acked float64) {
 	switch {
 	case !w.drainUntil.IsZero():
 	case w.drainBytes > 0:
-		if w.drainBytes += acked / 2; w.drainBytes >= w.bytes {
+		w.drainBytes += acked / 2
+		if w.drainBytes >= w.bytes {
 			w.drainBytes = 0
 		}
 	case w.starting && w.bytes < smallWindowBytes && w.queue() < w.baseTarget()/8:
 		// This makes up for a first window that suits the slowest link.
-		if w.bytes += 3 * acked; !w.overTCP {
+		w.bytes += 3 * acked
+		if !w.overTCP {
 			w.bytes += 4 * acked
 		}
 	case w.starting && spare > 0 && w.bytes < 2*used:
@@ -278,7 +281,8 @@ func (w *window) endRound(now time.Time) {
 	w.last, w.round = r, round{start: now, minRTT: w.minRTT}
 	w.watchStandingQueue(now, r)
 
-	if w.roundsBusy++; !r.stripesBusy || r.filled {
+	w.roundsBusy++
+	if !r.stripesBusy || r.filled {
 		w.roundsBusy = 0
 	}
 	queued := r.lowestRTT-w.minRTT > w.baseTarget()/2
@@ -287,7 +291,8 @@ func (w *window) endRound(now time.Time) {
 	}
 	w.starting = w.starting && !queued
 	// If the lowest round trip has fallen, what looked like no queue was one.
-	if w.roundsCalm++; queued || r.minRTT-w.minRTT > w.baseTarget()/2 {
+	w.roundsCalm++
+	if queued || r.minRTT-w.minRTT > w.baseTarget()/2 {
 		w.roundsCalm, w.randomLossAt = 0, time.Time{}
 	}
 }
@@ -300,7 +305,8 @@ func (w *window) watchStandingQueue(now time.Time, r round) {
 		return
 	}
 	o := &w.over
-	if o.rounds++; o.rounds == 1 {
+	o.rounds++
+	if o.rounds == 1 {
 		o.bytes = w.bytes
 		return // its samples may be from before the delay rose
 	}

@@ -189,7 +189,8 @@ func TestLossWithNoQueueOpensAStartingWindow(t *testing.T) {
 		w.onLoss(now)
 		limit, stripes := w.limit(), w.wantStripes(now, 1, 14<<10)
 		w.onSend(now, limit)
-		if w.onLoss(now.Add(rtt / 2)); w.limit() != c.limit || stripes != c.stripes {
+		w.onLoss(now.Add(rtt / 2))
+		if w.limit() != c.limit || stripes != c.stripes {
 			t.Errorf("%s: %d and then %d bytes, and %d stripes", c.name, limit, w.limit(), stripes)
 		}
 	}
@@ -219,7 +220,8 @@ func TestSeenSetAgreesWithAMap(t *testing.T) {
 			if s.add(n) == known[n] {
 				t.Fatalf("wrong answer for %d", n)
 			}
-			if known[n] = true; int(s.next)+len(s.above) != len(known) || known[s.next] {
+			known[n] = true
+			if int(s.next)+len(s.above) != len(known) || known[s.next] {
 				t.Fatalf("the set is %+v", s)
 			}
 		}

@@ -85,7 +85,8 @@ func TestABombTakesNoMemory(t *testing.T) {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)
 			_, err := p.Unpack(packed, MaxBlockBytes)
-			if runtime.ReadMemStats(&after); err == nil || after.TotalAlloc-before.TotalAlloc > 4<<20 {
+			runtime.ReadMemStats(&after)
+			if err == nil || after.TotalAlloc-before.TotalAlloc > 4<<20 {
 				t.Errorf("codec %d, declared as %d: %v, after taking %d bytes", id, declared, err, after.TotalAlloc-before.TotalAlloc)
 			}
 		}

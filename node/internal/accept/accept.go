@@ -22,8 +22,8 @@ const (
 )
 
 // ErrCrowded is the refusal of a connection past the limit.
-var ErrCrowded = fault.New(fault.Full, "the node has %d client connections, which is its limit; "+
-	"close some, or share one client within each program", MaxConnections)
+var ErrCrowded = fault.New(fault.Full, "the node has %d client connections, which is its limit", MaxConnections).
+	WithRemedy("close some, or share one client within each program")
 
 // A Handler serves one connection until it or ctx ends, closes it, and returns why it ended.
 // If crowded is set, it only refuses the client with ErrCrowded.

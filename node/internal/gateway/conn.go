@@ -81,9 +81,12 @@ func NewConn(ctx context.Context, raw io.ReadWriteCloser, remote string, service
 }
 
 var (
-	errNoGreeting = fault.New(fault.Closed, "the client did not log in within %s; connect again", GreetingTime)
-	errSilent     = fault.New(fault.Closed, "the client fell silent within a frame or missed its heartbeats; connect again")
-	errStalled    = fault.New(fault.Closed, "the client has read nothing for %s; connect again", StallTime)
+	errNoGreeting = fault.New(fault.Closed, "the client did not log in within %s", GreetingTime).
+			WithRemedy("connect again")
+	errSilent = fault.New(fault.Closed, "the client fell silent within a frame or missed its heartbeats").
+			WithRemedy("connect again")
+	errStalled = fault.New(fault.Closed, "the client has read nothing for %s", StallTime).
+			WithRemedy("connect again")
 )
 
 // timer returns a stopped timer that ends the connection.
@@ -100,7 +103,7 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 	c.Go(c.runSteps)
 	c.Go(func() error {
 		defer close(reading)
-		err := accept.ErrCrowded
+		var err error = accept.ErrCrowded
 		if !c.crowded {
 			err = read()
 		}
@@ -147,7 +150,8 @@ func (c *Conn) Go(work func() error) {
 
 // Login opens the connection's session.
 func (c *Conn) Login(user, password string) (err error) {
-	if c.Session, err = c.service.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote}); err == nil {
+	c.Session, err = c.service.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote})
+	if err == nil {
 		c.greeting.Stop()
 	}
 	return err

@@ -68,8 +68,9 @@ func (c *Conn) Pass(from session.Consumer, batch *message.Batch, visit Visitor) 
 // NoteMissed logs publications that the subscriber was too slow for.
 func (c *Conn) NoteMissed(batch *message.Batch) {
 	if batch.Missed > 0 {
-		c.Warn("a subscriber has missed publications", fault.New(fault.NotFound,
-			"retention removed %d before it read them; read faster, or raise the topic's retain and max_bytes", batch.Missed))
+		c.Warn("a subscriber has missed publications", fault.New(fault.NotFound, "retention removed %d before it read them",
+			batch.Missed).
+			WithRemedy("read faster, or raise the topic's retain and max_bytes"))
 	}
 }
 

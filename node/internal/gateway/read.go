@@ -50,6 +50,7 @@ func ReadMore(in *bufio.Reader, b []byte, n int) ([]byte, error) {
 
 // TooLarge returns the refusal of a body that is past the limit.
 func TooLarge(limit int) error {
-	return fault.New(fault.TooLarge, "the message is too large: the node takes at most %s; "+
-		"send it as a file with `postroad put` or over HTTP, or raise max_message_size", names.FormatSize(int64(limit)))
+	return fault.New(fault.TooLarge, "the message is too large: the node takes at most %s",
+		names.FormatSize(int64(limit))).
+		WithRemedy("send it as a file with `postroad put` or over HTTP, or raise max_message_size")
 }

@@ -37,7 +37,8 @@ func scraped(t *testing.T, moreQueues int) string {
 		return []admin.Consumer{{Name: "billing", Lag: 3}}, nil
 	})
 	w := httptest.NewRecorder()
-	if Handler(ops).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil)); w.Code != http.StatusOK {
+	Handler(ops).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	if w.Code != http.StatusOK {
 		t.Fatal(w.Body)
 	}
 	return w.Body.String()

@@ -72,7 +72,8 @@ func (o *Operator) find(ctx context.Context, s admin.Search) ([]message.View, er
 	}
 	// Publications are copied from the logs into the queues. Looking in that order misses none on its way between them.
 	logs := o.nonEmpty(func(n queue.Name) bool { return n.Kind == queue.Topic })
-	if browse(logs, s.Selector, add); len(found) == limit {
+	browse(logs, s.Selector, add)
+	if len(found) == limit {
 		return found, nil
 	}
 	if len(logs) > 0 {

@@ -77,8 +77,9 @@ func PausedChannels(set *units.Set) (peers []string) {
 
 func (o *Operator) checkNeighbour(peer string) error {
 	if v := o.View(); v.Channel(o.Self, peer) == nil {
-		return fault.New(fault.NotFound, "%s has no channel to %q%s; `postroad channel ls` lists its channels",
-			o.Self, peer, names.Suggest(peer, v.Neighbours(o.Self)))
+		return fault.New(fault.NotFound, "%s has no channel to %q%s",
+			o.Self, peer, names.Suggest(peer, v.Neighbours(o.Self))).
+			WithRemedy("`postroad channel ls` lists its channels")
 	}
 	return nil
 }
@@ -111,8 +112,8 @@ func (o *Operator) release(ctx context.Context, p admin.Peer) (admin.Count, erro
 		return admin.Count{}, o.checkNeighbour(p.Peer)
 	}
 	if o.Channels.State(p.Peer) == channel.Up {
-		return admin.Count{}, fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself; "+
-			"to release them all the same, pause its channel first", p.Peer)
+		return admin.Count{}, fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself",
+			p.Peer).WithRemedy("to release them all the same, pause its channel first")
 	}
 	return admin.Count{Messages: o.Release(ctx, p.Peer)}, nil
 }

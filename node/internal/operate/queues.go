@@ -51,8 +51,8 @@ func (o *Operator) pauseQueue(ctx context.Context, name admin.QueueName, paused 
 	if name.Queue == "" && !paused {
 		o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) { queues = append(queues, q) })
 	} else if to, _ := o.View().Destination(name.Queue); to.Cluster != nil {
-		return fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself; name a member such as %s",
-			to.Address, to.Cluster.Members[0].Queue)
+		return fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", to.Address).
+			WithRemedy("name a member such as %s", to.Cluster.Members[0].Queue)
 	} else if queues, err = o.lookUp(name.Queue); err != nil {
 		return err
 	}
@@ -80,7 +80,8 @@ func discard(ctx context.Context, queues []*queue.Queue, s message.Selector) (ad
 	var count admin.Count
 	for _, q := range queues {
 		n, err := q.Sweep(ctx, s, func(*queue.Tx, *queue.Stored) (bool, error) { return true, nil })
-		if count.Messages += n; err != nil {
+		count.Messages += n
+		if err != nil {
 			return count, stopped(count, err)
 		}
 	}
@@ -210,7 +211,8 @@ func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			err := o.Forward(tx, &to, e, m.Header)
 			return err == nil, err
 		})
-		if count.Messages += n; err != nil {
+		count.Messages += n
+		if err != nil {
 			return count, stopped(count, err)
 		}
 	}

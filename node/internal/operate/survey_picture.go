@@ -106,7 +106,8 @@ func (p *picture) link(c *plan.Channel) admin.Link {
 		l.State = admin.LinkUnknown
 	case channel.Up.String():
 		var ok bool
-		if l.Forward.BytesPerSecond, l.Back.BytesPerSecond, ok = p.rates(c.From, c.To); !ok {
+		l.Forward.BytesPerSecond, l.Back.BytesPerSecond, ok = p.rates(c.From, c.To)
+		if !ok {
 			l.Back.BytesPerSecond, l.Forward.BytesPerSecond, _ = p.rates(c.To, c.From)
 		}
 	}
@@ -138,7 +139,8 @@ func (p *picture) problems(nodes []admin.Node) []admin.NodeProblem {
 	for _, n := range nodes {
 		var found problems
 		if answer := p.answers[n.Name]; answer != nil {
-			if found = slices.Clone(answer.Problems); answer.MoreProblems > 0 {
+			found = slices.Clone(answer.Problems)
+			if answer.MoreProblems > 0 {
 				found.add(false, fmt.Sprintf("Only %d of its %d problems are shown here.", len(found), len(found)+answer.MoreProblems),
 					"Run `postroad status` at that node.")
 			}

@@ -49,6 +49,6 @@ func (o *Operator) cancel(ctx context.Context, m admin.MessageID) (count admin.C
 			return count, fault.New(fault.Invalid, "%s is sending that message and would only offer it again; cancel it at %[1]s", t.Peer)
 		}
 	}
-	return count, fault.New(fault.NotFound, "no message with the id %q is waiting to leave %s; `postroad transfer ls` lists them",
-		m.ID, o.Self)
+	return count, fault.New(fault.NotFound, "no message with the id %q is waiting to leave %s", m.ID, o.Self).
+		WithRemedy("`postroad transfer ls` lists them")
 }

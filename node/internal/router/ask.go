@@ -61,7 +61,8 @@ func (r *Router) relay(ctx context.Context, call relayed) ([]byte, error) {
 	if call.To == r.Self {
 		handler, ok := r.Peers[call.Name]
 		if !ok {
-			return nil, fault.New(fault.NotFound, "%s does not know the call %q; upgrade it", r.Self, call.Name)
+			return nil, fault.New(fault.NotFound, "%s does not know the call %q", r.Self, call.Name).
+				WithRemedy("upgrade it")
 		}
 		return handler.Run(ctx, call.Args)
 	}
@@ -69,8 +70,10 @@ func (r *Router) relay(ctx context.Context, call relayed) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if call.Hops++; call.Hops < 1 || call.Hops > route.MaxHops {
-		return nil, fault.New(fault.Invalid, "the route to %s goes in a circle; check that all nodes run the same file", call.To)
+	call.Hops++
+	if call.Hops < 1 || call.Hops > route.MaxHops {
+		return nil, fault.New(fault.Invalid, "the route to %s goes in a circle", call.To).
+			WithRemedy("check that all nodes run the same file")
 	}
 	if call.Wake {
 		r.wake(ctx, next)
@@ -85,7 +88,8 @@ func (r *Router) relay(ctx context.Context, call relayed) ([]byte, error) {
 func (r *Router) nextHop(node string) (string, error) {
 	next, ok := r.table.Load().To(node)
 	if !ok {
-		return "", fault.New(fault.NotFound, "%s knows no route to %q; reload it with the current network file", r.Self, node)
+		return "", fault.New(fault.NotFound, "%s knows no route to %q", r.Self, node).
+			WithRemedy("reload it with the current network file")
 	}
 	return next.Next, nil
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/cluster"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // clusters is this node's choosers. Its lock is taken inside a unit's.
 type clusters struct {
-	poll trigger
+	poll wake.Signal
 
 	mu     sync.Mutex
 	byName map[string]*clusterState
@@ -66,9 +67,10 @@ func (cs *clusters) state(c *plan.Cluster) *clusterState {
 }
 
 func (cs *clusters) use(s *clusterState) {
-	if s.usedAt = time.Now(); s.polled == nil {
+	s.usedAt = time.Now()
+	if s.polled == nil {
 		s.polled = make(chan struct{})
-		cs.poll.fire()
+		cs.poll.Notify()
 	}
 }
 
@@ -122,7 +124,8 @@ func (r *Router) choose(tx *queue.Tx, c *plan.Cluster, h *message.Header, onlyUp
 	defer r.clusters.mu.Unlock()
 	s := r.clusters.state(c)
 	r.clusters.use(s)
-	if r.refresh(tx, s, queue.Load{Messages: h.Count(), Bytes: h.Size}); onlyUp && s.Best() != cluster.Up {
+	r.refresh(tx, s, queue.Load{Messages: h.Count(), Bytes: h.Size})
+	if onlyUp && s.Best() != cluster.Up {
 		return nil
 	}
 	return s.ways[s.Choose(h.Key, h.Count(), h.Size)].queue

@@ -9,6 +9,7 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // An advert is one node's word on which of its channels are down. Nodes pass each new one on to their neighbours.
@@ -26,7 +27,7 @@ const advertsPerCall = 256
 
 // links is what this node knows of the state of all channels.
 type links struct {
-	changed trigger
+	changed wake.Signal
 
 	mu      sync.Mutex
 	version uint64
@@ -43,7 +44,7 @@ type telling struct {
 }
 
 func (l *links) init() {
-	l.changed, l.adverts, l.told = newTrigger(), map[string]advert{}, map[string]*telling{}
+	l.changed, l.adverts, l.told = wake.New(), map[string]advert{}, map[string]*telling{}
 }
 
 func (l *links) store(a advert) {
@@ -56,12 +57,12 @@ func (l *links) forget(peer string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.told, peer)
-	l.changed.fire()
+	l.changed.Notify()
 }
 
 // Changed implements channel.Host.
 func (r *Router) Changed(peer string) {
-	r.links.changed.fire()
+	r.links.changed.Notify()
 	r.Broker.Changed(peer)
 }
 
@@ -79,7 +80,7 @@ func (r *Router) hearLinks(_ context.Context, adverts []advert) (admin.None, err
 		default:
 			l.store(a)
 		}
-		l.changed.fire()
+		l.changed.Notify()
 	}
 	return admin.None{}, nil
 }
@@ -108,7 +109,7 @@ func (r *Router) spreadLinks(ctx context.Context) {
 		neighbours := r.View().Neighbours(r.Self)
 		r.observe(neighbours)
 		r.recompute()
-		r.reroute.fire()
+		r.reroute.Notify()
 		for _, peer := range neighbours {
 			if r.Channels.State(peer) == channel.Up {
 				r.tell(ctx, peer)
@@ -171,7 +172,8 @@ func (r *Router) tell(ctx context.Context, peer string) {
 	r.wg.Go(func() {
 		var err error
 		for part := range slices.Chunk(news, advertsPerCall) {
-			if _, err = tellLinks.Call(ctx, r.callNeighbour(peer), part); err != nil {
+			_, err = tellLinks.Call(ctx, r.callNeighbour(peer), part)
+			if err != nil {
 				select { // and then try again, if the session has lasted
 				case <-ctx.Done():
 				case <-time.After(time.Second):
@@ -181,11 +183,12 @@ func (r *Router) tell(ctx context.Context, peer string) {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if t.busy = false; err == nil {
+		t.busy = false
+		if err == nil {
 			t.stamp = stamp
 		}
 		if t.stamp != l.stamp {
-			l.changed.fire()
+			l.changed.Notify()
 		}
 	})
 }

@@ -47,7 +47,8 @@ func (r *Router) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, h 
 	if h.Origin != r.Self && to.Address.Node != r.Self && q.Name().Kind == queue.Send {
 		h.Origin, e.Hops = r.Self, 0
 		var err error
-		if e.Record, err = message.Encode(&h, e.Record.Body()); err != nil {
+		e.Record, err = message.Encode(&h, e.Record.Body())
+		if err != nil {
 			return err
 		}
 	}
@@ -69,6 +70,6 @@ func (v *View) Accepts(to *plan.Destination, origin string) error {
 	} else if v.MatchNode(to.Queue.AcceptFrom, origin) {
 		return nil
 	}
-	return fault.New(fault.Denied, "%s does not accept messages from node %s; add it to the queue's accept_from",
-		to.Address, origin)
+	return fault.New(fault.Denied, "%s does not accept messages from node %s", to.Address, origin).
+		WithRemedy("add it to the queue's accept_from")
 }

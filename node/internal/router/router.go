@@ -16,6 +16,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/route"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/events"
 	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/psbroker"
@@ -39,7 +40,7 @@ type Router struct {
 	clusters clusters
 	unknown  unknown
 	moving   sync.Mutex // one rerouting at a time
-	reroute  trigger
+	reroute  wake.Signal
 
 	stop context.CancelFunc
 	wg   sync.WaitGroup
@@ -57,9 +58,9 @@ type View struct {
 
 // New returns a router for the named node.
 func New(network *plan.Network, self string, recorder *events.Recorder) *Router {
-	r := &Router{Self: self, Peers: admin.Mux{}, events: recorder, reroute: newTrigger()}
+	r := &Router{Self: self, Peers: admin.Mux{}, events: recorder, reroute: wake.New()}
 	r.links.init()
-	r.clusters.poll = newTrigger()
+	r.clusters.poll = wake.New()
 	r.adopt(network)
 	tellLinks.Handle(r.Peers, r.hearLinks)
 	askNextHop.Handle(r.Peers, r.answerNextHop)
@@ -108,7 +109,7 @@ func (r *Router) Reload(network *plan.Network) {
 	for _, u := range r.Units.All() {
 		u.Reconfigure()
 	}
-	r.links.changed.fire()
+	r.links.changed.Notify()
 }
 
 // View returns the current network file.
@@ -150,16 +151,4 @@ func (r *Router) Flows(peer string) (flows []*queue.Flow) {
 		}
 	}
 	return flows
-}
-
-// A trigger wakes a goroutine, and remembers one firing while that is busy.
-type trigger chan struct{}
-
-func newTrigger() trigger { return make(trigger, 1) }
-
-func (t trigger) fire() {
-	select {
-	case t <- struct{}{}:
-	default:
-	}
 }

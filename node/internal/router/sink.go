@@ -65,8 +65,8 @@ func (s *sink) Choose(tx *queue.Tx, m *queue.Incoming) (*queue.Queue, queue.Step
 func (v *View) CheckArrival(m *queue.Incoming) error {
 	h := &m.Header
 	if m.Hops >= route.MaxHops {
-		return fault.New(fault.Invalid, "it has crossed %d channels without arriving; "+
-			"check that all nodes run the same network file", route.MaxHops)
+		return fault.New(fault.Invalid, "it has crossed %d channels without arriving", route.MaxHops).
+			WithRemedy("check that all nodes run the same network file")
 	}
 	if err := v.CheckSize(h); err != nil {
 		return err
@@ -77,8 +77,9 @@ func (v *View) CheckArrival(m *queue.Incoming) error {
 // CheckSize refuses a byte message that is larger than this node allows.
 func (v *View) CheckSize(h *message.Header) error {
 	if h.Kind == message.Bytes && h.Size > v.Self.MaxMessageSize {
-		return fault.New(fault.TooLarge, "the message is too large: it has %d bytes and %s takes at most %s; "+
-			"send it as a file, or raise max_message_size", h.Size, v.Self.Name, names.FormatSize(v.Self.MaxMessageSize))
+		return fault.New(fault.TooLarge, "the message is too large: it has %d bytes and %s takes at most %s",
+			h.Size, v.Self.Name, names.FormatSize(v.Self.MaxMessageSize)).
+			WithRemedy("send it as a file, or raise max_message_size")
 	}
 	return nil
 }
@@ -98,14 +99,14 @@ func (s *sink) resolve(tx *queue.Tx, v *View, origin string) error {
 	}
 	if s.peer != r.Self && !v.trust.Allows(origin, s.peer) {
 		if v.removed[origin] { // waiting would hold up every other origin in the flow
-			return fault.New(fault.Denied, "node %s was removed from the network file of %s; "+
-				"to deliver its messages, use `postroad queue move`", origin, r.Self)
+			return fault.New(fault.Denied, "node %s was removed from the network file of %s", origin, r.Self).
+				WithRemedy("to deliver its messages, use `postroad queue move`")
 		}
 		if v.Node(origin) == nil {
 			return r.unknown.wait(v, "origin "+origin)
 		}
-		return fault.New(fault.Denied, "a message from %q cannot have come through %s; "+
-			"check that both nodes run the same network file", origin, s.peer)
+		return fault.New(fault.Denied, "a message from %q cannot have come through %s", origin, s.peer).
+			WithRemedy("check that both nodes run the same network file")
 	}
 	if to.Address.Node == r.Self {
 		if err := v.Accepts(&to, origin); err != nil {

@@ -30,7 +30,8 @@ func (id *identity) lookUp(v *router.View) (*plan.User, error) {
 	}
 	user := v.User(id.user)
 	if user == nil || user.PasswordHash != id.passwordHash || !v.MatchNode(user.Nodes, v.Self.Name) {
-		return nil, fault.New(fault.Login, "node %s needs a valid login; connect again with a user and password", v.Self.Name)
+		return nil, fault.New(fault.Login, "node %s needs a valid login", v.Self.Name).
+			WithRemedy("connect again with a user and password")
 	}
 	return user, nil
 }
@@ -38,7 +39,8 @@ func (id *identity) lookUp(v *router.View) (*plan.User, error) {
 func (id *identity) mayAdminister(v *router.View) error {
 	user, err := id.lookUp(v)
 	if user != nil && !user.Admin {
-		return fault.New(fault.Denied, "user %s may not administer node %s; give the user `admin: true`", id.user, v.Self.Name)
+		return fault.New(fault.Denied, "user %s may not administer node %s", id.user, v.Self.Name).
+			WithRemedy("give the user `admin: true`")
 	}
 	return err
 }
@@ -63,7 +65,8 @@ func (id *identity) may(v *router.View, action plan.Action, what func() string, 
 	if group != "" {
 		as = " as " + group
 	}
-	return fault.New(fault.Denied, "user %s may not %s %s%s; %s", id.user, action, what(), as, grantRemedy(action, tied))
+	return fault.New(fault.Denied, "user %s may not %s %s%s", id.user, action, what(), as).
+		WithRemedy("%s", grantRemedy(action, tied))
 }
 
 func grantRemedy(action plan.Action, tied []string) string {
@@ -117,7 +120,8 @@ func (s *Session) follow(ctx context.Context, name string, args []byte, refusal 
 	case admin.Find.Name:
 		var search, byID admin.Search
 		err := json.Unmarshal(args, &search)
-		if byID.ID = search.ID; err != nil || byID.ID == "" || search != byID {
+		byID.ID = search.ID
+		if err != nil || byID.ID == "" || search != byID {
 			return nil, refusal
 		}
 		found, err := admin.Find.Call(ctx, call, byID)

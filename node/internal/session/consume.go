@@ -49,7 +49,8 @@ func (s *Session) keep(c *consumer) (err error) {
 	case s.closed:
 		err = errSessionClosed
 	case len(s.consumers) >= MaxConsumers:
-		err = fault.New(fault.Full, "one connection may have %d consumers; close some, or open another", MaxConsumers)
+		err = fault.New(fault.Full, "one connection may have %d consumers", MaxConsumers).
+			WithRemedy("close some, or open another")
 	default:
 		s.consumers[c] = struct{}{}
 	}
@@ -75,8 +76,8 @@ func (s *Session) consumeQueue(r Reading) (*consumer, error) {
 	case err != nil:
 		return nil, err
 	case from.Cluster != nil:
-		return nil, fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself; get from a member such as %s, "+
-			"at that member's node", from.Address, from.Cluster.Members[0].Queue)
+		return nil, fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", from.Address).
+			WithRemedy("get from a member such as %s, at that member's node", from.Cluster.Members[0].Queue)
 	case from.Address.Node != router.Self:
 		return nil, fault.New(fault.Invalid, "the messages of %s are delivered at node %s, and this is %s; "+
 			"connect to %[2]s to get them", from.Address, from.Address.Node, router.Self)

@@ -73,7 +73,8 @@ func (s *Service) Open(ctx context.Context, login Login) (*Session, error) {
 		return s.open(identity{}), nil
 	}
 	if login.User == "" {
-		return nil, fault.New(fault.Login, "node %s needs a login; connect with a user and password", v.Self.Name)
+		return nil, fault.New(fault.Login, "node %s needs a login", v.Self.Name).
+			WithRemedy("connect with a user and password")
 	}
 	who, err := s.logIn(ctx, v, login)
 	if err != nil {
@@ -109,7 +110,8 @@ func (s *Service) logIn(ctx context.Context, v *router.View, login Login) (ident
 		}
 		s.log.Warn("a login failed", "user", name, "remote", login.Remote)
 		time.Sleep(time.Until(refuseAt))
-		return fault.New(fault.Login, "the user or password is wrong, or the login is not for node %s; check them", v.Self.Name)
+		return fault.New(fault.Login, "the user or password is wrong, or the login is not for node %s", v.Self.Name).
+			WithRemedy("check them")
 	})
 	return identity{user: user.Name, passwordHash: user.PasswordHash}, err
 }
@@ -148,7 +150,7 @@ func (l *logins) check(ctx context.Context, claim digest, login Login, verify fu
 	case <-a.done:
 		return a.err
 	case <-ctx.Done():
-		return fault.New(fault.Closed, "the login was given up; connect again")
+		return fault.New(fault.Closed, "the login was given up").WithRemedy("connect again")
 	}
 }
 
@@ -172,7 +174,8 @@ func (l *logins) begin(claim, address, userAtAddress digest, now time.Time) (a *
 		return nil, false, err
 	}
 	if len(l.attempts) == maxAttempts {
-		return nil, false, fault.New(fault.Full, "the node is checking %d passwords, which is its limit; try again", maxAttempts)
+		return nil, false, fault.New(fault.Full, "the node is checking %d passwords, which is its limit", maxAttempts).
+			WithRemedy("try again")
 	}
 	l.charge(address, ofAddress, now)
 	a = &attempt{done: make(chan struct{})}
@@ -204,8 +207,8 @@ func (a allowance) refusal(forgiven, now time.Time) error {
 	if !forgiven.After(spare) {
 		return nil
 	}
-	return fault.New(fault.Login, "too many logins from this address have failed; check the user and password, and try again in %s",
-		forgiven.Sub(spare).Truncate(time.Second)+time.Second)
+	return fault.New(fault.Login, "too many logins from this address have failed").
+		WithRemedy("check the user and password, and try again in %s", forgiven.Sub(spare).Truncate(time.Second)+time.Second)
 }
 
 // setWithin sets a key of m, and drops any other if m would have more than limit.

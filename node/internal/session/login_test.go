@@ -19,7 +19,8 @@ type doorman struct {
 func (d *doorman) admits(t *testing.T, remote, user, password string) bool {
 	return nil == d.check(t.Context(), d.digest(user, password), Login{User: user, Remote: remote}, func() error {
 		d.hashes.Add(1)
-		if time.Sleep(time.Millisecond); password != "right" {
+		time.Sleep(time.Millisecond)
+		if password != "right" {
 			return errors.New("wrong")
 		}
 		return nil
@@ -36,7 +37,8 @@ func TestARightPasswordIsHashedOnce(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); d.hashes.Load() != 1 {
+	wg.Wait()
+	if d.hashes.Load() != 1 {
 		t.Errorf("%d hashes", d.hashes.Load())
 	}
 }
@@ -49,7 +51,8 @@ func TestFailuresHoldBackOnlyThatUserAtThatAddress(t *testing.T) {
 		for i := range 100 {
 			wg.Go(func() { d.admits(t, fmt.Sprint("127.0.0.1:", i), "app", fmt.Sprint(i)) })
 		}
-		if wg.Wait(); d.hashes.Load() != 1+int64(ofUserAtAddress.burst) {
+		wg.Wait()
+		if d.hashes.Load() != 1+int64(ofUserAtAddress.burst) {
 			t.Errorf("%d hashes", d.hashes.Load())
 		}
 		if d.admits(t, "127.0.0.1:1", "app", "right") {
@@ -58,7 +61,8 @@ func TestFailuresHoldBackOnlyThatUserAtThatAddress(t *testing.T) {
 		if !d.admits(t, "127.0.0.2:1", "app", "right") || !d.admits(t, "127.0.0.1:1", "other", "right") {
 			t.Error("another address or user was held back")
 		}
-		if time.Sleep(ofUserAtAddress.every); !d.admits(t, "127.0.0.1:1", "app", "right") {
+		time.Sleep(ofUserAtAddress.every)
+		if !d.admits(t, "127.0.0.1:1", "app", "right") {
 			t.Error("the failures were not forgiven")
 		}
 	})

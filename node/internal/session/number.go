@@ -58,7 +58,8 @@ func (m *mark) add(n int64, transient bool) {
 // apply runs change in the unit unless request n has been applied before. done gets the outcome.
 func (s *Session) apply(n Number, u *queue.Unit, transient bool, change func(*queue.Tx) error, done func(error)) {
 	if n.N > maxNumber {
-		done(fault.New(fault.Invalid, "request number %d is past the limit of %d; number requests from 1", n.N, maxNumber))
+		done(fault.New(fault.Invalid, "request number %d is past the limit of %d", n.N, maxNumber).
+			WithRemedy("number requests from 1"))
 		return
 	}
 	err := u.Update(func(tx *queue.Tx) error {
@@ -70,8 +71,8 @@ func (s *Session) apply(n Number, u *queue.Unit, transient bool, change func(*qu
 			return nil
 		}
 		if number < m.applied.End() {
-			return fault.New(fault.Conflict, "the request was refused just before the connection was lost, "+
-				"and later ones have been stored since; send it again")
+			return fault.New(fault.Conflict, "the request was refused just before the connection was lost, and later ones have been stored since").
+				WithRemedy("send it again")
 		}
 		if err := change(tx); err != nil {
 			return err

@@ -23,7 +23,8 @@ const maxProducerGroups = 64
 func (s *Session) Prepare(ctx context.Context, n Number, p *Put, done func(id string, err error)) {
 	s.put(ctx, n, p, done, func(tx *queue.Tx, st *staged) error {
 		if st.header.Producer == "" {
-			return fault.New(fault.Invalid, "a two-phase put needs a producer group, which the node can ask about it; name one")
+			return fault.New(fault.Invalid, "a two-phase put needs a producer group, which the node can ask about it").
+				WithRemedy("name one")
 		}
 		if repeat, err := st.repeats(tx, nil); repeat || err != nil {
 			return err
@@ -45,7 +46,8 @@ func (s *Session) Prepare(ctx context.Context, n Number, p *Put, done func(id st
 
 // Decide commits or rolls back a prepared message.
 func (s *Session) Decide(n Number, id string, commit bool, done func(error)) {
-	notFound := fault.New(fault.NotFound, "no prepared message has the id %q; it has been decided or dead-lettered", id)
+	notFound := fault.New(fault.NotFound, "no prepared message has the id %q", id).
+		WithRemedy("it has been decided or dead-lettered")
 	for _, u := range s.service.router.Units.All() {
 		found := false
 		_ = u.View(func(tx *queue.Tx) { found = findPrepared(tx, id, func(*queue.Stored) {}) }) // or it cannot be there
@@ -53,7 +55,7 @@ func (s *Session) Decide(n Number, id string, commit bool, done func(error)) {
 			continue
 		}
 		s.apply(n, u, false, func(tx *queue.Tx) error {
-			err := notFound
+			var err error = notFound
 			findPrepared(tx, id, func(m *queue.Stored) { err = s.decide(tx, m, commit) })
 			return err
 		}, done)

@@ -63,7 +63,8 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 			st.upload.releaseRoom(tx)
 		}
 		p := placed{staged: st, load: st.load()}
-		if p.queue, err = st.place(s.service.router, tx, &st.header, p.load); err != nil {
+		p.queue, err = st.place(s.service.router, tx, &st.header, p.load)
+		if err != nil {
 			return err
 		}
 		for _, earlier := range slices.Backward(places) {
@@ -105,8 +106,8 @@ func (st *staged) repeats(tx *queue.Tx, earlier []*staged) (bool, error) {
 		}
 	}
 	if digest != nil && !bytes.Equal(digest, st.digest[:digestBytes]) {
-		return false, fault.New(fault.Conflict, "the id %q was already used for %s with another body; "+
-			"give each message an id of its own", st.header.ID, st.name())
+		return false, fault.New(fault.Conflict, "the id %q was already used for %s with another body",
+			st.header.ID, st.name()).WithRemedy("give each message an id of its own")
 	}
 	return digest != nil, nil
 }
@@ -151,8 +152,8 @@ func (s *Session) Commit(ctx context.Context, n Number, t *Transaction, done fun
 // stageAll takes over the uploads of all puts, even those after a failed one.
 func (s *Session) stageAll(ctx context.Context, n Number, t *Transaction) (puts []*staged, err error) {
 	if size := len(t.Puts) + len(t.Acks); size > MaxTransaction {
-		err = fault.New(fault.TooLarge, "the transaction has %d puts and acknowledgements and the limit is %d; "+
-			"split it, or put a group", size, MaxTransaction)
+		err = fault.New(fault.TooLarge, "the transaction has %d puts and acknowledgements and the limit is %d",
+			size, MaxTransaction).WithRemedy("split it, or put a group")
 	}
 	for i := range t.Puts {
 		p := &t.Puts[i]
@@ -169,7 +170,8 @@ func (s *Session) stageAll(ctx context.Context, n Number, t *Transaction) (puts 
 			p.Header.ID = "" // a numbered producer draws ids itself, as it must know them after a repeat too
 		}
 		var st *staged
-		if st, err = s.stage(ctx, p, id); err == nil {
+		st, err = s.stage(ctx, p, id)
+		if err == nil {
 			p.Header.ID, puts = id, append(puts, st)
 		}
 	}
@@ -185,15 +187,16 @@ func unitOf(puts []*staged, leases []Lease) (unit *queue.Unit, acks []*queue.Con
 	for _, lease := range leases {
 		c := leasesOf(lease.Consumer)
 		if c == nil {
-			return nil, nil, fault.New(fault.LeaseLost, "a message of the transaction is not leased, so nothing was committed; "+
-				"receive it again from a queue or a consumer group")
+			return nil, nil, fault.New(fault.LeaseLost, "a message of the transaction is not leased, so nothing was committed").
+				WithRemedy("receive it again from a queue or a consumer group")
 		}
 		acks, touched = append(acks, c), append(touched, c.Queue().Unit())
 	}
 	for _, u := range touched {
-		if unit = touched[0]; u != unit {
-			return nil, nil, fault.New(fault.Invalid, "the transaction spans the units %s and %s; keep its queues in one unit",
-				unit.Name(), u.Name())
+		unit = touched[0]
+		if u != unit {
+			return nil, nil, fault.New(fault.Invalid, "the transaction spans the units %s and %s", unit.Name(), u.Name()).
+				WithRemedy("keep its queues in one unit")
 		}
 	}
 	return unit, acks, nil

@@ -30,7 +30,8 @@ func (r *rates) wait(ctx context.Context, name string, perSecond float64, messag
 	for messages > 0 {
 		n := min(messages, int64(limiter.Burst()))
 		if err := limiter.WaitN(ctx, int(n)); err != nil {
-			return fault.New(fault.Full, "the put gave up waiting for the rate limit of %s; send more slowly or raise rate", name)
+			return fault.New(fault.Full, "the put gave up waiting for the rate limit of %s", name).
+				WithRemedy("send more slowly or raise rate")
 		}
 		messages -= n
 	}

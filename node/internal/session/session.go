@@ -106,7 +106,7 @@ type Session struct {
 	closed    bool
 }
 
-var errSessionClosed = fault.New(fault.Closed, "the session is closed; connect again")
+var errSessionClosed = fault.New(fault.Closed, "the session is closed").WithRemedy("connect again")
 
 // Close closes the session's consumers, and suspends its uploads.
 func (s *Session) Close() {
@@ -136,8 +136,8 @@ func (s *Session) openConsumers() []*consumer {
 func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, error) {
 	handler, ok := s.service.ops[name]
 	if !ok {
-		return nil, fault.New(fault.NotFound, "node %s does not know the operation %q; check its version",
-			s.service.router.Self, name)
+		return nil, fault.New(fault.NotFound, "node %s does not know the operation %q", s.service.router.Self, name).
+			WithRemedy("check its version")
 	}
 	if err := s.mayAdminister(s.service.router.View()); err != nil {
 		return s.follow(ctx, name, args, err)

@@ -64,14 +64,16 @@ func (s *Session) target(v *router.View, address string, h *message.Header) (t t
 	if _, err := s.lookUp(v); err != nil {
 		return t, err
 	}
-	if t.to, err = v.Destination(address); err != nil {
+	t.to, err = v.Destination(address)
+	if err != nil {
 		return t, err
 	}
 	if err := s.mayUseQueue(v, plan.Put, t.to.Address, h.Producer); err != nil {
 		return t, err
 	}
 	if isSystemQueue(t.to.Address) {
-		return t, fault.New(fault.Denied, "only the node writes to %s; put to another queue", t.to.Address)
+		return t, fault.New(fault.Denied, "only the node writes to %s", t.to.Address).
+			WithRemedy("put to another queue")
 	}
 	if err := v.Accepts(&t.to, v.Self.Name); err != nil {
 		return t, err
@@ -97,11 +99,13 @@ func (s *Session) stage(ctx context.Context, p *Put, id string) (*staged, error)
 
 func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err error) {
 	v, h, body := s.service.router.View(), &st.header, p.Body
-	if st.target, err = s.target(v, p.To, h); err != nil {
+	st.target, err = s.target(v, p.To, h)
+	if err != nil {
 		return err
 	}
 	h.OwnID, h.ID, h.Origin, h.Spooled = h.ID != "", id, v.Self.Name, false
-	if h.Size = int64(len(body)); st.upload != nil {
+	h.Size = int64(len(body))
+	if st.upload != nil {
 		h.Size, body = st.upload.Offset(), nil
 	}
 	if err := s.checkHeader(v, h); err != nil {
@@ -111,7 +115,8 @@ func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err 
 		return err
 	}
 	if len(body) > message.MaxInline {
-		if st.upload, err = s.Upload(UploadRequest{To: p.To, Topic: h.Topic, Header: *h, Size: h.Size}); err != nil {
+		st.upload, err = s.Upload(UploadRequest{To: p.To, Topic: h.Topic, Header: *h, Size: h.Size})
+		if err != nil {
 			return err
 		}
 		if _, err := st.upload.Write(body); err != nil {
@@ -126,7 +131,8 @@ func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err 
 		return err
 	}
 	h.PutAt = time.Now()
-	if st.entry.Record, err = message.Append(st.buf[:0], h, body); err == nil {
+	st.entry.Record, err = message.Append(st.buf[:0], h, body)
+	if err == nil {
 		st.buf = st.entry.Record
 	}
 	if err == nil && st.log != nil {
@@ -153,7 +159,7 @@ func (s *Session) checkHeader(v *router.View, h *message.Header) error {
 			return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
 		}
 		if address == &h.Receipt && isSystemQueue(to.Address) {
-			return fault.New(fault.Denied, "%s takes no receipts; name another queue", to.Address)
+			return fault.New(fault.Denied, "%s takes no receipts", to.Address).WithRemedy("name another queue")
 		}
 		// Nodes put receipts on the producer's behalf, so it must be one who uses that queue.
 		if address == &h.Receipt && s.mayUseQueue(v, plan.Get, to.Address, "") != nil {
@@ -199,10 +205,12 @@ func (st *staged) hash(inline []byte) (err error) {
 		h.Hash, err = st.upload.finish(st.unit, h.Hash)
 		st.digest = h.Hash
 	case h.Kind == message.File || h.OwnID || h.Hash != (message.Hash{}):
-		if st.digest = blake3.Sum256(inline); h.Hash != (message.Hash{}) && h.Hash != st.digest {
+		st.digest = blake3.Sum256(inline)
+		if h.Hash != (message.Hash{}) && h.Hash != st.digest {
 			return errMismatch
 		}
-		if h.Hash = (message.Hash{}); h.Kind == message.File {
+		h.Hash = (message.Hash{})
+		if h.Kind == message.File {
 			h.Hash = st.digest
 		}
 	}

@@ -38,7 +38,7 @@ func (id *identity) mayPutTo(v *router.View, destination, producer string) error
 
 func (s *Session) topicTarget(v *router.View, address string, h *message.Header) (t target, err error) {
 	if address != "" {
-		return t, fault.New(fault.Invalid, "the message names both a queue and a topic; leave one out")
+		return t, fault.New(fault.Invalid, "the message names both a queue and a topic").WithRemedy("leave one out")
 	}
 	if err := s.mayUseTopic(v, plan.Pub, h.Topic, h.Producer); err != nil {
 		return t, err
@@ -68,7 +68,8 @@ type subscription struct {
 
 func (s *Session) subscribe(r Reading) (Consumer, error) {
 	if r.Queue != "" || r.Peek || r.Selector != (message.Selector{}) {
-		return nil, fault.New(fault.Invalid, "a subscription takes no queue, selector or peek; leave them out")
+		return nil, fault.New(fault.Invalid, "a subscription takes no queue, selector or peek").
+			WithRemedy("leave them out")
 	}
 	sub := &subscription{consumer: &consumer{session: s}, group: r.Group}
 	sub.patterns.Store(new(slices.Clone(r.Patterns)))
@@ -82,7 +83,8 @@ func (s *Session) subscribe(r Reading) (Consumer, error) {
 		sub.inner, err = broker.Subscribe(r.Patterns, r.Start)
 	} else {
 		var member *psbroker.Member
-		if member, err = broker.Join(r.Group, r.Patterns, r.Start, r.Retries); err == nil {
+		member, err = broker.Join(r.Group, r.Patterns, r.Start, r.Retries)
+		if err == nil {
 			sub.inner, sub.leases = member, member.Consumer
 		}
 	}

@@ -16,8 +16,8 @@ const (
 	reserveBy  = 16 << 20 // an upload of unknown size reserves this much at a time
 )
 
-var errMismatch = fault.New(fault.Conflict, "the body does not match the hash that came with it; "+
-	"if the source changed while it was read, put it again")
+var errMismatch = fault.New(fault.Conflict, "the body does not match the hash that came with it").
+	WithRemedy("if the source changed while it was read, put it again")
 
 // An Upload is a body on its way into the spool. Write it from Offset on, and then name it in a Put.
 type Upload struct {
@@ -75,10 +75,12 @@ func (u *Upload) open() (err error) {
 	if earlier != nil {
 		earlier.suspend() // its connection is probably dead, and has not been noticed yet
 	}
-	if u.part, err = u.unit.Spool().Part(spool.Client, partName); err != nil {
-		return fault.New(fault.Conflict, "the upload cannot start: %v; try again", err)
+	u.part, err = u.unit.Spool().Part(spool.Client, partName)
+	if err != nil {
+		return fault.New(fault.Conflict, "the upload cannot start: %v", err).WithRemedy("try again")
 	}
-	if u.offset = u.part.Have().Prefix(); u.size >= 0 && u.offset > u.size {
+	u.offset = u.part.Have().Prefix()
+	if u.size >= 0 && u.offset > u.size {
 		u.part.Discard()
 		return errMismatch
 	}
@@ -88,7 +90,8 @@ func (u *Upload) open() (err error) {
 	if s.closed {
 		err = errSessionClosed
 	} else if len(s.uploads) >= maxUploads {
-		err = fault.New(fault.Full, "one connection may have %d uploads open; finish some first", maxUploads)
+		err = fault.New(fault.Full, "one connection may have %d uploads open", maxUploads).
+			WithRemedy("finish some first")
 	} else {
 		s.uploads[u] = struct{}{}
 	}
@@ -112,7 +115,8 @@ func (u *Upload) reserve(end int64) error {
 		q := tx.Queue(PreparedQueue) // stands in for a queue that is not chosen yet
 		if u.to.Cluster == nil {
 			var err error
-			if q, err = u.place(u.session.service.router, tx, &u.header, queue.Load{Disk: max(end-u.reserved, 0)}); err != nil {
+			q, err = u.place(u.session.service.router, tx, &u.header, queue.Load{Disk: max(end-u.reserved, 0)})
+			if err != nil {
 				return err
 			}
 		}
@@ -162,14 +166,16 @@ func (u *Upload) Write(p []byte) (int, error) {
 		}
 	}
 	n, err := u.part.WriteAt(p, u.offset)
-	if u.offset += int64(n); err != nil {
+	u.offset += int64(n)
+	if err != nil {
 		return n, errSpool(err)
 	}
 	return n, nil
 }
 
 func errSpool(err error) error {
-	return fault.New(fault.Full, "the node cannot write the body to its spool: %v; check its disk", err)
+	return fault.New(fault.Full, "the node cannot write the body to its spool: %v", err).
+		WithRemedy("check its disk")
 }
 
 // finish syncs the body, and pins it until the upload ends.
@@ -180,11 +186,14 @@ func (u *Upload) finish(unit *queue.Unit, want message.Hash) (hash message.Hash,
 	case u.ended || u.pin != nil:
 		return hash, errUploadEnded
 	case unit != u.unit:
-		return hash, fault.New(fault.Invalid, "the upload was started for %s; name the same destination in the put", u.target.name())
+		return hash, fault.New(fault.Invalid, "the upload was started for %s", u.target.name()).
+			WithRemedy("name the same destination in the put")
 	case u.size >= 0 && u.offset != u.size:
-		return hash, fault.New(fault.Invalid, "the body ended after %d of its %d bytes; put it again", u.offset, u.size)
+		return hash, fault.New(fault.Invalid, "the body ended after %d of its %d bytes", u.offset, u.size).
+			WithRemedy("put it again")
 	}
-	if u.pin, err = u.part.Finish(u.offset, want); errors.Is(err, spool.ErrMismatch) {
+	u.pin, err = u.part.Finish(u.offset, want)
+	if errors.Is(err, spool.ErrMismatch) {
 		return hash, errMismatch
 	} else if err != nil {
 		return hash, errSpool(err)
@@ -211,7 +220,8 @@ func (u *Upload) end(abort bool) {
 	if u.ended || u.pin != nil && !abort {
 		return
 	}
-	if u.ended = true; abort || u.name == "" {
+	u.ended = true
+	if abort || u.name == "" {
 		u.part.Discard()
 	} else {
 		u.part.Suspend()

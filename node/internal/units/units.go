@@ -53,7 +53,8 @@ func (s *Set) Get(name string) (*queue.Unit, error) {
 		return u.(*queue.Unit), nil
 	}
 	if s.closed {
-		return nil, fault.New(fault.Closed, "node %s is stopping; try again when it is back", s.template.Node)
+		return nil, fault.New(fault.Closed, "node %s is stopping", s.template.Node).
+			WithRemedy("try again when it is back")
 	}
 	before, failedBefore := s.failed[name]
 	if failedBefore && time.Since(before.at) < retryAfter {
@@ -67,8 +68,9 @@ func (s *Set) Get(name string) (*queue.Unit, error) {
 		if errors.Is(err, store.ErrDiskFull) {
 			remedy = "free some space, and restart the node"
 		}
-		err = fault.New(fault.Damaged, "%v; %s", err, remedy)
-		if s.failed[name] = (failure{err, time.Now()}); !failedBefore {
+		err = fault.New(fault.Damaged, "%v", err).WithRemedy("%s", remedy)
+		s.failed[name] = (failure{err, time.Now()})
+		if !failedBefore {
 			opts.Host.Event(event.Event{Kind: event.UnitFailed, Text: err.Error()})
 		}
 		return nil, err

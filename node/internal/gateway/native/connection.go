@@ -172,8 +172,8 @@ func (c *connection) call(id uint64, run func() (result string, err error)) {
 			c.answer(wire.TypeReply, id, result, err)
 		})
 	default:
-		c.reply(id, fault.New(fault.Full, "this connection has %d requests under way, which is the limit; "+
-			"wait for some to end", maxCalls))
+		c.reply(id, fault.New(fault.Full, "this connection has %d requests under way, which is the limit", maxCalls).
+			WithRemedy("wait for some to end"))
 	}
 }
 

@@ -11,9 +11,10 @@ import (
 )
 
 var (
-	errNoConsumer = fault.New(fault.LeaseLost, "the receiver is closed, and its messages have gone back; "+
-		"receive them again")
-	errNoSubscription = fault.New(fault.Invalid, "the receiver is not an open subscription; subscribe first")
+	errNoConsumer = fault.New(fault.LeaseLost, "the receiver is closed, and its messages have gone back").
+			WithRemedy("receive them again")
+	errNoSubscription = fault.New(fault.Invalid, "the receiver is not an open subscription").
+				WithRemedy("subscribe first")
 )
 
 // consumer returns nil for an id that is not open. That is no mistake: frames about a consumer can cross its end.
@@ -172,12 +173,13 @@ func (c *connection) readBody(f *wire.Fetch, into []byte) error {
 		return err
 	}
 	defer body.Close()
-	if _, err = body.Seek(f.Offset, io.SeekStart); err == nil {
+	_, err = body.Seek(f.Offset, io.SeekStart)
+	if err == nil {
 		_, err = io.ReadFull(body, into)
 	}
 	if err != nil && !wire.IsRefusal(err) {
-		return fault.New(fault.Damaged, "the node cannot read %d bytes at offset %d of the stored body: %v; "+
-			"check its disk, or reject the message", f.Length, f.Offset, err)
+		return fault.New(fault.Damaged, "the node cannot read %d bytes at offset %d of the stored body: %v",
+			f.Length, f.Offset, err).WithRemedy("check its disk, or reject the message")
 	}
 	return err
 }

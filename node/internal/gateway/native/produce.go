@@ -37,7 +37,8 @@ func (c *connection) applyBacklog() error {
 		ok     bool
 	)
 	for {
-		if frames, ok = c.backlog.take(c.ctx, frames); !ok {
+		frames, ok = c.backlog.take(c.ctx, frames)
+		if !ok {
 			return nil
 		}
 		for rest := frames; len(rest) > 0 && c.ctx.Err() == nil; {
@@ -146,8 +147,8 @@ func (c *connection) upload(f *wire.Upload) error {
 	// Resuming reads what is already there, which can take long.
 	c.call(f.ID, func() (string, error) {
 		if crowded {
-			return "", fault.New(fault.Full, "this connection has %d uploads, which is the limit; "+
-				"send fewer large bodies at once", maxUploads)
+			return "", fault.New(fault.Full, "this connection has %d uploads, which is the limit", maxUploads).
+				WithRemedy("send fewer large bodies at once")
 		}
 		upload, err := c.session.Upload(request)
 		if err != nil {

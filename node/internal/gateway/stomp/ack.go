@@ -20,8 +20,8 @@ type ack struct {
 	id      string
 }
 
-var errNotPending = fault.New(fault.LeaseLost, "the message is not waiting for an acknowledgement on this connection; "+
-	"acknowledge each once, before unsubscribing, and not with ack:auto")
+var errNotPending = fault.New(fault.LeaseLost, "the message is not waiting for an acknowledgement on this connection").
+	WithRemedy("acknowledge each once, before unsubscribing, and not with ack:auto")
 
 func ackID(subscription int, tag uint64, member int) string {
 	return strconv.Itoa(subscription) + "-" + strconv.FormatUint(tag, 10) + "-" + strconv.Itoa(member)
@@ -42,7 +42,8 @@ func parseAckID(id string) (subscription int, tag uint64, member int, err error)
 
 func (c *connection) ackOf(f *frame) (a ack, err error) {
 	if f.command == "NACK" {
-		if a.outcome = message.Nack; f.get("requeue") == "false" {
+		a.outcome = message.Nack
+		if f.get("requeue") == "false" {
 			a.outcome = message.Reject
 		}
 	}
@@ -52,7 +53,8 @@ func (c *connection) ackOf(f *frame) (a ack, err error) {
 		a.of = c.byNumber[number]
 		return a, err
 	}
-	if a.id, err = f.need("message-id"); err != nil {
+	a.id, err = f.need("message-id")
+	if err != nil {
 		return a, err
 	}
 	id, err := f.need("subscription")

@@ -73,7 +73,8 @@ func readFrame(in *bufio.Reader, v version, maxBody int) (f frame, err error) {
 	if err != nil && !errors.Is(err, gateway.ErrLong) {
 		return f, err
 	}
-	if f.command = string(bytes.TrimSuffix(line, []byte("\r"))); f.command == "" && err == nil {
+	f.command = string(bytes.TrimSuffix(line, []byte("\r")))
+	if f.command == "" && err == nil {
 		return f, nil
 	} else if !slices.Contains(clientCommands, f.command) {
 		return f, invalid("the frame starts with no STOMP command; check the protocol, and the content-length of the frame before")
@@ -88,7 +89,8 @@ func (f *frame) readHeaders(in *bufio.Reader, v version) error {
 	for room := maxHeaderBytes; ; {
 		raw, err := gateway.ReadUntil(in, '\n', room)
 		if errors.Is(err, gateway.ErrLong) {
-			return fault.New(fault.TooLarge, "the headers of a frame may have %d bytes; move some into the body", maxHeaderBytes)
+			return fault.New(fault.TooLarge, "the headers of a frame may have %d bytes", maxHeaderBytes).
+				WithRemedy("move some into the body")
 		} else if err != nil {
 			return err
 		}
@@ -104,12 +106,14 @@ func (f *frame) readHeaders(in *bufio.Reader, v version) error {
 		case !found || name == "":
 			return invalid("header %d of %s is not NAME:VALUE; put an empty line before the body", len(f.headers)+1, f.command)
 		case len(f.headers) == maxHeaders:
-			return fault.New(fault.TooLarge, "a frame may have %d headers; move some into the body", maxHeaders)
+			return fault.New(fault.TooLarge, "a frame may have %d headers", maxHeaders).
+				WithRemedy("move some into the body")
 		}
 		if !f.connects() {
 			var nameOK, valueOK bool
 			name, nameOK = unescape(name)
-			if value, valueOK = unescape(value); !nameOK || !valueOK {
+			value, valueOK = unescape(value)
+			if !nameOK || !valueOK {
 				return invalid(`header %d of %s has an unknown escape; write a backslash as \\`, len(f.headers)+1, f.command)
 			}
 		}
@@ -119,7 +123,8 @@ func (f *frame) readHeaders(in *bufio.Reader, v version) error {
 
 func (f *frame) readBody(in *bufio.Reader, limit int) (err error) {
 	if f.index("content-length") < 0 {
-		if f.body, err = gateway.ReadUntil(in, 0, limit); errors.Is(err, gateway.ErrLong) {
+		f.body, err = gateway.ReadUntil(in, 0, limit)
+		if errors.Is(err, gateway.ErrLong) {
 			return gateway.TooLarge(limit)
 		}
 		return err
@@ -130,7 +135,8 @@ func (f *frame) readBody(in *bufio.Reader, limit int) (err error) {
 	} else if size > uint64(limit) {
 		return gateway.TooLarge(limit)
 	}
-	if f.body, err = gateway.ReadMore(in, nil, int(size)); err != nil {
+	f.body, err = gateway.ReadMore(in, nil, int(size))
+	if err != nil {
 		return err
 	}
 	end, err := in.ReadByte()
@@ -147,7 +153,8 @@ func unescape(text string) (_ string, ok bool) {
 	var plain []byte
 	for {
 		before, after, found := strings.Cut(text, `\`)
-		if plain = append(plain, before...); !found {
+		plain = append(plain, before...)
+		if !found {
 			return string(plain), true
 		}
 		at := -1

@@ -38,7 +38,8 @@ func destination(f *frame) (queue, topic string, err error) {
 // putOf translates a SEND.
 func putOf(f *frame, now time.Time) (p session.Put, err error) {
 	p.Body, p.Header.Priority = f.body, message.DefaultPriority
-	if p.To, p.Header.Topic, err = destination(f); err != nil {
+	p.To, p.Header.Topic, err = destination(f)
+	if err != nil {
 		return p, err
 	}
 	for i, header := range f.headers {
@@ -68,7 +69,8 @@ func setHeader(h *message.Header, header message.Field, now time.Time) (err erro
 		h.Priority = uint8(number(message.MaxPriority))
 	case "persistent":
 		persistent, bad := strconv.ParseBool(value)
-		if h.Transient = !persistent; bad != nil {
+		h.Transient = !persistent
+		if bad != nil {
 			err = invalid("persistent is %.40q; write true or false", value)
 		}
 	case "expires": // A time that has passed gives the shortest life, so that the message is counted as expired.
@@ -142,7 +144,8 @@ func describe(f *frame, h *message.Header, e *message.Entry) {
 // readingOf translates a SUBSCRIBE.
 func readingOf(f *frame, clientID string) (r session.Reading, err error) {
 	var pattern string
-	if r.Queue, pattern, err = destination(f); err != nil {
+	r.Queue, pattern, err = destination(f)
+	if err != nil {
 		return r, err
 	}
 	if f.get("selector") != "" {

@@ -175,7 +175,8 @@ func (c *connection) connect(f *frame) error {
 	if err := c.Login(f.get("login"), f.get("passcode")); err != nil {
 		return err
 	}
-	if c.clientID = f.get("client-id"); sends > 0 {
+	c.clientID = f.get("client-id")
+	if sends > 0 {
 		c.idle = missedHeartbeats*sends + heartbeatGrace
 	}
 	answer := frame{command: "CONNECTED"}

@@ -119,7 +119,8 @@ func (c *connection) unsubscribe(f *frame) error {
 	}
 	s := c.subscriptions[id]
 	if s == nil {
-		return fault.New(fault.NotFound, "no subscription has the id %.40q; use the id of its SUBSCRIBE", id)
+		return fault.New(fault.NotFound, "no subscription has the id %.40q", id).
+			WithRemedy("use the id of its SUBSCRIBE")
 	}
 	c.cancel(s)
 	c.answer(f)(nil)
@@ -173,7 +174,8 @@ func (c *connection) deliverOne(s *subscription, d *message.Delivery, batch []ui
 	}
 	index, renewed := 0, time.Now()
 	err := gateway.Unpack(s.consumer, d, &whole, func(h *message.Header, body io.Reader) error {
-		if index++; index == 1 && s.mode != ackAuto {
+		index++
+		if index == 1 && s.mode != ackAuto {
 			s.mu.Lock()
 			s.pending = append(s.pending, sent{d.Tag, whole.ID, whole.Members})
 			s.mu.Unlock()

@@ -27,7 +27,8 @@ func (c *connection) begin(f *frame) error {
 	case c.transactions[id] != nil:
 		return invalid("the transaction %q is open already; commit or abort it first", id)
 	case len(c.transactions) == maxTransactions:
-		return fault.New(fault.Full, "one connection may have %d transactions open; commit or abort some", maxTransactions)
+		return fault.New(fault.Full, "one connection may have %d transactions open", maxTransactions).
+			WithRemedy("commit or abort some")
 	}
 	c.transactions[id] = new(transaction)
 	c.answer(f)(nil)
@@ -38,7 +39,8 @@ func (c *connection) transaction(f *frame) (*transaction, error) {
 	if t := c.transactions[f.get("transaction")]; t != nil {
 		return t, nil
 	}
-	return nil, fault.New(fault.NotFound, "the transaction %.40q is not open; send BEGIN first", f.get("transaction"))
+	return nil, fault.New(fault.NotFound, "the transaction %.40q is not open", f.get("transaction")).
+		WithRemedy("send BEGIN first")
 }
 
 // postpone has add put the frame into its transaction. Its receipt says no more than that.
@@ -56,8 +58,8 @@ func (c *connection) postpone(f *frame, add func(*transaction)) error {
 		total += open.bytes
 	}
 	if total > limit || len(t.puts)+len(t.acks) == session.MaxTransaction {
-		return fault.New(fault.TooLarge, "a transaction may have %d frames, and a connection's open ones %s; commit sooner",
-			session.MaxTransaction, names.FormatSize(int64(limit)))
+		return fault.New(fault.TooLarge, "a transaction may have %d frames, and a connection's open ones %s",
+			session.MaxTransaction, names.FormatSize(int64(limit))).WithRemedy("commit sooner")
 	}
 	add(t)
 	c.answer(f)(nil)
@@ -81,7 +83,8 @@ func (c *connection) finish(f *frame) error {
 	atomic := func(a ack) bool { return a.outcome == message.Ack && a.of.lease > 0 }
 	for i, a := range t.acks {
 		var found bool
-		if taken[i], found = a.take(); !found && (a.of == nil || a.outcome == message.Ack) {
+		taken[i], found = a.take()
+		if !found && (a.of == nil || a.outcome == message.Ack) {
 			return errNotPending
 		}
 		for _, tag := range taken[i] {

@@ -49,11 +49,13 @@ type socket struct {
 func (s *socket) Read(p []byte) (n int, err error) {
 	for n == 0 && err == nil {
 		if s.message == nil {
-			if _, s.message, err = s.ws.Reader(s.ctx); err != nil {
+			_, s.message, err = s.ws.Reader(s.ctx)
+			if err != nil {
 				return 0, err
 			}
 		}
-		if n, err = s.message.Read(p); errors.Is(err, io.EOF) {
+		n, err = s.message.Read(p)
+		if errors.Is(err, io.EOF) {
 			s.message, err = nil, nil
 		}
 	}

@@ -24,22 +24,26 @@ type command struct {
 func readCommand(in *bufio.Reader, maxContent int) (c command, err error) {
 	line, err := readLine(in, maxCommandBytes)
 	if errors.Is(err, gateway.ErrLong) {
-		return c, fault.New(fault.Invalid, "a command may have %d bytes; put the content on the line after `pub TOPIC`", maxCommandBytes)
+		return c, fault.New(fault.Invalid, "a command may have %d bytes", maxCommandBytes).
+			WithRemedy("put the content on the line after `pub TOPIC`")
 	} else if err != nil {
 		return c, err
 	}
 	c.verb, c.argument, _ = strings.Cut(string(line), " ")
 	switch c.verb {
 	case "pub":
-		if c.content, err = readLine(in, maxContent); errors.Is(err, gateway.ErrLong) {
+		c.content, err = readLine(in, maxContent)
+		if errors.Is(err, gateway.ErrLong) {
 			err = gateway.TooLarge(maxContent)
 		} else if errors.Is(err, io.EOF) {
-			err = fault.New(fault.Invalid, "the input ended within a pub, so it was not published; end the content with a line feed")
+			err = fault.New(fault.Invalid, "the input ended within a pub, so it was not published").
+				WithRemedy("end the content with a line feed")
 		}
 	case "sub", "unsub", "login":
 	default:
 		if len(line) > 0 { // The line is not quoted, because it may be a password.
-			err = fault.New(fault.Invalid, "unknown command; use sub TOPIC, unsub TOPIC, pub TOPIC or login USER PASSWORD")
+			err = fault.New(fault.Invalid, "unknown command").
+				WithRemedy("use sub TOPIC, unsub TOPIC, pub TOPIC or login USER PASSWORD")
 		}
 	}
 	return c, err
@@ -47,7 +51,8 @@ func readCommand(in *bufio.Reader, maxContent int) (c command, err error) {
 
 func readLine(in *bufio.Reader, limit int) ([]byte, error) {
 	line, err := gateway.ReadUntil(in, '\n', limit+len("\r"))
-	if line = bytes.TrimSuffix(line, []byte("\r")); len(line) > limit {
+	line = bytes.TrimSuffix(line, []byte("\r"))
+	if len(line) > limit {
 		return nil, gateway.ErrLong
 	}
 	return line, err

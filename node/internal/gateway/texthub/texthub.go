@@ -77,7 +77,7 @@ func (c *connection) run(cmd command) error {
 	case cmd.verb == "login":
 		return c.login(cmd.argument)
 	case c.Session == nil:
-		return fault.New(fault.Login, "this node needs a login; send `login USER PASSWORD` first")
+		return fault.New(fault.Login, "this node needs a login").WithRemedy("send `login USER PASSWORD` first")
 	case cmd.verb == "pub" && cmd.argument != "":
 		done := c.Expect(c.report)
 		put := session.Put{Header: message.Header{Topic: cmd.argument, Priority: message.DefaultPriority}, Body: cmd.content}
@@ -86,7 +86,7 @@ func (c *connection) run(cmd command) error {
 	}
 	c.Wait() // so that a topic's last message includes this client's own
 	if err := names.CheckTopic(cmd.argument, false); err != nil {
-		return c.report(fault.New(fault.Invalid, "%v; this protocol has no patterns", err))
+		return c.report(fault.New(fault.Invalid, "%v", err).WithRemedy("this protocol has no patterns"))
 	}
 	if cmd.verb == "sub" {
 		return c.report(c.subscribe(cmd.argument))
@@ -96,7 +96,8 @@ func (c *connection) run(cmd command) error {
 
 func (c *connection) login(argument string) error {
 	if c.named {
-		return fault.New(fault.Invalid, "the client has logged in already; connect again to change the user")
+		return fault.New(fault.Invalid, "the client has logged in already").
+			WithRemedy("connect again to change the user")
 	}
 	c.named = true
 	if c.Session != nil { // The network has no users, and then a login is ignored.

@@ -77,7 +77,8 @@ func (c *call) arguments(of reflect.Type) ([]byte, error) {
 	}
 	for name, values := range c.r.URL.Query() {
 		if values[0] == "" { // a script's unset variable must not widen a purge
-			return nil, fault.New(fault.Invalid, "the parameter %q is empty; give it a value, or leave it out", name)
+			return nil, fault.New(fault.Invalid, "the parameter %q is empty", name).
+				WithRemedy("give it a value, or leave it out")
 		}
 	}
 	args := reflect.New(of)
@@ -105,7 +106,7 @@ func (s *server) scrape(c *call) error {
 func (s *server) ready(c *call) error {
 	status, err := admin.GetStatus.Call(c.ctx, s.Ops.Call, admin.None{})
 	if err != nil || !status.Ready || !slices.ContainsFunc(status.Units, func(u admin.Unit) bool { return u.Error == "" }) {
-		return fault.New(fault.Closed, "the node cannot store messages; `postroad status` says why")
+		return fault.New(fault.Closed, "the node cannot store messages").WithRemedy("`postroad status` says why")
 	}
 	return c.text("ready")
 }

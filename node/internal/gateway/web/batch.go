@@ -31,12 +31,13 @@ type member struct {
 func (m *member) fill(h *message.Header) ([]byte, error) {
 	body := m.BodyBase64
 	if m.Body != "" && len(body) > 0 {
-		return nil, fault.New(fault.Invalid, "it has both body and body_base64; give one")
+		return nil, fault.New(fault.Invalid, "it has both body and body_base64").WithRemedy("give one")
 	} else if m.Body != "" {
 		body = []byte(m.Body)
 	}
 	m.labels.fill(h)
-	if h.Size = int64(len(body)); m.Headers != nil {
+	h.Size = int64(len(body))
+	if m.Headers != nil {
 		h.Fields = withFields(h.Fields, m.Headers)
 	}
 	if m.File != nil {
@@ -65,10 +66,12 @@ func (s *server) putBatch(c *call, q shared) error {
 	var t session.Transaction
 	err = readArray(&cappedReader{in: c.body, left: maxJSONBytes}, func(decoder *json.Decoder) error {
 		if len(t.Puts) == session.MaxTransaction {
-			return fault.New(fault.TooLarge, "a batch has at most %d messages; split it, or put a group", session.MaxTransaction)
+			return fault.New(fault.TooLarge, "a batch has at most %d messages", session.MaxTransaction).
+				WithRemedy("split it, or put a group")
 		}
 		item := batchItem{q.envelope, member{labels: q.labels}}
-		if item.Retries = nil; q.ID != "" { // base has the query's retries
+		item.Retries = nil
+		if q.ID != "" { // base has the query's retries
 			item.ID = message.MemberID(q.ID, len(t.Puts)+1)
 		}
 		p := *base
@@ -116,8 +119,9 @@ func (s *server) putGroup(c *call, q shared) error {
 func writeGroup(w io.Writer, array io.Reader, group *message.Header) error {
 	in, out := &cappedReader{in: array, left: maxJSONBytes}, bufio.NewWriterSize(w, 64<<10)
 	err := readArray(in, func(decoder *json.Decoder) error {
-		if group.Members++; group.Members > message.MaxMembers {
-			return fault.New(fault.TooLarge, "a group has at most %d members; split it", message.MaxMembers)
+		group.Members++
+		if group.Members > message.MaxMembers {
+			return fault.New(fault.TooLarge, "a group has at most %d members", message.MaxMembers).WithRemedy("split it")
 		}
 		var m member
 		if err := decoder.Decode(&m); err != nil {
@@ -185,9 +189,10 @@ func (c *cappedReader) Read(p []byte) (n int, err error) {
 	if c.left >= 0 {
 		n, err = c.in.Read(p[:min(len(p), c.left+1, 64<<10)])
 	}
-	if c.left -= n; c.left < 0 {
-		return 0, fault.New(fault.TooLarge, "a batch, or one member of a group, takes at most %s of JSON; "+
-			"put large messages one at a time", names.FormatSize(maxJSONBytes))
+	c.left -= n
+	if c.left < 0 {
+		return 0, fault.New(fault.TooLarge, "a batch, or one member of a group, takes at most %s of JSON",
+			names.FormatSize(maxJSONBytes)).WithRemedy("put large messages one at a time")
 	}
 	return n, err
 }
@@ -198,8 +203,8 @@ func (s *server) reserveJSON(c *call) (release func(), err error) {
 		size = maxJSONBytes
 	}
 	if !s.jsonMemory.TryAcquire(size) {
-		return nil, fault.New(fault.Full, "the node is reading %s of batches and groups, which is its limit; try again",
-			names.FormatSize(maxJSONMemory))
+		return nil, fault.New(fault.Full, "the node is reading %s of batches and groups, which is its limit",
+			names.FormatSize(maxJSONMemory)).WithRemedy("try again")
 	}
 	return func() { s.jsonMemory.Release(size) }, nil
 }

@@ -86,8 +86,10 @@ func (b *requestBody) Read(p []byte) (int, error) {
 		_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout)) // a closed connection fails the read too
 	}
 	n, err := b.in.Read(p)
-	if b.ended = b.ended || err != nil; err != nil && !errors.Is(err, io.EOF) {
-		err = fault.New(fault.Invalid, "the body was cut off or stalled, and nothing was stored: %v; send it again", err)
+	b.ended = b.ended || err != nil
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fault.New(fault.Invalid, "the body was cut off or stalled, and nothing was stored: %v", err).
+			WithRemedy("send it again")
 	}
 	return n, err
 }
@@ -96,7 +98,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 func (c *call) noBody() error {
 	body, err := io.ReadAll(io.LimitReader(c.body, 16))
 	if text := strings.TrimSpace(string(body)); err == nil && text != "" && text != "{}" {
-		return fault.New(fault.Invalid, "this request takes no body; give its parameters in the query")
+		return fault.New(fault.Invalid, "this request takes no body").WithRemedy("give its parameters in the query")
 	}
 	return err
 }
@@ -133,10 +135,11 @@ type methodError struct{ error }
 func (e methodError) Unwrap() error { return e.error }
 
 func errMethod(allowed ...string) error {
-	return methodError{fault.New(fault.Invalid, "this path does not take that method; use %s", strings.Join(allowed, " or "))}
+	return methodError{fault.New(fault.Invalid, "this path does not take that method").
+		WithRemedy("use %s", strings.Join(allowed, " or "))}
 }
 
-var errStopping = fault.New(fault.Closed, "the node is stopping; try again when it is back")
+var errStopping = fault.New(fault.Closed, "the node is stopping").WithRemedy("try again when it is back")
 
 func writeError(w http.ResponseWriter, r *http.Request, err error) {
 	if errors.Is(err, context.Canceled) {

@@ -28,7 +28,8 @@ func (s *server) download(c *call, q bodyQuery) error {
 	}
 	var h message.Header
 	if l.record.Decode(&h) != nil {
-		return fault.New(fault.NotFound, "the body of this message came with it; only one with a body_url is downloaded")
+		return fault.New(fault.NotFound, "the body of this message came with it").
+			WithRemedy("only one with a body_url is downloaded")
 	}
 	if q.Member < 0 || q.Member > h.Members {
 		return fault.New(fault.NotFound, "the message has %d members, and none with the number %d", h.Members, q.Member)
@@ -49,7 +50,8 @@ func (s *server) download(c *call, q bodyQuery) error {
 	var offset int64
 	if q.Member > 0 {
 		var err error
-		if h, offset, err = message.LocateMember(body, q.Member); err != nil {
+		h, offset, err = message.LocateMember(body, q.Member)
+		if err != nil {
 			return err
 		}
 	}

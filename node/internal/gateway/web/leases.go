@@ -89,8 +89,8 @@ func (a *account) refusal() error {
 	if len(a.leases) < maxLeases && a.bytes < maxLeasedBytes {
 		return nil
 	}
-	return fault.New(fault.Full, "one user may hold %d leases over HTTP, with %s of small files and groups; acknowledge some first",
-		maxLeases, names.FormatSize(maxLeasedBytes))
+	return fault.New(fault.Full, "one user may hold %d leases over HTTP, with %s of small files and groups",
+		maxLeases, names.FormatSize(maxLeasedBytes)).WithRemedy("acknowledge some first")
 }
 
 // room returns how many more leases the user may have, and an error if that is none.
@@ -123,8 +123,8 @@ func (t *leases) add(from *receiver, tag uint64, record message.Record, term tim
 	return l.name, nil
 }
 
-var errLeaseLost = fault.New(fault.LeaseLost, "the lease has ended or is not this user's, so its message may be delivered again; "+
-	"acknowledge sooner, extend the lease or raise ack_timeout")
+var errLeaseLost = fault.New(fault.LeaseLost, "the lease has ended or is not this user's, so its message may be delivered again").
+	WithRemedy("acknowledge sooner, extend the lease or raise ack_timeout")
 
 // find returns nil for a lease that the user does not hold.
 func (t *leases) find(user, name string) *lease {
@@ -193,7 +193,8 @@ func (s *server) eachLease(c *call, change func(l *lease, done func(error))) err
 	}
 	list := strings.Split(c.r.PathValue("lease"), ",")
 	if len(list) > maxReceive {
-		return fault.New(fault.Invalid, "the path names %d leases and the limit is %d; name fewer", len(list), maxReceive)
+		return fault.New(fault.Invalid, "the path names %d leases and the limit is %d", len(list), maxReceive).
+			WithRemedy("name fewer")
 	}
 	outcomes := make(chan error, len(list))
 	for _, name := range list {
@@ -218,7 +219,8 @@ func (s *server) eachLease(c *call, change func(l *lease, done func(error))) err
 func (s *server) settle(outcome message.Outcome) func(*call, settleQuery) error {
 	return func(c *call, q settleQuery) error {
 		if len(q.Reason) > message.MaxTextBytes {
-			return fault.New(fault.Invalid, "the reason has %d bytes and the limit is %d; shorten it", len(q.Reason), message.MaxTextBytes)
+			return fault.New(fault.Invalid, "the reason has %d bytes and the limit is %d",
+				len(q.Reason), message.MaxTextBytes).WithRemedy("shorten it")
 		}
 		return s.eachLease(c, func(l *lease, done func(error)) { s.leases.end(l, outcome, q.Reason, done) })
 	}

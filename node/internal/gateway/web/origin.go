@@ -24,8 +24,8 @@ func checkHost(host string, v *router.View) error {
 			return nil
 		}
 	}
-	return fault.New(fault.Denied, "a node without users does not answer to the name %q; "+
-		"use its IP address or localhost, or add `users`", name)
+	return fault.New(fault.Denied, "a node without users does not answer to the name %q", name).
+		WithRemedy("use its IP address or localhost, or add `users`")
 }
 
 func hostOf(address string) string {
@@ -43,8 +43,8 @@ func checkOrigin(r *http.Request) error {
 		return nil
 	}
 	if foreign {
-		return fault.New(fault.Denied, "a page of another site may not use this node; "+
-			"serve the page and the node under one address, through a proxy that keeps the Host header")
+		return fault.New(fault.Denied, "a page of another site may not use this node").
+			WithRemedy("serve the page and the node under one address, through a proxy that keeps the Host header")
 	}
 	return nil
 }

@@ -39,7 +39,8 @@ func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 	for _, r := range new(server).routes() {
 		method, path, _ := strings.Cut(r.pattern, " ")
 		op, ok := doc.Paths[path][strings.ToLower(method)]
-		if delete(doc.Paths[path], strings.ToLower(method)); !ok || r.public != (op.Security != nil) {
+		delete(doc.Paths[path], strings.ToLower(method))
+		if !ok || r.public != (op.Security != nil) {
 			t.Errorf("%s is missing, or differs in needing a login", r.pattern)
 		}
 		var query []string

@@ -30,7 +30,7 @@ type envelope struct {
 
 func (e *envelope) fill(h *message.Header) error {
 	if e.Priority < 0 || e.Priority > message.MaxPriority {
-		return fault.New(fault.Invalid, "priority %d does not exist; use 0 to 9", e.Priority)
+		return fault.New(fault.Invalid, "priority %d does not exist", e.Priority).WithRemedy("use 0 to 9")
 	}
 	h.ID, h.Priority, h.TTL, h.Delay = e.ID, uint8(e.Priority), time.Duration(e.TTL), time.Duration(e.Delay)
 	h.Transient, h.Producer, h.ReplyTo, h.Receipt = e.Transient, e.Producer, e.ReplyTo, e.Receipt
@@ -73,7 +73,8 @@ type confirmation struct {
 func (c *call) newPut(q *shared) (*session.Put, error) {
 	p := &session.Put{To: c.r.PathValue("queue"), Header: message.Header{Topic: c.r.PathValue("topic")}}
 	if coding := c.r.Header.Get("Content-Encoding"); coding != "" && coding != "identity" {
-		return nil, fault.New(fault.Invalid, "the node does not decode Content-Encoding %q; send the body without that header", coding)
+		return nil, fault.New(fault.Invalid, "the node does not decode Content-Encoding %q", coding).
+			WithRemedy("send the body without that header")
 	}
 	if keys := c.r.Header.Values("Idempotency-Key"); len(keys) > 0 {
 		key := keys[0]

@@ -39,7 +39,7 @@ func bindQuery(query string, into reflect.Value) error {
 	}
 	values, err := url.ParseQuery(query)
 	if err != nil {
-		return fault.New(fault.Invalid, "the query cannot be read: %v; percent-encode its values", err)
+		return fault.New(fault.Invalid, "the query cannot be read: %v", err).WithRemedy("percent-encode its values")
 	}
 	fields := parameters(into.Type())
 	for _, name := range slices.Sorted(maps.Keys(values)) {
@@ -50,7 +50,8 @@ func bindQuery(query string, into reflect.Value) error {
 		}
 		field := into.FieldByIndex(fields[name])
 		if len(values[name]) > 1 && field.Kind() != reflect.Slice {
-			return fault.New(fault.Invalid, "the parameter %s is given %d times; give it once", name, len(values[name]))
+			return fault.New(fault.Invalid, "the parameter %s is given %d times", name, len(values[name])).
+				WithRemedy("give it once")
 		}
 		for _, text := range values[name] {
 			if err := setValue(field, text); err != nil {

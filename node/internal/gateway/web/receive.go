@@ -56,8 +56,8 @@ func (s *server) peek(c *call, q getQuery) error {
 
 func (s *server) consume(c *call, q consumeQuery) error {
 	if q.Consumer == "" {
-		return fault.New(fault.Invalid, "receiving from topics needs a consumer group, which keeps its place between requests; "+
-			"add consumer=NAME, or use events")
+		return fault.New(fault.Invalid, "receiving from topics needs a consumer group, which keeps its place between requests").
+			WithRemedy("add consumer=NAME, or use events")
 	}
 	return s.receive(c, q.amount, session.Reading{
 		Patterns: c.patterns(), Group: q.Consumer, Start: message.Start(q.From), Retries: q.Retries,
@@ -124,7 +124,8 @@ func (r *receiver) take(ctx context.Context, n int, wait time.Duration) (taken [
 	waiting, stop := context.WithTimeout(ctx, wait)
 	defer stop()
 	for err == nil && len(taken) == 0 && waiting.Err() == nil {
-		if _, err = next(waiting); errors.Is(err, context.DeadlineExceeded) {
+		_, err = next(waiting)
+		if errors.Is(err, context.DeadlineExceeded) {
 			err = nil
 		}
 	}
@@ -152,10 +153,12 @@ func (s *server) deliver(r *receiver, d message.Delivery) (shown delivery, err e
 		return shown, nil
 	}
 	term := r.term()
-	if shown.Lease, err = s.leases.add(r, d.Tag, kept, term); err != nil {
+	shown.Lease, err = s.leases.add(r, d.Tag, kept, term)
+	if err != nil {
 		return shown, err
 	}
-	if shown.LeaseSeconds = term.Seconds(); kept != nil {
+	shown.LeaseSeconds = term.Seconds()
+	if kept != nil {
 		shown.BodyURL = bodyURL(shown.Lease)
 	}
 	if h.Kind == message.Group && !h.Spooled && h.Members <= maxReceive {

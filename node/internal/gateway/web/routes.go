@@ -104,7 +104,7 @@ func noRoute(api *http.ServeMux) http.HandlerFunc {
 			writeError(w, r, errMethod(allowed...))
 			return
 		}
-		writeError(w, r, fault.New(fault.NotFound, "there is no such path; /v1/openapi.json lists them"))
+		writeError(w, r, fault.New(fault.NotFound, "there is no such path").WithRemedy("/v1/openapi.json lists them"))
 	}
 }
 

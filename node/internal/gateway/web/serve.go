@@ -120,14 +120,16 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // screen refuses a request before it is routed.
 func (s *server) screen(r *http.Request) error {
 	if r.Context().Value(crowdedKey{}) == true {
-		return fault.New(fault.Full, "the node has %d HTTP connections, which is its limit; close some, or reuse them", accept.MaxConnections)
+		return fault.New(fault.Full, "the node has %d HTTP connections, which is its limit", accept.MaxConnections).
+			WithRemedy("close some, or reuse them")
 	}
 	headers := 0
 	for _, values := range r.Header {
 		headers += len(values)
 	}
 	if headers > maxHeaders {
-		return fault.New(fault.Invalid, "the request has %d headers and the limit is %d; send fewer", headers, maxHeaders)
+		return fault.New(fault.Invalid, "the request has %d headers and the limit is %d", headers, maxHeaders).
+			WithRemedy("send fewer")
 	}
 	if err := checkHost(r.Host, s.View()); err != nil {
 		return err

@@ -68,7 +68,8 @@ func startAlone(t *testing.T, more string) *site {
 	rig.Must(t, err)
 	_, err = pki.Init(plan.Open(loaded), 1000*time.Hour)
 	rig.Must(t, err)
-	if s.url = "http://" + s.address; strings.Contains(more, "tls: true") {
+	s.url = "http://" + s.address
+	if strings.Contains(more, "tls: true") {
 		ca, err := os.ReadFile(filepath.Join(dir, "pki", "ca.crt"))
 		rig.Must(t, err)
 		s.url, transport.TLSClientConfig = "https://"+s.address, &tls.Config{RootCAs: x509.NewCertPool()}
@@ -108,7 +109,8 @@ func (s *site) do(status int, request, body string) string {
 	response := s.open(request, strings.NewReader(body))
 	defer response.Body.Close()
 	answer, err := io.ReadAll(response.Body)
-	if rig.Must(s.t, err); response.StatusCode != status {
+	rig.Must(s.t, err)
+	if response.StatusCode != status {
 		s.t.Fatalf("%.200s: %s, want %d: %.500s", request, response.Status, status, answer)
 	}
 	return string(answer)
@@ -131,7 +133,8 @@ type delivery struct {
 
 func (s *site) messages(n int, request string) (list []delivery) {
 	s.t.Helper()
-	if rig.Must(s.t, json.Unmarshal([]byte(s.do(200, request, "")), &list)); len(list) != n {
+	rig.Must(s.t, json.Unmarshal([]byte(s.do(200, request, "")), &list))
+	if len(list) != n {
 		s.t.Fatalf("%s: %d messages, want %d", request, len(list), n)
 	}
 	return list

@@ -103,8 +103,9 @@ func (s *subscriber) subscribe(text string) error {
 		return nil
 	}
 	if len(s.prefixes) == maxPrefixes || len(text) > maxPrefixBytes {
-		s.Warn("a ZeroMQ subscription was refused", fault.New(fault.TooLarge,
-			"a socket may have %d prefixes of up to %d bytes; use fewer and shorter ones", maxPrefixes, maxPrefixBytes))
+		s.Warn("a ZeroMQ subscription was refused", fault.New(fault.TooLarge, "a socket may have %d prefixes of up to %d bytes",
+			maxPrefixes, maxPrefixBytes).
+			WithRemedy("use fewer and shorter ones"))
 		return nil
 	}
 	p := &prefix{text: text}
@@ -128,7 +129,8 @@ func (s *subscriber) subscribe(text string) error {
 	if len(p.patterns) == 0 {
 		return nil
 	}
-	if s.prefixes = append(s.prefixes, p); s.history {
+	s.prefixes = append(s.prefixes, p)
+	if s.history {
 		return s.replay(p)
 	}
 	return nil

@@ -66,20 +66,22 @@ func (c *connection) handshake(ours, theirs string) (err error) {
 	if err := c.Send([]byte(signature)); err != nil {
 		return err
 	}
-	if c.peer, err = readGreeting(c.In); err != nil {
+	c.peer, err = readGreeting(c.In)
+	if err != nil {
 		return err
 	}
 	var properties []byte
 	switch c.peer.mechanism {
 	case "NULL":
-		if properties, err = c.exchange(greetingEnd("NULL"), "READY"); err == nil {
+		properties, err = c.exchange(greetingEnd("NULL"), "READY")
+		if err == nil {
 			err = c.Login("", "")
 		}
 	case "PLAIN":
 		properties, err = c.plain()
 	default:
 		err = errors.Join(c.Send(greetingEnd("NULL")),
-			fault.New(fault.Invalid, "the mechanism %q is not served; use NULL or PLAIN", c.peer.mechanism))
+			fault.New(fault.Invalid, "the mechanism %q is not served", c.peer.mechanism).WithRemedy("use NULL or PLAIN"))
 	}
 	if err != nil {
 		return err
@@ -89,8 +91,8 @@ func (c *connection) handshake(ours, theirs string) (err error) {
 		return err
 	}
 	if strings.TrimPrefix(kind, "X") != theirs {
-		return fault.New(fault.Invalid, "a %.20q socket connected to the %s port; connect PUB to xsub, and SUB to xpub",
-			kind, strings.ToLower(ours))
+		return fault.New(fault.Invalid, "a %.20q socket connected to the %s port", kind, strings.ToLower(ours)).
+			WithRemedy("connect PUB to xsub, and SUB to xpub")
 	}
 	return c.Send(command("READY", metadata(ours)))
 }

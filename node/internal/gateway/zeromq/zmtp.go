@@ -31,7 +31,7 @@ type packet struct {
 }
 
 func malformed(what string) error {
-	return fault.New(fault.Invalid, "the peer sent %s; this port speaks ZMTP 3.0 and 3.1", what)
+	return fault.New(fault.Invalid, "the peer sent %s", what).WithRemedy("this port speaks ZMTP 3.0 and 3.1")
 }
 
 // readPacket refuses a message of more than limit bytes before it reads them.
@@ -48,17 +48,19 @@ func readPacket(in *bufio.Reader, limit int) (p packet, err error) {
 		case size > uint64(limit-len(p.data)):
 			return p, gateway.TooLarge(limit)
 		case len(p.sizes) == maxFrames:
-			return p, fault.New(fault.TooLarge, "a message may have %d frames; join some", maxFrames)
+			return p, fault.New(fault.TooLarge, "a message may have %d frames", maxFrames).WithRemedy("join some")
 		}
 		p.sizes = append(p.sizes, int(size))
-		if p.data, err = gateway.ReadMore(in, p.data, int(size)); err != nil || flags&flagMore == 0 {
+		p.data, err = gateway.ReadMore(in, p.data, int(size))
+		if err != nil || flags&flagMore == 0 {
 			return p, err
 		}
 	}
 }
 
 func readFrameHead(in *bufio.Reader) (flags byte, size uint64, err error) {
-	if flags, err = in.ReadByte(); err != nil {
+	flags, err = in.ReadByte()
+	if err != nil {
 		return 0, 0, err
 	} else if flags > flagMore|flagLong|flagCommand {
 		return 0, 0, malformed("a frame with unknown flags")
@@ -74,7 +76,8 @@ func readFrameHead(in *bufio.Reader) (flags byte, size uint64, err error) {
 
 func readCommand(in *bufio.Reader, size uint64) (packet, error) {
 	if size > maxCommandBytes {
-		return packet{}, fault.New(fault.TooLarge, "a command may have %d bytes; shorten it", maxCommandBytes)
+		return packet{}, fault.New(fault.TooLarge, "a command may have %d bytes", maxCommandBytes).
+			WithRemedy("shorten it")
 	}
 	body, err := gateway.ReadMore(in, nil, int(size))
 	if err != nil {
