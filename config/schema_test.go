@@ -40,7 +40,7 @@ func TestPublishedSchemaIsCurrent(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	golden(t, "../cmd/cli/network.schema.json", append(data, '\n'))
+	golden(t, "../cmd/cli/internal/setup/network.schema.json", append(data, '\n'))
 }
 
 // withReferences returns a copy of s whose nested objects lie in definitions.

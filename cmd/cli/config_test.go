@@ -4,12 +4,17 @@ import (
 	"archive/tar"
 	"compress/gzip"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 )
 
 // offline runs a command that needs no node, checks its exit code and that it
@@ -17,8 +22,8 @@ import (
 func offline(t *testing.T, line string, code int, words ...string) string {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	a := &app{stdin: strings.NewReader(""), stdout: &stdout, stderr: &stderr}
-	got := a.execute(t.Context(), strings.Fields(line))
+	tty := &terminal.Terminal{Stdin: strings.NewReader(""), Stdout: &stdout, Stderr: &stderr}
+	got := execute(t.Context(), tty, strings.Fields(line))
 	said := stdout.String() + stderr.String()
 	if got != code || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(said, word) }) {
 		t.Fatalf("postroad %s: exit %d, want %d and %q\n%s", line, got, code, words, said)
@@ -39,22 +44,22 @@ func writeNetworkFile(t *testing.T, text string) {
 
 func TestInitWritesFilesThatCheck(t *testing.T) {
 	inEmptyFolder(t)
-	for topology := range starterFiles {
-		offline(t, "init --name 网络 --topology "+topology+" -c sub/"+topology, exitDone, "postroad up")
-		offline(t, "config check -c sub/"+topology, exitDone, "ok: network 网络 ("+topology+") has 3 nodes", "shop -> ")
+	for _, topology := range []string{"tree", "star", "mesh", "custom"} {
+		offline(t, "init --name 网络 --topology "+topology+" -c sub/"+topology, exit.Done, "postroad up")
+		offline(t, "config check -c sub/"+topology, exit.Done, "ok: network 网络 ("+topology+") has 3 nodes", "shop -> ")
 	}
-	offline(t, "init -c sub/tree", exitFailed, "already exists")
-	offline(t, "init --topology ring", exitUsage, "tree, star")
-	offline(t, "config check", exitUsage, "network.yaml: no such network file")
+	offline(t, "init -c sub/tree", exit.Failed, "already exists")
+	offline(t, "init --topology ring", exit.Usage, "tree, star")
+	offline(t, "config check", exit.Usage, "network.yaml: no such network file")
 
-	offline(t, "config graph -c sub/custom", exitDone, `"shop" -> "hq" [style=dashed, label="cost 5"];`)
-	offline(t, "config graph -c sub/mesh --format mermaid", exitDone, `n1["hq"]`, "n1 <--> n2")
-	offline(t, "config check -c sub/tree --json", exitDone, `{"from":"shop","to":"hq","cost":2,"path":["shop","region","hq"]}`)
-	if !json.Valid([]byte(offline(t, "config schema", exitDone, "max_stripes"))) {
+	offline(t, "config graph -c sub/custom", exit.Done, `"shop" -> "hq" [style=dashed, label="cost 5"];`)
+	offline(t, "config graph -c sub/mesh --format mermaid", exit.Done, `n1["hq"]`, "n1 <--> n2")
+	offline(t, "config check -c sub/tree --json", exit.Done, `{"from":"shop","to":"hq","cost":2,"path":["shop","region","hq"]}`)
+	if !json.Valid([]byte(offline(t, "config schema", exit.Done, "max_stripes"))) {
 		t.Error("the schema is not JSON")
 	}
 	writeNetworkFile(t, "network: n\nnodes:\n  a: {clinet: 1, rate: 5}\n")
-	offline(t, "config check", exitUsage, "network.yaml:3:7: unknown key", "\nnetwork.yaml:3:24: rate")
+	offline(t, "config check", exit.Usage, "network.yaml:3:7: unknown key", "\nnetwork.yaml:3:24: rate")
 }
 
 func TestCheckSumsUpALargeNetwork(t *testing.T) {
@@ -64,23 +69,23 @@ func TestCheckSumsUpALargeNetwork(t *testing.T) {
 		text += fmt.Sprintf("  n%d: {listen: 1, parent: n%d}\n", i, i-1)
 	}
 	writeNetworkFile(t, text)
-	offline(t, "config check", exitDone, "100 nodes, 99 channels", "and 39 more", "is 99 hops from")
-	offline(t, "config check --node n98", exitDone, "n98 -> n99")
-	offline(t, "config check --node n100", exitUsage, "did you mean")
+	offline(t, "config check", exit.Done, "100 nodes, 99 channels", "and 39 more", "is 99 hops from")
+	offline(t, "config check --node n98", exit.Done, "n98 -> n99")
+	offline(t, "config check --node n100", exit.Usage, "did you mean")
 }
 
 func TestCertificateCommands(t *testing.T) {
 	inEmptyFolder(t)
-	text := offline(t, "init -c -", exitDone)
+	text := offline(t, "init -c -", exit.Done)
 	writeNetworkFile(t, text)
-	offline(t, "cert ls", exitDone, "missing")
-	offline(t, "cert renew", exitFailed, "cert init")
-	offline(t, "cert init --valid-for 2d", exitDone, "ca.crt", "shop.crt")
-	offline(t, "cert init --json", exitDone, "[]", "exists already")
-	offline(t, "cert ls", exitDone, "expiring", "cert renew hq")
-	offline(t, "cert renew shpo", exitUsage, `"shop"?`)
-	offline(t, "cert renew", exitDone, "hq.crt", "reload")
-	if list := offline(t, "cert ls --json", exitDone); strings.Count(list, `"state":"valid"`) != 4 {
+	offline(t, "cert ls", exit.Done, "missing")
+	offline(t, "cert renew", exit.Failed, "cert init")
+	offline(t, "cert init --valid-for 2d", exit.Done, "ca.crt", "shop.crt")
+	offline(t, "cert init --json", exit.Done, "[]", "exists already")
+	offline(t, "cert ls", exit.Done, "expiring", "cert renew hq")
+	offline(t, "cert renew shpo", exit.Usage, `"shop"?`)
+	offline(t, "cert renew", exit.Done, "hq.crt", "reload")
+	if list := offline(t, "cert ls --json", exit.Done); strings.Count(list, `"state":"valid"`) != 4 {
 		t.Errorf("after renewing: %s", list)
 	}
 
@@ -88,25 +93,25 @@ func TestCertificateCommands(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	writeNetworkFile(t, text+offline(t, "cert replace shop", exitDone, "revoked: ["))
-	offline(t, "config bundle --node shop", exitDone)
+	writeNetworkFile(t, text+offline(t, "cert replace shop", exit.Done, "revoked: ["))
+	offline(t, "config bundle --node shop", exit.Done)
 	if err := os.WriteFile("pki/shop.crt", old, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	offline(t, "cert ls", exitDone, "is revoked")
-	offline(t, "cert renew", exitDone, "Skipping shop")
+	offline(t, "cert ls", exit.Done, "is revoked")
+	offline(t, "cert renew", exit.Done, "Skipping shop")
 }
 
 func TestBundleHoldsOneSiteAndNoOtherKey(t *testing.T) {
 	inEmptyFolder(t)
-	offline(t, "init", exitDone)
-	offline(t, "config bundle", exitUsage, "--node")
-	offline(t, "config bundle --node shop", exitUsage, "cert init")
-	offline(t, "cert init", exitDone)
-	offline(t, "config bundle --node shop", exitDone, "shop.tar.gz")
-	offline(t, "config bundle --node shop", exitFailed, "already exists")
-	checked := offline(t, "config check --json", exitDone)
-	zipped, err := gzip.NewReader(strings.NewReader(offline(t, "config bundle --node shop -o -", exitDone)))
+	offline(t, "init", exit.Done)
+	offline(t, "config bundle", exit.Usage, "--node")
+	offline(t, "config bundle --node shop", exit.Usage, "cert init")
+	offline(t, "cert init", exit.Done)
+	offline(t, "config bundle --node shop", exit.Done, "shop.tar.gz")
+	offline(t, "config bundle --node shop", exit.Failed, "already exists")
+	checked := offline(t, "config check --json", exit.Done)
+	zipped, err := gzip.NewReader(strings.NewReader(offline(t, "config bundle --node shop -o -", exit.Done)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,7 +122,7 @@ func TestBundleHoldsOneSiteAndNoOtherKey(t *testing.T) {
 	for header, err := archive.Next(); err == nil; header, err = archive.Next() {
 		data, err := io.ReadAll(archive)
 		if err == nil {
-			err = createFile(header.Name, data, 0o600, "")
+			err = errors.Join(os.MkdirAll(filepath.Dir(header.Name), 0o700), os.WriteFile(header.Name, data, 0o600))
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -127,6 +132,6 @@ func TestBundleHoldsOneSiteAndNoOtherKey(t *testing.T) {
 	if want := []string{"network.yaml 644", "pki/ca.crt 644", "pki/shop.crt 644", "pki/shop.key 600"}; !slices.Equal(files, want) {
 		t.Errorf("the bundle holds %q, want %q", files, want)
 	}
-	offline(t, "config check --json", exitDone, checked) // The same digest as at head office.
-	offline(t, "cert ls --json", exitDone, `"name":"shop","state":"valid"`)
+	offline(t, "config check --json", exit.Done, checked) // The same digest as at head office.
+	offline(t, "cert ls --json", exit.Done, `"name":"shop","state":"valid"`)
 }

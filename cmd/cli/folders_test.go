@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/rig"
 )
 
@@ -83,6 +85,6 @@ nodes:
 }
 
 func isDrained(t *testing.T, address string) bool {
-	a := &app{stdout: io.Discard, stderr: io.Discard}
-	return a.execute(t.Context(), []string{"find", "files", "-s", address}) == exitFewer
+	tty := &terminal.Terminal{Stdout: io.Discard, Stderr: io.Discard}
+	return execute(t.Context(), tty, []string{"find", "files", "-s", address}) == exit.Fewer
 }

@@ -4,17 +4,28 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"runtime"
 	"strings"
 	"syscall"
 
+	"github.com/postroad-mq/postroad/cmd/cli/internal/bench"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/doctor"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/operate"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/receive"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/send"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/serve"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/setup"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/config"
+
 	"github.com/spf13/cobra"
 
-	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/version"
 )
 
@@ -22,23 +33,16 @@ import (
 func Main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // The first signal asks for a clean end; a second one kills.
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
-	os.Exit(a.execute(ctx, os.Args[1:]))
+	tty := &terminal.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
+	os.Exit(execute(ctx, tty, os.Args[1:]))
 }
 
-// app is what every command shares. Results go to stdout; errors, hints and progress go to stderr.
-type app struct {
-	stdin          io.Reader
-	stdout, stderr io.Writer
-	json           bool
-}
-
-func (a *app) root() *cobra.Command {
-	root := noun("postroad", "Postroad moves messages and files between sites, once and in order")
+func newRoot(tty *terminal.Terminal) *cobra.Command {
+	root := command.Noun("postroad", "Postroad moves messages and files between sites, once and in order")
 	root.Version = version.String()
 	root.SetVersionTemplate("postroad {{.Version}}\n")
 	root.SilenceErrors, root.SilenceUsage = true, true
-	root.PersistentFlags().BoolVar(&a.json, "json", false, "print results as JSON")
+	root.PersistentFlags().BoolVar(&tty.JSON, "json", false, "print results as JSON")
 	section := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title})
 		for _, cmd := range commands {
@@ -47,50 +51,50 @@ func (a *app) root() *cobra.Command {
 		}
 	}
 	section("Set up and run:",
-		a.demoCommand(), a.upCommand(), a.runCommand(),
-		a.initCommand(), a.configCommand(), a.certCommand(), a.userCommand(),
-		a.versionCommand(),
+		serve.DemoCommand(tty), serve.UpCommand(tty), serve.RunCommand(tty),
+		setup.InitCommand(tty), setup.ConfigCommand(tty), setup.CertCommand(tty), setup.UserCommand(tty),
+		versionCommand(tty),
 	)
 	section("Send and receive:",
-		a.putCommand(),
-		a.getCommand(),
-		a.requestCommand(),
-		a.pubCommand(),
-		a.subCommand(),
+		send.PutCommand(tty),
+		receive.GetCommand(tty),
+		receive.RequestCommand(tty),
+		send.PubCommand(tty),
+		receive.SubCommand(tty),
 	)
 	section("Operate:",
-		a.statusCommand(),
-		a.doctorCommand(),
-		a.queueCommand(),
-		a.topicCommand(),
-		a.consumerCommand(),
-		a.channelCommand(),
-		a.transferCommand(),
-		a.routeCommand(),
-		a.clusterCommand(),
-		a.preparedCommand(),
-		a.traceCommand(),
-		a.benchCommand(),
-		a.findCommand(),
-		a.reloadCommand(),
-		a.backupCommand(),
-		a.restoreCommand(),
+		operate.StatusCommand(tty),
+		doctor.Command(tty),
+		operate.QueueCommand(tty),
+		operate.TopicCommand(tty),
+		operate.ConsumerCommand(tty),
+		operate.ChannelCommand(tty),
+		operate.TransferCommand(tty),
+		operate.RouteCommand(tty),
+		operate.ClusterCommand(tty),
+		operate.PreparedCommand(tty),
+		operate.TraceCommand(tty),
+		bench.Command(tty),
+		operate.FindCommand(tty),
+		operate.ReloadCommand(tty),
+		operate.BackupCommand(tty),
+		operate.RestoreCommand(tty),
 	)
 	return root
 }
 
-func (a *app) execute(ctx context.Context, args []string) int {
-	root := a.root()
+func execute(ctx context.Context, tty *terminal.Terminal, args []string) int {
+	root := newRoot(tty)
 	root.SetArgs(args)
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetOut(tty.Stdout)
+	root.SetErr(tty.Stderr)
 	started := false
 	markStart(root, &started)
 	cmd, err := root.ExecuteContextC(ctx)
 	if err != nil && !started {
-		err = usagef("%v; see `%s --help`", err, cmd.CommandPath())
+		err = exit.Usagef("%v; see `%s --help`", err, cmd.CommandPath())
 	}
-	return a.report(err)
+	return report(tty, err)
 }
 
 // markStart sets started when a command's own code begins. Any error before that is cobra's, and so one of usage.
@@ -106,65 +110,38 @@ func markStart(cmd *cobra.Command, started *bool) {
 	}
 }
 
-// noun returns a command that only holds verbs. Alone it prints its help, and it refuses an unknown verb.
-func noun(name, short string, verbs ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   name,
-		Short: short,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return nil
-			}
-			var known []string
-			for _, verb := range cmd.Commands() {
-				known = append(known, verb.Name())
-			}
-			if near := names.Nearest(args[0], known); near != "" {
-				return fmt.Errorf("unknown command %q (did you mean %q?)", args[0], near)
-			}
-			return fmt.Errorf("unknown command %q", args[0])
-		},
-		RunE:                  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-		DisableFlagsInUseLine: true,
-	}
-	cmd.AddCommand(verbs...)
-	return cmd
-}
-
-// argCount accepts from least to most arguments (-1: any number), and otherwise shows how the command is written.
-func argCount(least, most int) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		usage := cmd.Parent().CommandPath() + " " + cmd.Use
-		switch {
-		case len(args) < least:
-			return fmt.Errorf("an argument is missing from `%s`", usage)
-		case most >= 0 && len(args) > most:
-			return fmt.Errorf("unexpected argument %q for `%s`", args[most], usage)
-		}
-		return nil
-	}
-}
-
-// placeholder returns the word of cmd's usage line that stands for its nth argument, from 0, without brackets.
-func placeholder(cmd *cobra.Command, n int) string {
-	if words := strings.Fields(cmd.Use)[1:]; n < len(words) {
-		return strings.Trim(words[n], "[].")
-	}
-	return ""
-}
-
-func (a *app) versionCommand() *cobra.Command {
+func versionCommand(tty *terminal.Terminal) *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version",
-		Args:  argCount(0, 0),
+		Args:  command.ArgCount(0, 0),
 		RunE: func(*cobra.Command, []string) error {
 			build := struct {
 				Version  string `json:"version"`
 				Go       string `json:"go"`
 				Platform string `json:"platform"`
 			}{version.String(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return printResult(a, build, "postroad %s (%s, %s)", build.Version, build.Go, build.Platform)
+			return terminal.PrintResult(tty, build, "postroad %s (%s, %s)", build.Version, build.Go, build.Platform)
 		},
 	}
+}
+
+// report prints err and returns the exit code for it.
+func report(tty *terminal.Terminal, err error) int {
+	if err == nil {
+		return exit.Done
+	}
+	if bad, ok := errors.AsType[*config.Error](err); ok {
+		// No prefix, so that editors can follow FILE:LINE:COLUMN.
+		for line := range strings.SplitSeq(bad.Error(), "\n") {
+			fmt.Fprintln(tty.Stderr, terminal.Escape(line))
+		}
+		return exit.Usage
+	}
+	code := exit.Code(err)
+	if code == exit.Failed && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	tty.Notef("postroad: %v", err)
+	return code
 }

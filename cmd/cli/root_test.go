@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/rig"
 )
 
@@ -28,7 +29,7 @@ func eachCommand(parent *cobra.Command, visit func(name string, flags []string))
 
 func TestCommandsAndFlagsStay(t *testing.T) {
 	var offered []string
-	eachCommand((&app{}).root(), func(name string, flags []string) {
+	eachCommand(newRoot(&terminal.Terminal{}), func(name string, flags []string) {
 		offered = append(offered, strings.TrimSpace(name+" "+strings.ReplaceAll(strings.Join(flags, " "), ", ", "|")))
 	})
 	rig.HoldList(t, "testdata/commands.list", offered)
@@ -43,7 +44,7 @@ func TestManualHasEveryCommandAndFlag(t *testing.T) {
 		rig.Must(t, err)
 		manual.Write(text)
 	}
-	eachCommand((&app{}).root(), func(name string, flags []string) {
+	eachCommand(newRoot(&terminal.Terminal{}), func(name string, flags []string) {
 		if !regexp.MustCompile("(`|postroad )" + name + `\b`).MatchString(manual.String()) {
 			t.Errorf("docs/ does not show `%s`", name)
 		}

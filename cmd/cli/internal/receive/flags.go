@@ -1,0 +1,58 @@
+package receive
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/internal/message"
+)
+
+const (
+	streamPrefetch = 2048
+	// forever is the wait of a subscriber that names none.
+	forever time.Duration = -1
+)
+
+// takeOptions are the options that get, sub and request share.
+type takeOptions struct {
+	count     int // 0: no limit
+	wait      time.Duration
+	out, exec string
+	outcome   message.Outcome
+	leaveFile bool   // print a file's name, and do not fetch it
+	resumeAs  string // if set, an interrupted download is kept for the next reader of this name
+}
+
+// takeFlags adds the options of get and sub. It returns a function that checks and completes them.
+func takeFlags(cmd *cobra.Command, o *takeOptions) (finish func() error) {
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.IntVarP(&o.count, "count", "n", o.count, "stop after `N` messages; a group is never cut short")
+	all := flags.Bool("all", false, "stop when none is left")
+	command.DurationFlag(cmd, &o.wait, "wait", "wait at most this long for each next message")
+	flags.StringVar(&o.out, "out", ".", "write file messages into `DIR`")
+	flags.StringVar(&o.exec, "exec", "", "run `CMD` for each message; exit 0 acknowledges it")
+	return func() error {
+		if flags.Changed("count") && o.count < 1 {
+			return exit.Usagef("-n %d asks for nothing; give 1 or more, or use --all", o.count)
+		}
+		if o.count == 0 && !*all && !flags.Changed("wait") {
+			o.wait = forever
+		}
+		if *all {
+			o.count = 0
+		}
+		return command.Exclusive(cmd, "count", "all")
+	}
+}
+
+// prefetch is 1 for a command, so that slow workers share a queue evenly.
+func (o *takeOptions) prefetch() int {
+	if o.exec != "" {
+		return 1
+	}
+	return streamPrefetch
+}

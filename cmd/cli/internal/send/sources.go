@@ -1,0 +1,145 @@
+package send
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+
+	"github.com/postroad-mq/postroad/cmd/cli/internal/lines"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/internal/folder"
+)
+
+// A source is a file to send.
+type source struct {
+	path, name string
+	inFolder   bool
+}
+
+// listFiles expands folders, before anything is sent, so that a mistyped path sends nothing.
+func listFiles(tty *terminal.Terminal, paths []string) (files []source, err error) {
+	for _, named := range paths {
+		info, err := os.Stat(named)
+		before := len(files)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil, fmt.Errorf("--file %s: no such file or folder; check the path", named)
+		case err != nil:
+			return nil, fmt.Errorf("--file: %w", err)
+		case info.Mode().IsRegular():
+			files = append(files, source{path: named, name: filepath.Base(named)})
+		case !info.IsDir():
+			return nil, fmt.Errorf("--file %s is a pipe or a device; save its content in a file first", named)
+		default:
+			files, err = appendFolder(tty, files, named, "")
+			if err != nil {
+				return nil, fmt.Errorf("--file: %w", err)
+			} else if len(files) == before {
+				return nil, fmt.Errorf("--file %s: the folder holds no files; check the path", named)
+			}
+		}
+	}
+	return files, nil
+}
+
+func appendFolder(tty *terminal.Terminal, files []source, dir, prefix string) ([]source, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		s := source{path: filepath.Join(dir, entry.Name()), name: path.Join(prefix, entry.Name()), inFolder: true}
+		_, temporary := folder.PartToken(entry.Name())
+		switch {
+		case temporary:
+		case entry.IsDir():
+			files, err = appendFolder(tty, files, s.path, s.name)
+			if err != nil {
+				return nil, err
+			}
+		case entry.Type().IsRegular():
+			files = append(files, s)
+		default:
+			tty.Notef("skipped %s: it is a symbolic link or another special file", s.path)
+		}
+	}
+	return files, nil
+}
+
+// An item is one message of the input. Its body is valid until the next.
+type item struct {
+	body []byte
+	file source
+	line int // where it ends in the input, if it is a line or a row
+}
+
+// isSingle reports whether the command line alone shows that there is one message.
+func (p *putter) isSingle() bool {
+	return !p.lines && p.csv == "" && len(p.bodies)+len(p.sources) <= 1 && (len(p.sources) == 0 || !p.sources[0].inFolder)
+}
+
+// eachItem passes the input to put: arguments, then files, then lines or rows.
+func (p *putter) eachItem(ctx context.Context, put func(item) error) error {
+	for _, body := range p.bodies {
+		if err := put(item{body: []byte(body)}); err != nil {
+			return err
+		}
+	}
+	for _, file := range p.sources {
+		if err := put(item{file: file}); err != nil {
+			return err
+		}
+	}
+	limit := p.client.MaxMessageSize()
+	switch {
+	case p.lines:
+		input := lines.NewReader(p.tty.Input(ctx), limit)
+		return eachLine(input, input.Next, put)
+	case p.csv == "-":
+		input := lines.NewReader(p.tty.Input(ctx), limit)
+		return eachLine(input, input.NextRow, put)
+	case p.csv != "":
+		file, err := os.Open(p.csv)
+		if err != nil {
+			return fmt.Errorf("--csv: %w", err)
+		}
+		defer file.Close()
+		input := lines.NewReader(terminal.Interruptible(ctx, file), limit)
+		return eachLine(input, input.NextRow, put)
+	case len(p.bodies)+len(p.sources) > 0:
+		return nil
+	}
+	body, err := ReadBody(ctx, p.tty, limit)
+	if err != nil {
+		return err
+	}
+	return put(item{body: body})
+}
+
+func eachLine(input *lines.Reader, next func() ([]byte, error), put func(item) error) error {
+	for {
+		body, err := next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := put(item{body: body, line: input.Number}); err != nil {
+			return err
+		}
+	}
+}
+
+// ReadBody returns all of standard input.
+func ReadBody(ctx context.Context, tty *terminal.Terminal, limit int64) ([]byte, error) {
+	body, err := io.ReadAll(io.LimitReader(tty.Input(ctx), limit+1))
+	if int64(len(body)) > limit {
+		return nil, lines.TooLarge("standard input", limit)
+	}
+	return body, err
+}
