@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/load"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var fileRows = []row{

@@ -1,4 +1,5 @@
-module github.com/postroad-mq/postroad/bench
+// The path lies under cmd/, so that the benchmarks may import cmd/internal/load, which `postroad bench` uses too.
+module github.com/postroad-mq/postroad/cmd/bench
 
 go 1.26.0
 

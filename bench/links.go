@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/load"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
 )
 
 const (

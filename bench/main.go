@@ -20,7 +20,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // rows is the table, in order.

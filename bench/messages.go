@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/load"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
 )
 
 const (

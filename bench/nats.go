@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/postroad-mq/postroad/internal/load"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // Whether NATS syncs every write. By default it does so every two minutes.

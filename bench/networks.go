@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/load"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var networkRows = []row{

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/load"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // A route is a way from producers at one site to consumers at another, in Postroad or in a peer.

@@ -8,8 +8,8 @@ import (
 	"strconv"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/load"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var topicRows = []row{

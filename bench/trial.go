@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // trialLimit ends a trial that hangs.
@@ -182,7 +182,7 @@ func (t *trial) memory(pid int, field string) float64 {
 const (
 	postroadPackage = "github.com/postroad-mq/postroad/cmd/postroad"
 	natsPackage     = "github.com/nats-io/nats-server/v2"
-	linkemuPackage  = "github.com/postroad-mq/postroad/bench/linkemu"
+	linkemuPackage  = "github.com/postroad-mq/postroad/cmd/bench/linkemu"
 )
 
 var built = map[string]string{}

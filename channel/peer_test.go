@@ -16,9 +16,9 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/pki"
-	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/plugins"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 func TestAPortInUseIsNamed(t *testing.T) {

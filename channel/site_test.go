@@ -25,9 +25,9 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
-	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/internal/spool"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/test/rig"
 	"github.com/postroad-mq/postroad/transfer"
 )
 

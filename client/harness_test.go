@@ -21,8 +21,8 @@ import (
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
-	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/node"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // shortLease is the ack_timeout of the queue named short. A busy machine may stall for a good part of it.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // TestFoldersSurviveKills moves files from an outbox to an inbox, and kills the node whenever some more have left or

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var flagNames = regexp.MustCompile(`(?m)^ +((?:-\w, )?--[\w-]+)`)

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var mutate = flag.Bool("mutate", false, "run TestMutationsAreCaught, which builds broken binaries")

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var soak = flag.Duration("soak", 0, "run TestSoak for this long; 30m is enough for everything to level off")

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const examples = "../../../examples/monitoring/"

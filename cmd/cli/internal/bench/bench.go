@@ -15,7 +15,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
-	"github.com/postroad-mq/postroad/internal/load"
+	"github.com/postroad-mq/postroad/cmd/internal/load"
 	"github.com/postroad-mq/postroad/internal/names"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/postroad-mq/postroad/config"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 func TestUpReplacesOnlyAPortThatItChose(t *testing.T) {

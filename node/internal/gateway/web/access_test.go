@@ -17,8 +17,8 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/password"
 	"github.com/postroad-mq/postroad/internal/plan"
-	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 var secretHash = password.Argon2id("secret")

@@ -19,8 +19,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
-	"github.com/postroad-mq/postroad/internal/rig"
 	"github.com/postroad-mq/postroad/node"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

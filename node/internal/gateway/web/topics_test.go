@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // subscribe returns a function that waits for the next event of a kind.

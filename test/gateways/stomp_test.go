@@ -1,4 +1,4 @@
-package test
+package gateways
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const toOrders = "destination:/queue/orders"
@@ -14,7 +14,7 @@ const toOrders = "destination:/queue/orders"
 func TestSTOMPAckModes(t *testing.T) {
 	hq, _ := gateways(t, gatewayHQ, "hq")
 	node := hq.rig()
-	node.PutLines("orders", numbered("m", 6))
+	node.PutLines("orders", rig.Numbered("m", 6))
 
 	p := hq.mustStomp()
 	p.must("SUBSCRIBE", "", "id:s", toOrders, "ack:client", "prefetch-count:2")
@@ -39,9 +39,9 @@ func TestSTOMPAckModes(t *testing.T) {
 	p.send("NACK", "", acks["m3"])
 	p.want("m3", "redelivered:true", "attempts:3")
 	p.send("ACK", "", acks["m5"])
-	mentions(t, fmt.Sprint(p.do("ACK", "", acks["m5"])), "lease_lost")
+	rig.Mentions(t, fmt.Sprint(p.do("ACK", "", acks["m5"])), "lease_lost")
 	p.wantEnd()
-	drain(t, node, "sys.dead", []string{"m4"})
+	rig.Drain(t, node, "sys.dead", []string{"m4"})
 
 	p = hq.mustStomp()
 	p.must("SUBSCRIBE", "", "id:s", toOrders, "activemq.prefetchSize:1")
@@ -80,13 +80,13 @@ func TestSTOMPTransactionsAndPersistence(t *testing.T) {
 	p.must("BEGIN", "", "transaction:t")
 	p.must("SEND", "half", "destination:/queue/replies", "transaction:t")
 	p.must("SEND", "half", "destination:/queue/missing", "transaction:t")
-	mentions(t, fmt.Sprint(p.do("COMMIT", "", "transaction:t")), "not_found")
+	rig.Mentions(t, fmt.Sprint(p.do("COMMIT", "", "transaction:t")), "not_found")
 
 	node.Kill()
 	node.Start()
 	node.AwaitDepth("orders", 0)
-	drain(t, node, "replies", []string{"urgent", "COMMIT"})
-	sameLines(t, node.Run("sub", "answers", "--from", "first", "--all").Lines(), []string{"answers: COMMIT"})
+	rig.Drain(t, node, "replies", []string{"urgent", "COMMIT"})
+	rig.SameLines(t, node.Run("sub", "answers", "--from", "first", "--all").Lines(), []string{"answers: COMMIT"})
 }
 
 func TestSTOMPDurableSubscription(t *testing.T) {
@@ -121,7 +121,7 @@ func TestSTOMPRefusals(t *testing.T) {
 		p.write(frame + "SEND\n" + toOrders + "\n\nafter the refusal\x00")
 		f, err := p.next("ERROR")
 		rig.Must(t, err)
-		mentions(t, fmt.Sprint(f), want, "receipt-id:r")
+		rig.Mentions(t, fmt.Sprint(f), want, "receipt-id:r")
 		p.wantEnd()
 	}
 	hq.rig().AwaitDepth("orders", 0)
@@ -130,14 +130,14 @@ func TestSTOMPRefusals(t *testing.T) {
 	old.send("CONNECT", "")
 	f, err := old.next("ERROR")
 	rig.Must(t, err)
-	mentions(t, fmt.Sprint(f), "version:1.1,1.2")
+	rig.Mentions(t, fmt.Sprint(f), "version:1.1,1.2")
 
 	if beat, err := hq.mustStomp("heart-beat:0,1").line(); beat != "" || err != nil {
 		t.Fatalf("want a heartbeat, got %q, %v", beat, err)
 	}
 	f, err = hq.mustStomp("heart-beat:1,1").next("ERROR")
 	rig.Must(t, err)
-	mentions(t, f.body, "heartbeats")
+	rig.Mentions(t, f.body, "heartbeats")
 }
 
 func TestFilesAndGroupsOnEachGateway(t *testing.T) {
@@ -159,7 +159,7 @@ func TestFilesAndGroupsOnEachGateway(t *testing.T) {
 	p.must("ACK", "", "id:"+p.want(content, "file-name:a.txt")["ack"])
 	node.AwaitDepth("orders", 0)
 	p.must("SEND", "small", "destination:/queue/replies", "file-name:dir/b.txt")
-	mentions(t, node.Run("get", "replies", "--json").Out, `"name":"dir/b.txt"`)
+	rig.Mentions(t, node.Run("get", "replies", "--json").Out, `"name":"dir/b.txt"`)
 
 	z := hq.mustZeroMQ("SUB")
 	z.send("\x01docs")

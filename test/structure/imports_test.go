@@ -1,4 +1,4 @@
-package test
+package structure
 
 import (
 	"os/exec"
@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const module = "github.com/postroad-mq/postroad/"
@@ -24,7 +24,7 @@ var onlyIn = map[string]string{
 func goList(t *testing.T, format string, args ...string) []string {
 	t.Helper()
 	cmd := exec.Command("go", append([]string{"list", "-f", format}, args...)...)
-	cmd.Dir = ".."
+	cmd.Dir = "../.."
 	out, err := cmd.Output()
 	rig.Must(t, err)
 	return strings.Split(strings.TrimSpace(string(out)), "\n")
@@ -40,8 +40,8 @@ func TestImportsPointDown(t *testing.T) {
 	for _, line := range goList(t, `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
 		words := strings.Fields(line)
 		from := words[0]
-		if layer(from) < 0 || slices.Contains([]string{"internal/rig", "internal/load"}, strings.TrimPrefix(from, module)) {
-			continue // examples, and the two packages that drive a node from outside as an application does
+		if layer(from) < 0 {
+			continue // examples and tests
 		}
 		for _, to := range words[1:] {
 			if strings.HasPrefix(to, module) && layer(to) < layer(from) {

@@ -1,11 +1,11 @@
-package test
+package topics
 
 import (
 	"fmt"
 	"testing"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // BenchmarkPublish compares one topic with 100,000 topics beside 10,000 subscriptions that match none of them.
@@ -24,7 +24,7 @@ func BenchmarkPublish(b *testing.B) {
 					_, err := c.Subscribe(ctx, []string{fmt.Sprintf("prices.other%d.*", i)}, client.SubscribeOptions{})
 					rig.Must(b, err)
 				}
-				topics, body, publisher := numbered("prices.t", many.topics), make([]byte, size), hq.Dial()
+				topics, body, publisher := rig.Numbered("prices.t", many.topics), make([]byte, size), hq.Dial()
 				b.ResetTimer()
 				for i := range b.N {
 					if err := publisher.Send(ctx, client.Message{Topic: topics[i%len(topics)], Body: body}); err != nil {

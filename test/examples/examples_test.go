@@ -1,4 +1,4 @@
-package test
+package examples
 
 import (
 	"fmt"
@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // A step is a command of a walk-through, and the lines that it should print in this order. In those, any run of
@@ -52,7 +52,7 @@ func TestWalkThroughs(t *testing.T) {
 			t.Parallel()
 			ports := regexp.MustCompile(`127\.0\.0\.1:(\d+)`)
 			read := func(file string) string {
-				text, err := os.ReadFile(filepath.Join("..", "examples", name, file))
+				text, err := os.ReadFile(filepath.Join("..", "..", "examples", name, file))
 				rig.Must(t, err)
 				return string(text)
 			}

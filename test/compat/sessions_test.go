@@ -1,4 +1,4 @@
-package test
+package compat
 
 import (
 	"bufio"
@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // A recording is what a caller sent to a node, with the answers that it had by then. The framing is spelt out here
@@ -276,11 +276,11 @@ var compressible = strings.Repeat("worth compressing ", 200)
 
 func holdsEveryKind(t *testing.T, network *rig.Network, origin string) {
 	hq := network.Node("hq")
-	hasEveryField(t, views(t, hq, "get", "fields", "--all"), origin)
-	drain(t, hq, "orders", []string{"urgent", "transient", compressible, "in a transaction", "prepared"})
-	drain(t, hq, "bodies", []string{"large", "first member", "second member"})
+	hasEveryField(t, rig.Views(t, hq, "get", "fields", "--all"), origin)
+	rig.Drain(t, hq, "orders", []string{"urgent", "transient", compressible, "in a transaction", "prepared"})
+	rig.Drain(t, hq, "bodies", []string{"large", "first member", "second member"})
 	holdsText(t, network.Path("large"), largeBody)
-	drain(t, hq, "feed", []string{"published"})
+	rig.Drain(t, hq, "feed", []string{"published"})
 }
 
 func asClient(n *rig.Node) *caller {
@@ -321,10 +321,10 @@ func TestWriteClientFixture(t *testing.T) {
 }
 
 func TestClientOfVersion1IsServed(t *testing.T) {
-	network, nodes := startAll(t, recordedNetwork, "hq")
+	network, nodes := rig.StartAll(t, recordedNetwork, "hq")
 	asClient(nodes[0]).replay(t, fixture("client-1.json.zst"))
 	holdsEveryKind(t, network, "hq")
-	mentions(t, views(t, nodes[0], "get", "sys.dead")[0].Dead.Reason, "the recorded reason")
+	rig.Mentions(t, rig.Views(t, nodes[0], "get", "sys.dead")[0].Dead.Reason, "the recorded reason")
 	nodes[0].AwaitDepth("taken", 0)
 }
 
@@ -362,7 +362,7 @@ func TestWriteChannelFixture(t *testing.T) {
 }
 
 func TestNeighbourOfVersion1IsServed(t *testing.T) {
-	network, _ := startAll(t, recordedNetwork, "hq")
+	network, _ := rig.StartAll(t, recordedNetwork, "hq")
 	asShop(t, network).replay(t, fixture("channel-1.json.zst"))
 	holdsEveryKind(t, network, "shop")
 }

@@ -1,4 +1,4 @@
-package test
+package gateways
 
 import (
 	"bufio"
@@ -15,7 +15,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // The peers here speak the gateways' protocols on raw sockets, and share no code with the node.
@@ -154,7 +154,7 @@ type anyMessages struct {
 
 func (m *anyMessages) Read(p []byte) (n int, err error) {
 	if len(m.rest) == 0 {
-		_, m.rest, err = m.ws.Read(patience(m.t))
+		_, m.rest, err = m.ws.Read(rig.Patient(m.t))
 	}
 	n = copy(p, m.rest)
 	m.rest = m.rest[n:]
@@ -299,7 +299,7 @@ func (p zmqPeer) want(frames ...string) {
 	p.t.Helper()
 	got, err := p.next()
 	rig.Must(p.t, err)
-	sameLines(p.t, got, frames)
+	rig.SameLines(p.t, got, frames)
 }
 
 // sync returns once the node has handled all that was sent.

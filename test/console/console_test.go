@@ -1,4 +1,4 @@
-package test
+package console
 
 import (
 	"encoding/json"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/password"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const watched = `network: acme
@@ -39,7 +39,7 @@ func openConsole(t *testing.T, network *rig.Network) *rig.Browser {
 }
 
 func TestConsoleThroughAnOutage(t *testing.T) {
-	network, nodes := startAll(t, watched, "hq", "north", "oslo", "kiosk")
+	network, nodes := rig.StartAll(t, watched, "hq", "north", "oslo", "kiosk")
 	hq, north := nodes[0], nodes[1]
 	b := openConsole(t, network)
 	b.See("h1", "Nothing needs attention")
@@ -50,9 +50,9 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See(`.edge.down[data-key="north hq"]`, "")
 	b.See(`.node.bad[data-key="north"]`, "last seen")
 	b.See(`.node.unknown[data-key="oslo"]`, "last seen")
-	hq.PutLines("orders@oslo", numbered("a", 3), "-q")
+	hq.PutLines("orders@oslo", rig.Numbered("a", 3), "-q")
 	b.See(".label.down", "3 waiting")
-	hq.PutLines("orders@oslo", numbered("b", 1200), "-q")
+	hq.PutLines("orders@oslo", rig.Numbered("b", 1200), "-q")
 	b.See(".label.down", "1,203 waiting")
 	b.See("h1", "messages are held up at hq")
 	b.See(".problems li:first-child", "Check that north is running")
@@ -76,7 +76,7 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	}
 	b.Use(".messages li:has(.detail) button", "Redrive")
 	b.See("#notice", "Sent 1 message back")
-	drain(t, hq, "orders", []string{hostileBody})
+	rig.Drain(t, hq, "orders", []string{hostileBody})
 	b.See("h2", "1 message in sys.dead")
 	b.Use(".messages button", "Discard")
 	b.Use("dialog[open] button", "Discard")
@@ -92,7 +92,7 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.Use(`tr[data-key^="local orders"] a`, "orders")
 	b.See(".preview", "grüße 你好")
 
-	randomFile(t, network.Path("stock.bin"), 2<<20)
+	rig.RandomFile(t, network.Path("stock.bin"), 2<<20)
 	hq.Run("put", "orders@north", "--file", "stock.bin")
 	b.Use("nav a", "Transfers")
 	b.See("tr", "0 B of 2.0 MiB")
@@ -113,7 +113,7 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 
 func TestConsoleLogin(t *testing.T) {
 	hash := strings.ReplaceAll(password.Argon2id("sésame"), "$", "$$")
-	network, _ := startAll(t, fmt.Sprintf(`network: acme
+	network, _ := rig.StartAll(t, fmt.Sprintf(`network: acme
 nodes:
   hq: {client: $hq, http: $WEB, queues: {orders: {}, salaries: {}}}
 users:
@@ -151,7 +151,7 @@ users:
 }
 
 func TestNetworkStatus(t *testing.T) {
-	_, nodes := startAll(t, watched, "hq", "north", "oslo", "kiosk")
+	_, nodes := rig.StartAll(t, watched, "hq", "north", "oslo", "kiosk")
 	hq, north, oslo := nodes[0], nodes[1], nodes[2]
 	await := func(at *rig.Node, want string) (s admin.Survey) {
 		t.Helper()
@@ -180,13 +180,13 @@ func TestNetworkStatus(t *testing.T) {
 	// hq has made no survey yet, so it has only its channel to tell it when north was there.
 	north.Stop()
 	hq.AwaitChannel("north", "down")
-	hq.PutLines("orders@oslo", numbered("m", 7), "-q")
+	hq.PutLines("orders@oslo", rig.Numbered("m", 7), "-q")
 	s = await(hq, "hq up, kiosk idle, north unreachable, oslo unreachable north")
 	if s.Nodes[2].LastSeenSeconds <= 0 || s.Nodes[3].LastSeenSeconds != 0 || s.Links[1].Back.Messages != 7 || s.Links[2].State != admin.LinkUnknown {
 		t.Fatalf("the survey of an outage is %+v", s)
 	}
 	r := hq.Try(nil, "status", "--network", "--check")
-	mentions(t, r.Out, "4 nodes: 1 up, 1 idle, 2 unreachable", "* hq: The channel to north has been down", "behind north cannot be seen from hq: oslo")
+	rig.Mentions(t, r.Out, "4 nodes: 1 up, 1 idle, 2 unreachable", "* hq: The channel to north has been down", "behind north cannot be seen from hq: oslo")
 	if r.Code != 1 {
 		t.Fatalf("--check exits with %d while messages are held up", r.Code)
 	}

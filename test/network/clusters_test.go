@@ -1,4 +1,4 @@
-package test
+package network
 
 import (
 	"fmt"
@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const workers = `network: acme
@@ -50,11 +50,11 @@ func awaitMembers(t *testing.T, n *rig.Node, states ...string) {
 }
 
 func TestClusterSharesFollowTheWeights(t *testing.T) {
-	network, nodes := startAll(t, workers, "a", "b", "c")
+	network, nodes := rig.StartAll(t, workers, "a", "b", "c")
 	a, b, c := nodes[0], nodes[1], nodes[2]
 	shares := func(from *rig.Node, total int, want ...int) {
 		t.Helper()
-		from.PutLines("work", numbered("job ", total), "-q")
+		from.PutLines("work", rig.Numbered("job ", total), "-q")
 		for i, share := range want {
 			if share > 0 {
 				nodes[i].AwaitDepth("jobs", share)
@@ -62,7 +62,7 @@ func TestClusterSharesFollowTheWeights(t *testing.T) {
 			}
 		}
 	}
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	for _, from := range nodes {
 		awaitMembers(t, from, "up", "up", "up")
 		shares(from, 6000, 1000, 2000, 3000)
@@ -71,7 +71,7 @@ func TestClusterSharesFollowTheWeights(t *testing.T) {
 	awaitMembers(t, a, "up", "down", "up")
 	shares(a, 400, 100, 0, 300)
 	b.Start()
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	awaitMembers(t, a, "up", "up", "up")
 	shares(a, 600, 100, 200, 300)
 
@@ -82,11 +82,11 @@ func TestClusterSharesFollowTheWeights(t *testing.T) {
 }
 
 func TestClusterPassesOverFullAndDeadMembers(t *testing.T) {
-	_, nodes := startAll(t, spilling, "a", "b", "c")
+	_, nodes := rig.StartAll(t, spilling, "a", "b", "c")
 	a, b, c := nodes[0], nodes[1], nodes[2]
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	awaitMembers(t, a, "up", "up")
-	a.PutLines("spill", numbered("job ", 20))
+	a.PutLines("spill", rig.Numbered("job ", 20))
 	b.AwaitDepth("few", 5)
 	c.AwaitDepth("jobs", 15)
 	a.AwaitDepth("few@b", 0)
@@ -96,14 +96,14 @@ func TestClusterPassesOverFullAndDeadMembers(t *testing.T) {
 	b.Stop()
 	c.Stop()
 	awaitMembers(t, a, "down", "down")
-	a.PutLines("spill", numbered("waits ", 3))
+	a.PutLines("spill", rig.Numbered("waits ", 3))
 	c.Start()
 	c.AwaitDepth("jobs", 18)
 	a.AwaitDepth("few@b", 0)
 }
 
 func TestClusterKeepsWhatJustFitsForItsMember(t *testing.T) {
-	network, nodes := startAll(t, `network: acme
+	network, nodes := rig.StartAll(t, `network: acme
 topology: tree
 nodes:
   a: {listen: $A, client: $a, queues: {jobs: }}
@@ -113,7 +113,7 @@ clusters:
   spill: {policy: failover, members: [{queue: few@b}, {queue: jobs@a}]}
 `, "a")
 	a := nodes[0]
-	a.PutLines("spill", numbered("job ", 20))
+	a.PutLines("spill", rig.Numbered("job ", 20))
 	a.Run("channel", "release", "b") // returns after a round of rerouting
 	if waiting := a.Depth("few@b"); waiting != 5 {
 		t.Fatalf("%d messages wait for b, want 5", waiting)
@@ -124,25 +124,25 @@ clusters:
 }
 
 func TestClusterPassesOverAPausedMember(t *testing.T) {
-	_, nodes := startAll(t, spilling, "a", "b", "c")
+	_, nodes := rig.StartAll(t, spilling, "a", "b", "c")
 	a, b, c := nodes[0], nodes[1], nodes[2]
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	a.Run("queue", "pause", "few@b")
 	awaitMembers(t, a, "paused", "up")
 	a.Run("put", "spill", "while paused")
-	drain(t, c, "jobs", []string{"while paused"})
+	rig.Drain(t, c, "jobs", []string{"while paused"})
 	a.Run("queue", "resume", "few@b")
 	a.Run("put", "spill", "afterwards")
-	drain(t, b, "few", []string{"afterwards"})
+	rig.Drain(t, b, "few", []string{"afterwards"})
 }
 
 func TestMessageTooLargeForTheOtherMembersStaysAlone(t *testing.T) {
-	network, nodes := startAll(t, strings.Replace(spilling, "{jobs: }", "{jobs: {max_bytes: 1KiB}}", 1), "a")
+	network, nodes := rig.StartAll(t, strings.Replace(spilling, "{jobs: }", "{jobs: {max_bytes: 1KiB}}", 1), "a")
 	a, large := nodes[0], strings.Repeat("x", 2000)
 	awaitMembers(t, a, "down", "down")
 	a.Run("put", "spill", "before", large, "behind")
 	network.Start("c")
-	drain(t, network.Node("c"), "jobs", []string{"before", "behind"})
+	rig.Drain(t, network.Node("c"), "jobs", []string{"before", "behind"})
 	network.Start("b")
-	drain(t, network.Node("b"), "few", []string{large})
+	rig.Drain(t, network.Node("b"), "few", []string{large})
 }

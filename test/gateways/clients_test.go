@@ -1,4 +1,4 @@
-package test
+package gateways
 
 import (
 	"fmt"
@@ -7,34 +7,26 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // Debian's Python sees the modules that apt installs, which another one on the path may not.
 const python = "/usr/bin/python3"
 
-const clientExamples = "../examples/clients"
-
-// needs skips the test unless a command succeeds.
-func needs(t *testing.T, what string, check ...string) {
-	t.Helper()
-	if exec.Command(check[0], check[1:]...).Run() != nil {
-		t.Skip("needs: " + what)
-	}
-}
+const clientExamples = "../../examples/clients"
 
 func needsPython(t *testing.T, module string) {
-	needs(t, "python3-"+module, python, "-c", "import "+module)
+	rig.Needs(t, "python3-"+module, python, "-c", "import "+module)
 }
 
 func needsStompJS(t *testing.T) {
-	needs(t, "node, and npm ci in examples/clients/javascript",
+	rig.Needs(t, "node, and npm ci in examples/clients/javascript",
 		"node", "-e", "require('fs').accessSync('"+clientExamples+"/javascript/node_modules/@stomp/stompjs')")
 }
 
 func runClient(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(patience(t), args[0], args[1:]...)
+	cmd := exec.CommandContext(rig.Patient(t), args[0], args[1:]...)
 	var errs strings.Builder
 	cmd.Dir, cmd.Stderr, cmd.Env = dir, &errs, append(os.Environ(), "PYTHONUTF8=1", "no_proxy=127.0.0.1")
 	out, err := cmd.Output()
@@ -65,8 +57,8 @@ func TestClientExamples(t *testing.T) {
 	}
 	t.Run("go", func(t *testing.T) { greets(t, "Go", "hq", "go", "run", "./go") })
 	t.Run("curl", func(t *testing.T) {
-		needs(t, "curl", "curl", "--version")
-		needs(t, "jq", "jq", "--version")
+		rig.Needs(t, "curl", "curl", "--version")
+		rig.Needs(t, "jq", "jq", "--version")
 		greets(t, "curl", "http", "sh", "curl/queue.sh")
 	})
 	t.Run("stomp.py", func(t *testing.T) {
@@ -81,7 +73,7 @@ func TestClientExamples(t *testing.T) {
 		needsPython(t, "zmq")
 		runClient(t, clientExamples, python, "python/zeromq_pub.py", network.Address("xsub"), "prices.eur,1.08", "news,no", "prices.gbp,1.27")
 		out := runClient(t, clientExamples, python, "python/zeromq_sub.py", network.Address("xpub"), "prices.", "2")
-		sameLines(t, strings.Fields(out), []string{"prices.eur,1.08", "prices.gbp,1.27"})
+		rig.SameLines(t, strings.Fields(out), []string{"prices.eur,1.08", "prices.gbp,1.27"})
 	})
 }
 
@@ -142,7 +134,7 @@ for s in first, behind, second:
 print("done", flush=True)
 os._exit(0)
 `, shop.address("xsub"), hq.address("xpub"))
-	mentions(t, out, "done")
+	rig.Mentions(t, out, "done")
 }
 
 func TestPyZMQLogsInWithPlain(t *testing.T) {
@@ -164,7 +156,7 @@ for login in {}, dict(app, plain_password=b"wrong"):
     s.disable_monitor()  # libzmq blocks on an event that nobody takes
 os._exit(0)
 `, hq.address("xsub"), hq.address("xpub"))
-	sameLines(t, strings.Fields(out), []string{"refused", "refused"})
+	rig.SameLines(t, strings.Fields(out), []string{"refused", "refused"})
 }
 
 func TestStompPy(t *testing.T) {
@@ -203,7 +195,7 @@ for kind in stomp.Connection11, stomp.Connection12:
     c.send("/queue/secret", "x")
     print(answers.get(timeout=50).headers["code"])
 `, hq.address("stomp"))
-	sameLines(t, strings.Fields(out), []string{"denied", "denied"})
+	rig.SameLines(t, strings.Fields(out), []string{"denied", "denied"})
 }
 
 func TestStompJS(t *testing.T) {
@@ -231,7 +223,7 @@ const client = new Client({
 });
 client.activate();
 `, hq.address("http"))
-	sameLines(t, strings.Split(strings.TrimSpace(out), "\n"), []string{
+	rig.SameLines(t, strings.Split(strings.TrimSpace(out), "\n"), []string{
 		"Unexpected server response: 403", "/topic/open.a é:1 true", "/topic/open.a é:1 true", "/topic/open.a é:1 true", "denied",
 	})
 }

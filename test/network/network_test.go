@@ -1,4 +1,4 @@
-package test
+package network
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const tree = `network: acme
@@ -26,25 +26,14 @@ nodes:
   rome: {parent: south, role: leaf, client: $rome}
 `
 
-func startAll(t *testing.T, file string, names ...string) (*rig.Network, []*rig.Node) {
-	t.Parallel()
-	network := rig.New(t, file)
-	network.Start(names...)
-	nodes := make([]*rig.Node, len(names))
-	for i, name := range names {
-		nodes[i] = network.Node(name)
-	}
-	return network, nodes
-}
-
 func TestLeafToLeafWhileEachRelayIsKilled(t *testing.T) {
-	network, nodes := startAll(t, tree, "oslo", "rome", "north", "hq", "south")
+	network, nodes := rig.StartAll(t, tree, "oslo", "rome", "north", "hq", "south")
 	oslo, rome := nodes[0], nodes[1]
 	var want []string
 	hashes := map[string]string{}
 	for _, relay := range nodes[2:] {
-		lines, group, file := numbered(relay.Name+" line ", 5000), numbered(relay.Name+" member ", 20_000), relay.Name+".bin"
-		hashes[file] = randomFile(t, network.Path(file), 8<<20)
+		lines, group, file := rig.Numbered(relay.Name+" line ", 5000), rig.Numbered(relay.Name+" member ", 20_000), relay.Name+".bin"
+		hashes[file] = rig.RandomFile(t, network.Path(file), 8<<20)
 		before := rome.Depth("inbox")
 		oslo.PutLines("inbox@rome", lines, "-q")
 		oslo.Run("put", "inbox@rome", "--file", file)
@@ -55,13 +44,13 @@ func TestLeafToLeafWhileEachRelayIsKilled(t *testing.T) {
 			}
 			return nil
 		})
-		restart(relay)
+		rig.Restart(relay)
 		want = slices.Concat(want, lines, []string{"out/" + file}, group)
 	}
 	rome.AwaitDepth("inbox", len(want))
-	sameLines(t, rome.Run("get", "inbox", "--all", "--out", "out").Lines(), want)
+	rig.SameLines(t, rome.Run("get", "inbox", "--all", "--out", "out").Lines(), want)
 	for file, hash := range hashes {
-		awaitFile(t, network.Path("out", file), hash)
+		rig.AwaitFile(t, network.Path("out", file), hash)
 	}
 	for _, n := range nodes {
 		n.AwaitDepth("inbox@rome", 0)
@@ -72,12 +61,12 @@ func TestLeafToLeafWhileEachRelayIsKilled(t *testing.T) {
 		}
 		return nil
 	})
-	mentions(t, oslo.Run("route", "ls").Out, "oslo > north > hq > south > rome")
-	refused(t, oslo.Try(nil, "put", "private@rome", "x"), 1, "accept_from")
+	rig.Mentions(t, oslo.Run("route", "ls").Out, "oslo > north > hq > south > rome")
+	rig.Refused(t, oslo.Try(nil, "put", "private@rome", "x"), 1, "accept_from")
 }
 
 func TestMessagesGoAsFarAsTheyCan(t *testing.T) {
-	network, nodes := startAll(t, tree, "oslo", "north", "hq")
+	network, nodes := rig.StartAll(t, tree, "oslo", "north", "hq")
 	oslo, hq := nodes[0], nodes[2]
 	oslo.Run("put", "inbox@rome", "low", "--priority", "1")
 	oslo.Run("put", "inbox@rome", "high", "--priority", "8")
@@ -87,7 +76,7 @@ func TestMessagesGoAsFarAsTheyCan(t *testing.T) {
 	hq.AwaitLog("event=expired")
 	hq.AwaitDepth("inbox@rome", 2)
 	network.Start("south", "rome")
-	drain(t, network.Node("rome"), "inbox", []string{"high", "low"})
+	rig.Drain(t, network.Node("rome"), "inbox", []string{"high", "low"})
 }
 
 // diamond has two ways from a to d, of which the one through b is cheaper. a reaches b through $PROXY.
@@ -122,10 +111,10 @@ func awaitRoute(t *testing.T, n *rig.Node, to, via string) {
 func startDiamond(t *testing.T) (link *rig.Proxy, a, b, d *rig.Node) {
 	t.Parallel()
 	network := rig.New(t, diamond)
-	link, a, b, d = proxy(network), network.Node("a"), network.Node("b"), network.Node("d")
+	link, a, b, d = rig.ProxyToHub(network), network.Node("a"), network.Node("b"), network.Node("d")
 	network.Start("b", "c")
 	network.Start("a", "d")
-	awaitChannels(t, a, b, network.Node("c"), d)
+	rig.AwaitChannels(t, a, b, network.Node("c"), d)
 	awaitRoute(t, a, "d", "b")
 	awaitRoute(t, d, "a", "b")
 	return link, a, b, d
@@ -167,10 +156,10 @@ func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
 			put()
 			a.AwaitDepth("inbox@d", 0)
 			d.AwaitDepth("inbox", sent)
-			got, want := d.Run("get", "inbox", "--all").Lines(), numbered("", sent)
+			got, want := d.Run("get", "inbox", "--all").Lines(), rig.Numbered("", sent)
 			slices.Sort(got)
 			slices.Sort(want)
-			sameLines(t, got, want)
+			rig.SameLines(t, got, want)
 		})
 	}
 }
@@ -178,27 +167,27 @@ func TestMeshRoutesAroundAFailureAndReturns(t *testing.T) {
 func TestBoundMessagesWaitUntilReleased(t *testing.T) {
 	link, a, _, d := startDiamond(t)
 	a.Run("put", "inbox@d", "opens the flow")
-	drain(t, d, "inbox", []string{"opens the flow"})
-	refused(t, a.Try(nil, "put", "inbox@e", "x"), 1, `"e"`)
+	rig.Drain(t, d, "inbox", []string{"opens the flow"})
+	rig.Refused(t, a.Try(nil, "put", "inbox@e", "x"), 1, `"e"`)
 	a.AwaitDepth("inbox@d", 0)
 
 	producer := a.Dial()
 	link.Cut(true)
 	_, err := producer.Put(t.Context(), client.Message{Queue: "inbox@d", Body: []byte("in doubt")})
 	rig.Must(t, err)
-	restart(a)
+	rig.Restart(a)
 	awaitRoute(t, a, "d", "c")
 	a.Run("put", "inbox@d", "goes round")
-	drain(t, d, "inbox", []string{"goes round"})
+	rig.Drain(t, d, "inbox", []string{"goes round"})
 	a.AwaitDepth("inbox@d", 1)
-	refused(t, a.Try(nil, "queue", "move", "inbox@d", "sys.replies"), 1, "0 moved and 1 stay", "channel release b")
-	mentions(t, a.Run("channel", "release", "b").Err, "duplicates")
-	drain(t, d, "inbox", []string{"in doubt"})
+	rig.Refused(t, a.Try(nil, "queue", "move", "inbox@d", "sys.replies"), 1, "0 moved and 1 stay", "channel release b")
+	rig.Mentions(t, a.Run("channel", "release", "b").Err, "duplicates")
+	rig.Drain(t, d, "inbox", []string{"in doubt"})
 }
 
 func TestLineBackupTakesOverInMidFile(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites+"channels: [{from: shop, to: hq, lines: [$PROXY, $LISTEN]}]\n")
-	link := proxy(network)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites+"channels: [{from: shop, to: hq, lines: [$PROXY, $LISTEN]}]\n")
+	link := rig.ProxyToHub(network)
 	link.CutAfter.Store(8 << 20)
 	network.Start("hq", "shop")
 	awaitLine := func(name string) {
@@ -210,10 +199,10 @@ func TestLineBackupTakesOverInMidFile(t *testing.T) {
 		})
 	}
 	awaitLine("PROXY")
-	hash := randomFile(t, network.Path("big"), 16<<20)
+	hash := rig.RandomFile(t, network.Path("big"), 16<<20)
 	shop.Run("put", "files@hq", "--file", "big")
-	awaitForwarded(t, link, link.CutAfter.Load())
-	awaitFile(t, network.Path("in", "big"), hash)
+	rig.AwaitForwarded(t, link, link.CutAfter.Load())
+	rig.AwaitFile(t, network.Path("in", "big"), hash)
 	awaitLine("LISTEN")
 	if received := hq.Channel("shop").ReceivedBytes; received > 18<<20 {
 		t.Fatalf("%d bytes were received", received)
@@ -223,31 +212,31 @@ func TestLineBackupTakesOverInMidFile(t *testing.T) {
 }
 
 func TestOnDemandChannelDialsHangsUpAndPolls(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites+"defaults: {channel: {mode: on_demand, idle: 1s, poll: 3s}}\n")
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites+"defaults: {channel: {mode: on_demand, idle: 1s, poll: 3s}}\n")
 	network.Start("hq", "shop")
 	shop.AwaitChannel("hq", "idle")
 	shop.Run("put", "orders", "dials")
-	drain(t, hq, "orders", []string{"dials"})
+	rig.Drain(t, hq, "orders", []string{"dials"})
 	hq.AwaitChannel("shop", "idle")
 	hq.Run("put", "prices@shop", "is polled for")
 	hq.Run("status", "--check")
-	drain(t, shop, "prices", []string{"is polled for"})
+	rig.Drain(t, shop, "prices", []string{"is polled for"})
 }
 
 func TestPausedChannelOutlastsARestart(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
 	shop.Run("channel", "pause", "hq")
 	shop.Run("put", "orders", "waits")
-	restart(shop)
+	rig.Restart(shop)
 	shop.AwaitChannel("hq", "paused")
 	shop.AwaitDepth("orders@hq", 1)
 	shop.Run("channel", "resume", "hq")
-	drain(t, hq, "orders", []string{"waits"})
+	rig.Drain(t, hq, "orders", []string{"waits"})
 }
 
 func TestReloadUnderTraffic(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
 	producer, sent := shop.Dial(), 0
 	traffic := func() {
@@ -257,8 +246,8 @@ func TestReloadUnderTraffic(t *testing.T) {
 			sent++
 		}
 	}
-	changed := strings.Replace(twoSites, "      capped:", "      added:\n      capped:", 1)
-	for _, file := range []string{twoSites, changed} {
+	changed := strings.Replace(rig.TwoSites, "      capped:", "      added:\n      capped:", 1)
+	for _, file := range []string{rig.TwoSites, changed} {
 		network.Write(file)
 		traffic()
 		shop.Run("reload")
@@ -275,7 +264,7 @@ func TestReloadUnderTraffic(t *testing.T) {
 	})
 	hq.Signal(syscall.SIGHUP)
 	traffic()
-	drain(t, hq, "added", []string{"waits for the reload"})
+	rig.Drain(t, hq, "added", []string{"waits for the reload"})
 
 	network.WriteAs("network.yaml", changed+"topolgy: star\n")
 	if r := shop.Try(nil, "reload"); r.Code == 0 || !strings.Contains(r.Err, `"topology"`) {
@@ -283,23 +272,23 @@ func TestReloadUnderTraffic(t *testing.T) {
 	}
 	traffic()
 	rig.Must(t, producer.Flush(t.Context()))
-	drain(t, hq, "orders", numbered("", sent))
-	connectedOnce(t, shop)
+	rig.Drain(t, hq, "orders", rig.Numbered("", sent))
+	rig.ConnectedOnce(t, shop)
 }
 
 func TestRemovedQueueKeepsItsMessages(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites+"unknown_destination_wait: 1s\n")
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites+"unknown_destination_wait: 1s\n")
 	network.Start("hq", "shop")
 	hq.Run("put", "capped", "a", "b")
-	network.Write(strings.Replace(twoSites, "      capped: {max_messages: 100}\n", "", 1) + "unknown_destination_wait: 1s\n")
+	network.Write(strings.Replace(rig.TwoSites, "      capped: {max_messages: 100}\n", "", 1) + "unknown_destination_wait: 1s\n")
 	hq.Run("reload")
 	shop.Run("put", "capped@hq", "too late")
-	mentions(t, views(t, shop, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "unknown destination")
+	rig.Mentions(t, rig.Views(t, shop, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "unknown destination")
 
-	restart(hq)
-	mentions(t, hq.Run("status").Out, "capped holds 2 messages", "no longer in the network file")
+	rig.Restart(hq)
+	rig.Mentions(t, hq.Run("status").Out, "capped holds 2 messages", "no longer in the network file")
 	hq.Run("queue", "move", "capped", "prices@shop")
-	drain(t, shop, "prices", []string{"a", "b"})
+	rig.Drain(t, shop, "prices", []string{"a", "b"})
 	hq.Run("status", "--check")
 }
 
@@ -312,16 +301,16 @@ nodes:
 `
 
 func TestAClusterIsNoWayRoundAcceptFrom(t *testing.T) {
-	network, nodes := startAll(t, chain, "hq", "region")
+	network, nodes := rig.StartAll(t, chain, "hq", "region")
 	hq, region := nodes[0], nodes[1]
 	network.Write(strings.Replace(chain, "work: {}, ", "", 1) + "clusters: {work: {members: [{queue: private@hq}]}}\n")
 	hq.Run("reload")
 	region.Run("put", "work@hq", "uninvited")
-	mentions(t, views(t, region, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "private@hq does not accept")
+	rig.Mentions(t, rig.Views(t, region, "get", "sys.dead", "--wait", "30s")[0].Dead.Reason, "private@hq does not accept")
 }
 
 func TestARemovedNodeHoldsUpNoOtherOrigin(t *testing.T) {
-	network, nodes := startAll(t, chain, "hq", "region", "shop")
+	network, nodes := rig.StartAll(t, chain, "hq", "region", "shop")
 	hq, region, shop := nodes[0], nodes[1], nodes[2]
 	region.Run("queue", "pause", "orders@hq")
 	shop.Run("put", "orders@hq", "last words", "--follow")
@@ -329,51 +318,51 @@ func TestARemovedNodeHoldsUpNoOtherOrigin(t *testing.T) {
 	network.Write(strings.Replace(chain, "  shop: {parent: region, client: $shop}\n", "", 1))
 	hq.Run("reload")
 	region.Run("queue", "resume", "orders@hq")
-	drain(t, hq, "orders", []string{"behind them"})
+	rig.Drain(t, hq, "orders", []string{"behind them"})
 	region.AwaitDepth("sys.dead", 1)
 	region.Run("queue", "move", "sys.dead", "orders@hq")
-	drain(t, hq, "orders", []string{"last words"})
+	rig.Drain(t, hq, "orders", []string{"last words"})
 }
 
 func TestARemovedBrokerKeepsItsPublications(t *testing.T) {
 	const shop = "  shop: {parent: region, client: $shop}\n"
 	subscribed := strings.Replace(chain, "$shop}", "$shop, queues: {news: {}}, subscriptions: [{topic: news, to: news}]}", 1)
-	network, nodes := startAll(t, subscribed, "region")
+	network, nodes := rig.StartAll(t, subscribed, "region")
 	region := nodes[0]
 	region.Run("pub", "news", "closing down")
 	region.AwaitDepth("#**@shop", 1)
 	network.Write(strings.Replace(chain, shop, "", 1))
-	restart(region)
+	rig.Restart(region)
 	network.Start("hq")
 	region.AwaitChannel("hq", "up")
-	mentions(t, region.Run("status").Out, "#**@shop holds 1 message", "no longer in the network file")
+	rig.Mentions(t, region.Run("status").Out, "#**@shop holds 1 message", "no longer in the network file")
 	region.Run("queue", "move", "#**@shop", "orders@hq")
-	drain(t, network.Node("hq"), "orders", []string{"closing down"})
+	rig.Drain(t, network.Node("hq"), "orders", []string{"closing down"})
 }
 
 func TestExpiredCertificateIsRenewedWithoutARestart(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Run("cert", "renew", "shop", "--valid-for", "3s")
 	network.Start("hq", "shop")
 	hq.AwaitLog("shop.*expired")
 	shop.AwaitChannel("hq", "down")
 	shop.Run("put", "orders", "waits")
-	mentions(t, shop.Run("status").Out, "expired")
+	rig.Mentions(t, shop.Run("status").Out, "expired")
 	network.Run("cert", "renew", "shop")
 	shop.Run("reload")
-	drain(t, hq, "orders", []string{"waits"})
+	rig.Drain(t, hq, "orders", []string{"waits"})
 }
 
 func TestCloneIsRefusedWhileTheOriginalLives(t *testing.T) {
-	network, hq, shop := twoNodes(t, behindProxy)
-	distantProxy(network) // the original must answer a ping before hq takes it for dead
+	network, hq, shop := rig.TwoNodes(t, rig.BehindProxy)
+	rig.DistantProxyToHub(network) // the original must answer a ping before hq takes it for dead
 	network.Start("hq", "shop")
-	awaitChannels(t, hq, shop)
-	network.WriteAs("clone.yaml", strings.Replace(twoSites, "$shop", "$clone", 1)+"data: cloned\n")
+	rig.AwaitChannels(t, hq, shop)
+	network.WriteAs("clone.yaml", strings.Replace(rig.TwoSites, "$shop", "$clone", 1)+"data: cloned\n")
 	clone := network.Command("run", "-c", "clone.yaml", "--node", "shop")
 	rig.Must(t, clone.Start())
 	defer func() { _ = clone.Process.Signal(os.Kill); _ = clone.Wait() }() // it may have ended
 	hq.AwaitLog(`127\.0\.0\.1:\d+.*127\.0\.0\.1:\d+.*event=peer_re`)
 	shop.Run("put", "orders", "from the original")
-	drain(t, hq, "orders", []string{"from the original"})
+	rig.Drain(t, hq, "orders", []string{"from the original"})
 }

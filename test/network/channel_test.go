@@ -1,4 +1,4 @@
-package test
+package network
 
 import (
 	"fmt"
@@ -10,53 +10,13 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
-const twoSites = `network: acme
-topology: tree
-nodes:
-  hq:
-    listen: $LISTEN
-    client: $hq
-    max_message_size: 1MiB
-    queues:
-      orders:
-      capped: {max_messages: 100}
-      files: {inbox: in}
-  shop:
-    parent: hq
-    client: $shop
-    queues:
-      orders: {remote: orders@hq}
-      prices:
-`
-
-// behindProxy is twoSites with shop dialling $PROXY.
-var behindProxy = strings.Replace(twoSites, "    client: $hq\n", "    client: $hq\n    advertise: $PROXY\n", 1)
-
-func twoNodes(t *testing.T, file string) (network *rig.Network, hq, shop *rig.Node) {
-	t.Parallel()
-	network = rig.New(t, file)
-	return network, network.Node("hq"), network.Node("shop")
-}
-
-func proxy(network *rig.Network) *rig.Proxy {
-	return rig.NewProxy(network.T, network.Address("PROXY"), network.Address("LISTEN"))
-}
-
-// distantProxy has a long round trip. Nodes allow a peer some multiples of that before they give it up, which gives a
-// test on a busy machine the time for a step that must come first.
-func distantProxy(network *rig.Network) *rig.Proxy {
-	link := proxy(network)
-	link.Delay.Store(int64(300 * time.Millisecond))
-	return link
-}
-
 func TestLinesSurviveKillsOfBothNodes(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
-	lines := numbered("order ", 100_000)
+	lines := rig.Numbered("order ", 100_000)
 
 	// The input is fed in parts, and a node is killed while each part is on its way.
 	put := network.Command("put", "orders", "--lines", "-s", shop.Client, "--reconnect", "60s")
@@ -85,27 +45,27 @@ func TestLinesSurviveKillsOfBothNodes(t *testing.T) {
 		t.Fatalf("%d ids were printed", confirmed)
 	}
 	shop.AwaitDepth("orders@hq", 0)
-	drain(t, hq, "orders", lines)
+	rig.Drain(t, hq, "orders", lines)
 }
 
 func TestBothDirectionsShareOneSession(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq")
-	hq.PutLines("prices@shop", numbered("price ", 500))
+	hq.PutLines("prices@shop", rig.Numbered("price ", 500))
 	if r := hq.Try(nil, "status", "--check"); r.Code == 0 {
 		hq.AwaitChannel("shop", "down")
 	}
-	mentions(t, hq.Try(nil, "status", "--check").Out, "shop", "500")
+	rig.Mentions(t, hq.Try(nil, "status", "--check").Out, "shop", "500")
 	network.Start("shop")
-	drain(t, shop, "prices", numbered("price ", 500))
+	rig.Drain(t, shop, "prices", rig.Numbered("price ", 500))
 }
 
 func TestBacklogArrivesByPriority(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("shop")
 	padding := strings.Repeat("x", 500)
 	for _, priority := range []string{"0", "4", "9", "2", "7"} {
-		shop.PutLines("orders", numbered(priority+padding, 1000), "--priority", priority, "--receipt", "orders@hq", "--type", priority)
+		shop.PutLines("orders", rig.Numbered(priority+padding, 1000), "--priority", priority, "--receipt", "orders@hq", "--type", priority)
 	}
 	network.Start("hq")
 	hq.AwaitDepth("orders", 10_000)
@@ -134,11 +94,11 @@ func TestBacklogArrivesByPriority(t *testing.T) {
 }
 
 func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
-	network, hq, shop := twoNodes(t, behindProxy)
-	link := distantProxy(network)
+	network, hq, shop := rig.TwoNodes(t, rig.BehindProxy)
+	link := rig.DistantProxyToHub(network)
 	network.Start("hq", "shop")
 	shop.Run("put", "orders", "opens the flow")
-	drain(t, hq, "orders", []string{"opens the flow"})
+	rig.Drain(t, hq, "orders", []string{"opens the flow"})
 	shop.AwaitDepth("orders@hq", 0)
 
 	// The puts must be sent before shop gives up on the silent link.
@@ -148,7 +108,7 @@ func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
 		rig.Must(t, producer.Send(t.Context(), client.Message{Queue: "orders", Body: []byte(body)}))
 	}
 	rig.Must(t, producer.Flush(t.Context()))
-	drain(t, hq, "orders", []string{"a", "b", "c"})
+	rig.Drain(t, hq, "orders", []string{"a", "b", "c"})
 	shop.AwaitDepth("orders@hq", 3)
 	link.Delay.Store(0)
 	for _, next := range []string{"d", "e"} {
@@ -157,17 +117,17 @@ func TestLostAcknowledgementsRepeatNothing(t *testing.T) {
 		hq.Start()
 		shop.Run("put", "orders", next)
 		shop.AwaitDepth("orders@hq", 0)
-		drain(t, hq, "orders", []string{next})
+		rig.Drain(t, hq, "orders", []string{next})
 	}
 }
 
 func TestWipedNodesNeedNoResynchronisation(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
 	send := func(prefix string) {
-		shop.PutLines("orders", numbered(prefix, 50))
+		shop.PutLines("orders", rig.Numbered(prefix, 50))
 		shop.AwaitDepth("orders@hq", 0)
-		drain(t, hq, "orders", numbered(prefix, 50))
+		rig.Drain(t, hq, "orders", rig.Numbered(prefix, 50))
 	}
 	send("first ")
 	for _, pair := range [][2]*rig.Node{{shop, hq}, {hq, shop}} {
@@ -177,34 +137,34 @@ func TestWipedNodesNeedNoResynchronisation(t *testing.T) {
 		wiped.Start()
 		send("after wiping " + wiped.Name)
 		other.AwaitLog(wiped.Name + ".*wiped.*peer_reset")
-		mentions(t, other.Run("get", "sys.events", "--name", "peer_reset", "--wait", "30s").Out, wiped.Name, "wiped")
+		rig.Mentions(t, other.Run("get", "sys.events", "--name", "peer_reset", "--wait", "30s").Out, wiped.Name, "wiped")
 	}
 }
 
 func TestRestoredSenderRepeatsNothingAndLosesNothing(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("shop")
-	shop.PutLines("orders", numbered("old ", 100))
+	shop.PutLines("orders", rig.Numbered("old ", 100))
 	shop.Stop()
-	copyDir(t, shop.DataDir(), network.Path("backup"))
+	rig.CopyDir(t, shop.DataDir(), network.Path("backup"))
 
 	network.Start("hq", "shop")
-	shop.PutLines("orders", numbered("later ", 100))
-	drain(t, hq, "orders", append(numbered("old ", 100), numbered("later ", 100)...))
+	shop.PutLines("orders", rig.Numbered("later ", 100))
+	rig.Drain(t, hq, "orders", append(rig.Numbered("old ", 100), rig.Numbered("later ", 100)...))
 	shop.Stop()
 
-	copyDir(t, network.Path("backup"), shop.DataDir())
+	rig.CopyDir(t, network.Path("backup"), shop.DataDir())
 	shop.Start()
-	shop.PutLines("orders", numbered("new ", 100))
+	shop.PutLines("orders", rig.Numbered("new ", 100))
 	shop.AwaitDepth("orders@hq", 0)
-	drain(t, hq, "orders", numbered("new ", 100))
+	rig.Drain(t, hq, "orders", rig.Numbered("new ", 100))
 	hq.AwaitLog("shop was restored")
 }
 
 func TestSurplusWaitsAtTheSender(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
-	lines := numbered("line ", 1000)
+	lines := rig.Numbered("line ", 1000)
 	shop.PutLines("capped@hq", lines)
 	hq.AwaitDepth("capped", 100)
 	shop.AwaitDepth("capped@hq", 900)
@@ -216,27 +176,27 @@ func TestSurplusWaitsAtTheSender(t *testing.T) {
 	})
 
 	shop.Run("put", "orders", "is not held up", "--priority", "0")
-	drain(t, hq, "orders", []string{"is not held up"})
-	sameLines(t, hq.Run("get", "capped", "-n", "1000", "--wait", "30s").Lines(), lines)
+	rig.Drain(t, hq, "orders", []string{"is not held up"})
+	rig.SameLines(t, hq.Run("get", "capped", "-n", "1000", "--wait", "30s").Lines(), lines)
 }
 
 func TestMessageTooLargeForTheReceiverIsDeadLetteredOnce(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
 	large := strings.Repeat("x", 2<<20)
 	shop.PutLines("orders", []string{"before", large, "after"})
 	shop.AwaitDepth("orders@hq", 0)
-	drain(t, hq, "orders", []string{"before", "after"})
+	rig.Drain(t, hq, "orders", []string{"before", "after"})
 	shop.AwaitDepth("sys.dead", 1)
-	mentions(t, shop.Run("get", "sys.dead", "--json").Out, large, "max_message_size", `"queue":"orders@hq"`)
-	connectedOnce(t, shop)
+	rig.Mentions(t, shop.Run("get", "sys.dead", "--json").Out, large, "max_message_size", `"queue":"orders@hq"`)
+	rig.ConnectedOnce(t, shop)
 }
 
 func TestForeignCertificateIsRefused(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
-	network.WriteAs("foreign.yaml", twoSites+"pki: foreign\n")
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
+	network.WriteAs("foreign.yaml", rig.TwoSites+"pki: foreign\n")
 	network.Run("cert", "init", "-c", "foreign.yaml")
-	copyFile(t, network.Path("pki", "ca.crt"), network.Path("foreign", "ca.crt"))
+	rig.CopyFile(t, network.Path("pki", "ca.crt"), network.Path("foreign", "ca.crt"))
 	shop.File = "foreign.yaml"
 	network.Start("hq", "shop")
 	hq.AwaitLog("not issued by this network's CA")
@@ -249,16 +209,9 @@ func TestForeignCertificateIsRefused(t *testing.T) {
 	})
 }
 
-func copyFile(t *testing.T, from, to string) {
-	t.Helper()
-	data, err := os.ReadFile(from)
-	rig.Must(t, err)
-	rig.Must(t, os.WriteFile(to, data, 0o600))
-}
-
 func TestStrangerIsRefused(t *testing.T) {
-	network, hq, _ := twoNodes(t, twoSites)
-	network.WriteAs("more.yaml", twoSites+"  kiosk: {parent: hq, client: $kiosk}\n")
+	network, hq, _ := rig.TwoNodes(t, rig.TwoSites)
+	network.WriteAs("more.yaml", rig.TwoSites+"  kiosk: {parent: hq, client: $kiosk}\n")
 	network.Run("cert", "init", "-c", "more.yaml")
 	kiosk := network.Node("kiosk")
 	kiosk.File = "more.yaml"
@@ -268,7 +221,7 @@ func TestStrangerIsRefused(t *testing.T) {
 }
 
 func TestGarbageClosesOnlyItsConnection(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	network.Start("hq", "shop")
 	shop.AwaitChannel("hq", "up")
 	garbage := []byte(strings.Repeat("\xff\x00GET / HTTP/1.1\r\n", 60))
@@ -293,13 +246,6 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 	rig.Must(t, err)
 
 	shop.Run("put", "orders", "still here")
-	drain(t, hq, "orders", []string{"still here"})
-	connectedOnce(t, shop)
-}
-
-func connectedOnce(t *testing.T, n *rig.Node) {
-	t.Helper()
-	if connections := strings.Count(n.Log(), "channel_up"); connections != 1 {
-		t.Fatalf("the channel came up %d times", connections)
-	}
+	rig.Drain(t, hq, "orders", []string{"still here"})
+	rig.ConnectedOnce(t, shop)
 }

@@ -1,4 +1,4 @@
-package test
+package topics
 
 import (
 	"errors"
@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 func TestHistoryFromDistantBrokers(t *testing.T) {
@@ -16,7 +16,7 @@ func TestHistoryFromDistantBrokers(t *testing.T) {
 	want := noise(6000)
 	publish(t, east, "log.east", want[:2000])
 	publish(t, hq, "state.door", []string{"open"})
-	hash := randomFile(t, network.Path("map.bin"), 1<<20)
+	hash := rig.RandomFile(t, network.Path("map.bin"), 1<<20)
 	east.Run("pub", "maps", "--file", "map.bin")
 	// Brokers are merged by age, which is only as exact as their answers are quick. So these lie well apart.
 	const apart = 3 * time.Second
@@ -26,13 +26,13 @@ func TestHistoryFromDistantBrokers(t *testing.T) {
 	publish(t, hq, "state.lamp", []string{"on"})
 
 	bystander := subscribe(t, west, client.SubscribeOptions{}, "state.*", "maps")
-	sameLines(t, west.Run("sub", "state.*", "--from", "retained", "--all").Lines(), []string{"state.door: shut", "state.lamp: on"})
-	sameLines(t, west.Run("sub", "state.*", "--from", "first", "--all").Lines(),
+	rig.SameLines(t, west.Run("sub", "state.*", "--from", "retained", "--all").Lines(), []string{"state.door: shut", "state.lamp: on"})
+	rig.SameLines(t, west.Run("sub", "state.*", "--from", "first", "--all").Lines(),
 		[]string{"state.door: open", "state.door: ajar", "state.door: shut", "state.lamp: on"})
 	west.Run("sub", "maps", "--from", "1h", "--all", "--out", "plain")
 	west.Run("sub", "maps", "--from", "first", "--consumer", "maps", "-n", "1", "--out", "group")
 	for _, dir := range []string{"plain", "group"} {
-		if hashFile(t, network.Path(dir, "map.bin")) != hash {
+		if rig.HashFile(t, network.Path(dir, "map.bin")) != hash {
 			t.Fatalf("the file in %s differs", dir)
 		}
 	}
@@ -58,7 +58,7 @@ func TestHistoryFromDistantBrokers(t *testing.T) {
 	rig.Must(t, <-published)
 	publish(t, east, "log.east", []string{"end"})
 	for _, s := range late {
-		sameLines(t, hear(t, s, len(want)+1), append(want, "end"))
+		rig.SameLines(t, hear(t, s, len(want)+1), append(want, "end"))
 		hearNothing(t, s)
 	}
 }
@@ -71,14 +71,14 @@ func TestCopiesStandInForAnOriginThatIsDownOrWiped(t *testing.T) {
 	awaitLag(t, hq, "g", 2)
 	east.Stop()
 	hq.AwaitChannel("east", "down")
-	sameLines(t, west.Run("sub", "a", "--from", "first", "--all").Lines(), []string{"a: 1", "a: 2"})
+	rig.SameLines(t, west.Run("sub", "a", "--from", "first", "--all").Lines(), []string{"a: 1", "a: 2"})
 
 	rig.Must(t, os.RemoveAll(east.DataDir()))
 	east.Start()
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	rig.Must(t, subscribe(t, east, client.SubscribeOptions{}, "other").Close())
 	publish(t, east, "a", []string{"3"})
 	awaitLag(t, hq, "g", 3)
 	hq.Run("consumer", "rewind", "g", "--to", "1h")
-	sameLines(t, hq.Run("sub", "a", "--consumer", "g", "--all").Lines(), []string{"a: 1", "a: 2", "a: 3"})
+	rig.SameLines(t, hq.Run("sub", "a", "--consumer", "g", "--all").Lines(), []string{"a: 1", "a: 2", "a: 3"})
 }

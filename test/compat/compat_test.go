@@ -1,4 +1,4 @@
-package test
+package compat
 
 import (
 	"archive/tar"
@@ -19,7 +19,7 @@ import (
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // The fixtures in testdata/compat are what version 1 of each format looks like. Every later release must accept them,
@@ -35,7 +35,7 @@ func newFixture(t *testing.T, name string) string {
 	return fixture(name)
 }
 
-func fixture(name string) string { return filepath.Join("testdata", "compat", name) }
+func fixture(name string) string { return filepath.Join("..", "testdata", "compat", name) }
 
 const storedNetwork = `network: acme
 topology: tree
@@ -95,7 +95,7 @@ func TestWriteDataFixture(t *testing.T) {
 	path := newFixture(t, "data-1.tar.zst")
 	network := rig.New(t, storedNetwork)
 	// A unit's clock never goes back. What is stored with a clock far ahead therefore does not age in the archive.
-	ahead := rig.BuildEdited(t, "../queue/unit.go", "opts.Wall = time.Now", "opts.Wall = func() time.Time { return time.Now().AddDate(200, 0, 0) }")
+	ahead := rig.BuildEdited(t, "../../queue/unit.go", "opts.Wall = time.Now", "opts.Wall = func() time.Time { return time.Now().AddDate(200, 0, 0) }")
 	hq, shop, far := network.Node("hq"), network.Node("shop"), network.Node("far")
 	hq.Binary, shop.Binary, far.Binary = ahead, ahead, ahead
 	rig.Must(t, os.WriteFile(network.Path("large"), []byte(largeBody), 0o600))
@@ -105,9 +105,9 @@ func TestWriteDataFixture(t *testing.T) {
 	shop.Start()
 	shop.Run("put", "marked@hq", "consumed")
 	shop.Stop()
-	copyDir(t, shop.DataDir(), network.Path("shop"))
+	rig.CopyDir(t, shop.DataDir(), network.Path("shop"))
 	network.Start("hq", "shop", "far")
-	drain(t, hq, "marked", []string{"consumed"})
+	rig.Drain(t, hq, "marked", []string{"consumed"})
 	far.AwaitChannel("hq", "up")
 	for _, n := range []*rig.Node{far, hq} {
 		s, err := n.Dial().Subscribe(t.Context(), []string{"prices.*"}, client.SubscribeOptions{Consumer: "readers"})
@@ -116,9 +116,9 @@ func TestWriteDataFixture(t *testing.T) {
 	}
 	shop.Stop()
 	far.Stop()
-	copyDir(t, network.Path("shop"), shop.DataDir())
+	rig.CopyDir(t, network.Path("shop"), shop.DataDir())
 
-	hq.PutLines("orders", numbered("order ", 300))
+	hq.PutLines("orders", rig.Numbered("order ", 300))
 	hq.Run("put", "orders", "acknowledged out of turn", "--key", "picked")
 	hq.Run("put", "orders", "last")
 	hq.Run("put", "orders", "urgent", "--priority", "9")
@@ -182,27 +182,27 @@ func TestDataOfFormat1Opens(t *testing.T) {
 }
 
 func holdsStoredQueues(t *testing.T, network *rig.Network, hq *rig.Node) {
-	drain(t, hq, "orders", append(append([]string{"urgent"}, numbered("order ", 300)...), "last"))
+	rig.Drain(t, hq, "orders", append(append([]string{"urgent"}, rig.Numbered("order ", 300)...), "last"))
 	hq.Run(append([]string{"put", "fields", "body"}, everyField...)...) // its id is remembered
-	hasEveryField(t, views(t, hq, "get", "fields", "--all"), "hq")
+	hasEveryField(t, rig.Views(t, hq, "get", "fields", "--all"), "hq")
 	bodies := hq.Run("get", "bodies", "--all", "--out", "out").Lines()
 	if len(bodies) != 6 {
 		t.Fatalf("bodies holds %q", bodies)
 	}
-	sameLines(t, bodies[2:4], []string{"first member", "second member"})
+	rig.SameLines(t, bodies[2:4], []string{"first member", "second member"})
 	for i, want := range map[int]string{0: largeBody, 1: "small", 4: largeBody, 5: "small"} {
 		holdsText(t, network.Path(bodies[i]), want)
 	}
-	drain(t, hq, "invoices", []string{"in another unit"})
-	if dead := views(t, hq, "get", "sys.dead.billing")[0]; *dead.Body != "rejected" || !strings.HasPrefix(dead.Dead.Queue, "invoices") {
+	rig.Drain(t, hq, "invoices", []string{"in another unit"})
+	if dead := rig.Views(t, hq, "get", "sys.dead.billing")[0]; *dead.Body != "rejected" || !strings.HasPrefix(dead.Dead.Queue, "invoices") {
 		t.Fatalf("the dead letter is %+v", dead)
 	}
 	hq.Run("put", "waiting", "free to go", "--key", "other")
-	sameLines(t, hq.Run("get", "waiting", "--all").Lines(), []string{"free to go"})
+	rig.SameLines(t, hq.Run("get", "waiting", "--all").Lines(), []string{"free to go"})
 	hq.AwaitDepth("waiting", 3)
-	drain(t, hq, "paused", []string{"behind the pause"})
-	mentions(t, hq.Run("get", "receipts", "-n", "2", "--wait", "30s").Out, "arrived", "consumed")
-	mentions(t, hq.Run("get", "sys.events", "--name", "channel_up", "--all").Out, "far is up")
+	rig.Drain(t, hq, "paused", []string{"behind the pause"})
+	rig.Mentions(t, hq.Run("get", "receipts", "-n", "2", "--wait", "30s").Out, "arrived", "consumed")
+	rig.Mentions(t, hq.Run("get", "sys.events", "--name", "channel_up", "--all").Out, "far is up")
 	hq.Run("put", "landing", "landed", "--name", "new")
 	hq.AwaitDepth("landing", 0)
 	if landed, err := os.ReadDir(network.Path("in")); len(landed) != 1 {
@@ -214,16 +214,16 @@ func holdsStoredTraffic(t *testing.T, network *rig.Network, hq *rig.Node) {
 	shop, far := network.Node("shop"), network.Node("far")
 	shop.AwaitDepth("marked@hq", 0)
 	hq.Run("prepared", "commit", "undecided")
-	drain(t, hq, "marked", []string{"prepared"})
+	rig.Drain(t, hq, "marked", []string{"prepared"})
 
 	hq.AwaitChannel("far", "paused")
 	hq.Run("channel", "resume", "far")
-	drain(t, far, "jobs", []string{"sent on", "for the cluster", "large"})
+	rig.Drain(t, far, "jobs", []string{"sent on", "for the cluster", "large"})
 	holdsText(t, network.Path("large"), largeBody)
 
 	sub := func(n *rig.Node, want []string, flags ...string) {
 		t.Helper()
-		sameLines(t, n.Run(append([]string{"sub", "prices.*", "--wait", "30s", "-n", fmt.Sprint(len(want))}, flags...)...).Lines(), want)
+		rig.SameLines(t, n.Run(append([]string{"sub", "prices.*", "--wait", "30s", "-n", fmt.Sprint(len(want))}, flags...)...).Lines(), want)
 	}
 	all := []string{"prices.tea: 1", "prices.tea: 2", "prices.tea: 3"}
 	sub(hq, all[1:2], "--from", "retained")
@@ -231,7 +231,7 @@ func holdsStoredTraffic(t *testing.T, network *rig.Network, hq *rig.Node) {
 	sub(hq, all, "--from", "first")
 	sub(hq, all[1:], "--consumer", "readers")
 	sub(far, all, "--consumer", "readers")
-	drain(t, hq, "feed", []string{"1", "2", "3"})
+	rig.Drain(t, hq, "feed", []string{"1", "2", "3"})
 }
 
 // archiveFolder leaves out the ballast, which a node makes again, and notes the zeros at the end of each of Badger's

@@ -1,4 +1,4 @@
-package test
+package gateways
 
 import (
 	"fmt"
@@ -8,7 +8,7 @@ import (
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 const gatewayHQ = `network: acme
@@ -52,9 +52,9 @@ func gatewayUsers(t *testing.T) string {
 
 // gateways starts the named nodes, and returns the doors of both.
 func gateways(t *testing.T, file string, start ...string) (hq, shop door) {
-	network, nodes := startAll(t, file, start...)
+	network, nodes := rig.StartAll(t, file, start...)
 	if !strings.Contains(file, "users:") {
-		awaitChannels(t, nodes...)
+		rig.AwaitChannels(t, nodes...)
 	}
 	return door{t: t, network: network, node: "hq"}, door{t: t, network: network, node: "shop"}
 }
@@ -169,16 +169,16 @@ func testDenials(t *testing.T, p protocol) {
 
 	// Nothing that was refused has left a trace.
 	for _, topic := range []string{"closed", "tied"} {
-		s, err := auditor.Subscribe(patience(t), []string{topic}, client.SubscribeOptions{From: client.FromRetained()})
+		s, err := auditor.Subscribe(rig.Patient(t), []string{topic}, client.SubscribeOptions{From: client.FromRetained()})
 		rig.Must(t, err)
 		bodies(func() (string, error) { return nativeNext(hq, s.Receiver) }).want(t, topic, "before")
 	}
-	r, err := auditor.OpenReceiver(patience(t), "secret", client.ReceiveOptions{})
+	r, err := auditor.OpenReceiver(rig.Patient(t), "secret", client.ReceiveOptions{})
 	rig.Must(t, err)
-	if m, err := r.Receive(patience(t)); err != nil || string(m.Body) != "before" || m.Attempts != 1 {
+	if m, err := r.Receive(rig.Patient(t)); err != nil || string(m.Body) != "before" || m.Attempts != 1 {
 		t.Fatalf("secret holds %+v, %v", m, err)
 	}
-	if m, err := r.TryReceive(patience(t)); err == nil {
+	if m, err := r.TryReceive(rig.Patient(t)); err == nil {
 		t.Fatalf("secret also holds %q", m.Body)
 	}
 	if strings.Contains(hq.rig().Log(), "sesame") {
@@ -211,9 +211,9 @@ func TestAFrozenSubscriberOnEachProtocol(t *testing.T) {
 	const step = 50
 	for start := 0; start < count; start += step {
 		for n := start; n < start+step; n++ {
-			rig.Must(t, publisher.Send(patience(t), client.Message{Topic: "flood", Body: fmt.Append(nil, n, padding)}))
+			rig.Must(t, publisher.Send(rig.Patient(t), client.Message{Topic: "flood", Body: fmt.Append(nil, n, padding)}))
 		}
-		rig.Must(t, publisher.Flush(patience(t)))
+		rig.Must(t, publisher.Flush(rig.Patient(t)))
 		for i, next := range reading {
 			for n := start; n < start+step; n++ {
 				next.want(t, protocols[i/2].name, fmt.Sprint(n, padding))

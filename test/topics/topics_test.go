@@ -1,4 +1,4 @@
-package test
+package topics
 
 import (
 	"bufio"
@@ -16,7 +16,7 @@ import (
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // brokers is a tree of seven.
@@ -44,8 +44,8 @@ const oneBroker = "network: acme\ntopology: tree\nnodes:\n  hq: {client: $hq, qu
 
 // startBrokers starts nodes, and waits until all their channels are up.
 func startBrokers(t *testing.T, file string, names ...string) (*rig.Network, []*rig.Node) {
-	network, nodes := startAll(t, file, names...)
-	awaitChannels(t, nodes...)
+	network, nodes := rig.StartAll(t, file, names...)
+	rig.AwaitChannels(t, nodes...)
 	return network, nodes
 }
 
@@ -110,7 +110,7 @@ func awaitLag(t *testing.T, n *rig.Node, group string, want int) {
 
 // noise returns n lines of 1 KiB that compress little.
 func noise(n int) []string {
-	lines := numbered("", n)
+	lines := rig.Numbered("", n)
 	for i := range lines {
 		for len(lines[i]) < 1024 {
 			lines[i] += fmt.Sprintf(" %x", rand.Uint64())
@@ -136,7 +136,7 @@ func TestSevenBrokersKilledAndCut(t *testing.T) {
 	want := map[string][]string{}
 	publishEverywhere := func(round string) {
 		for _, n := range append(leaves[:3:3], south) {
-			if lines := numbered(round+" ", 1500); n.Running() {
+			if lines := rig.Numbered(round+" ", 1500); n.Running() {
 				publish(t, n, "scores."+n.Name, lines)
 				want["scores."+n.Name] = append(want["scores."+n.Name], lines...)
 			}
@@ -160,7 +160,7 @@ func TestSevenBrokersKilledAndCut(t *testing.T) {
 			got[topic] = append(got[topic], body)
 		}
 		for topic, lines := range want {
-			sameLines(t, got[topic], lines)
+			rig.SameLines(t, got[topic], lines)
 		}
 	}
 }
@@ -177,13 +177,13 @@ func TestEachBrokerOfAChainRestarts(t *testing.T) {
 		if n == west {
 			rig.Must(t, plain.WaitKnown(t.Context())) // it has subscribed again by itself
 		}
-		lines := numbered("after "+n.Name, 100)
+		lines := rig.Numbered("after "+n.Name, 100)
 		publish(t, east, "news.today", lines)
-		sameLines(t, hear(t, plain, len(lines)), lines)
+		rig.SameLines(t, hear(t, plain, len(lines)), lines)
 		want = append(want, lines...)
 	}
 	hearNothing(t, plain)
-	sameLines(t, west.Run("sub", "news.**", "--consumer", "g", "--all").Lines(), onTopic("news.today", want))
+	rig.SameLines(t, west.Run("sub", "news.**", "--consumer", "g", "--all").Lines(), onTopic("news.today", want))
 }
 
 func TestAPublicationCrossesALinkOnceOrNotAtAll(t *testing.T) {
@@ -202,7 +202,7 @@ func TestAPublicationCrossesALinkOnceOrNotAtAll(t *testing.T) {
 	}
 	publish(t, hq, "prices.tea", lines)
 	for _, s := range subscribers {
-		sameLines(t, hear(t, s, len(lines)), lines)
+		rig.SameLines(t, hear(t, s, len(lines)), lines)
 	}
 	north, south, back := sent("north"), sent("south"), hq.Channel("north").ReceivedBytes
 	if north < size || north > size*3/2 || south > size/10 || back > size/10 {
@@ -236,7 +236,7 @@ func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
 	rig.Must(t, frozen.Start())
 	said := bufio.NewScanner(notes)
 	said.Scan()
-	mentions(t, said.Text(), "subscribed")
+	rig.Mentions(t, said.Text(), "subscribed")
 
 	others := []*client.Subscription{
 		subscribe(t, hq, client.SubscribeOptions{}, "ticks"), subscribe(t, hq, client.SubscribeOptions{Consumer: "g"}, "ticks"),
@@ -244,7 +244,7 @@ func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
 	for range 12 {
 		publish(t, hq, "ticks", lines)
 		for _, s := range others {
-			sameLines(t, hear(t, s, len(lines)), lines)
+			rig.SameLines(t, hear(t, s, len(lines)), lines)
 		}
 	}
 	rig.Until(t, func() error {
@@ -256,7 +256,7 @@ func TestAFrozenSubscriberHoldsUpNoOne(t *testing.T) {
 	var reading sync.WaitGroup
 	reading.Go(func() { _, _ = io.Copy(io.Discard, out) })
 	said.Scan()
-	mentions(t, said.Text(), "missed")
+	rig.Mentions(t, said.Text(), "missed")
 	rig.Must(t, frozen.Process.Kill())
 	reading.Wait()
 	_ = frozen.Wait() // it was killed
@@ -270,18 +270,18 @@ func TestThreeMembersGetThreeEach(t *testing.T) {
 		hearNothing(t, m)
 		members = append(members, m)
 	}
-	want := numbered("", 9)
+	want := rig.Numbered("", 9)
 	publish(t, nodes[0], "orders.new", want, "--producer", "PID_shop_orders")
 	var got []string
 	for _, m := range members {
 		got = append(got, hear(t, m, 3)...)
 	}
 	slices.Sort(got)
-	sameLines(t, got, want)
+	rig.SameLines(t, got, want)
 
-	mentions(t, nodes[2].Try(nil, "sub", "news", "--consumer", "CID_billing_invoices").Err, "[orders.*]", "[news]")
-	mentions(t, nodes[2].Try(nil, "sub", "news", "--consumer", "billing").Err, "CID_APPLICATION_GROUP")
-	mentions(t, nodes[2].Try(nil, "pub", "a-b", "x").Err, "naming is strict")
+	rig.Mentions(t, nodes[2].Try(nil, "sub", "news", "--consumer", "CID_billing_invoices").Err, "[orders.*]", "[news]")
+	rig.Mentions(t, nodes[2].Try(nil, "sub", "news", "--consumer", "billing").Err, "CID_APPLICATION_GROUP")
+	rig.Mentions(t, nodes[2].Try(nil, "pub", "a-b", "x").Err, "naming is strict")
 }
 
 func TestAGroupRetriesDeadLettersAndRedrives(t *testing.T) {
@@ -300,8 +300,8 @@ func TestAGroupRetriesDeadLettersAndRedrives(t *testing.T) {
 		}
 		hq.AwaitDepth("sys.dead", dead+1)
 	}
-	mentions(t, hq.Run("consumer", "redrive", "g").Out, "redrove 2")
-	sameLines(t, hear(t, m, 2), []string{"job0", "job1"})
+	rig.Mentions(t, hq.Run("consumer", "redrive", "g").Out, "redrove 2")
+	rig.SameLines(t, hear(t, m, 2), []string{"job0", "job1"})
 }
 
 func TestOneFileToEveryBranchWithProof(t *testing.T) {
@@ -316,7 +316,7 @@ nodes:
   riga: {parent: north, role: branch, client: $riga}
 `
 	network, nodes := startBrokers(t, file, "hq", "north", "oslo")
-	hq, hash := nodes[0], randomFile(t, network.Path("list.bin"), 4<<20)
+	hq, hash := nodes[0], rig.RandomFile(t, network.Path("list.bin"), 4<<20)
 	hq.Run("pub", "prices.list", "--file", "list.bin", "--receipt", "proof")
 	network.Start("riga") // for the first time
 	hq.AwaitDepth("proof", 4)
@@ -327,9 +327,9 @@ nodes:
 		proofs = append(proofs, receipt.Node+" "+receipt.Event)
 	}
 	slices.Sort(proofs)
-	sameLines(t, proofs, []string{"oslo arrived", "oslo consumed", "riga arrived", "riga consumed"})
+	rig.SameLines(t, proofs, []string{"oslo arrived", "oslo consumed", "riga arrived", "riga consumed"})
 	for _, branch := range []string{"oslo", "riga"} {
-		if hashFile(t, network.Path("in", branch, "list.bin")) != hash {
+		if rig.HashFile(t, network.Path("in", branch, "list.bin")) != hash {
 			t.Fatalf("the file at %s differs", branch)
 		}
 	}
@@ -357,18 +357,18 @@ nodes:
   east: {parent: hq, client: $east, queues: {jobs: , copy: }}
 `
 	_, nodes := startBrokers(t, file, "hq", "east")
-	hq, east, lines := nodes[0], nodes[1], numbered("", 100)
+	hq, east, lines := nodes[0], nodes[1], rig.Numbered("", 100)
 	makeGroup(hq, "g", "**")
 	publish(t, east, "bills.new", lines)
 	publish(t, east, "news", lines)
-	drain(t, east, "copy", lines)
-	sameLines(t, hq.Run("get", "narrow", "-n", "100", "--wait", "1m").Lines(), lines)
+	rig.Drain(t, east, "copy", lines)
+	rig.SameLines(t, hq.Run("get", "narrow", "-n", "100", "--wait", "1m").Lines(), lines)
 	hq.AwaitDepth("jobs", 50)
 	east.AwaitDepth("jobs", 50)
 	awaitLag(t, hq, "g", 200)
 	got := hq.Run("sub", "**", "--consumer", "g", "--all").Lines()
 	slices.SortStableFunc(got, func(a, b string) int { return int(a[0]) - int(b[0]) })
-	sameLines(t, got, append(onTopic("bills.new", lines), onTopic("news", lines)...))
+	rig.SameLines(t, got, append(onTopic("bills.new", lines), onTopic("news", lines)...))
 }
 
 func TestSubscriptionsFollowAChangedTree(t *testing.T) {
@@ -379,8 +379,8 @@ func TestSubscriptionsFollowAChangedTree(t *testing.T) {
 	var want []string
 	publishBoth := func(round string) {
 		for _, n := range []*rig.Node{oslo, riga} {
-			publish(t, n, "a."+n.Name, numbered(round, 200))
-			want = append(want, onTopic("a."+n.Name, numbered(round, 200))...)
+			publish(t, n, "a."+n.Name, rig.Numbered(round, 200))
+			want = append(want, onTopic("a."+n.Name, rig.Numbered(round, 200))...)
 		}
 	}
 	publishBoth("before")
@@ -392,16 +392,16 @@ func TestSubscriptionsFollowAChangedTree(t *testing.T) {
 		n.Run("reload")
 		publishBoth("moving " + n.Name)
 	}
-	awaitChannels(t, nodes...)
+	rig.AwaitChannels(t, nodes...)
 	plain := subscribe(t, oslo, client.SubscribeOptions{}, "b")
 	publishBoth("after")
 	publish(t, riga, "b", []string{"1"})
-	sameLines(t, hear(t, plain, 1), []string{"1"})
+	rig.SameLines(t, hear(t, plain, 1), []string{"1"})
 
 	slices.Sort(want)
 	for _, n := range []*rig.Node{oslo, riga} {
 		awaitLag(t, n, "g", len(want))
-		sameLines(t, slices.Sorted(slices.Values(n.Run("sub", "a.*", "--consumer", "g", "--all").Lines())), want)
+		rig.SameLines(t, slices.Sorted(slices.Values(n.Run("sub", "a.*", "--consumer", "g", "--all").Lines())), want)
 	}
 	hearNothing(t, plain)
 }
@@ -418,7 +418,7 @@ topics: [{match: "orders.**", publish_from: [b]}]
 	_, nodes := startBrokers(t, file, "a", "b", "c")
 	b, c := nodes[1], nodes[2]
 	s := subscribe(t, c, client.SubscribeOptions{}, "orders.*")
-	mentions(t, c.Try(nil, "pub", "orders.new", "x").Err, "publish_from")
+	rig.Mentions(t, c.Try(nil, "pub", "orders.new", "x").Err, "publish_from")
 
 	producer := b.Dial()
 	for _, decision := range []client.Decision{client.Rollback, client.Commit} {
@@ -428,54 +428,54 @@ topics: [{match: "orders.**", publish_from: [b]}]
 		b.Start()
 		rig.Must(t, producer.Decide(t.Context(), id, decision))
 	}
-	sameLines(t, hear(t, s, 1), []string{fmt.Sprint(client.Commit)})
+	rig.SameLines(t, hear(t, s, 1), []string{fmt.Sprint(client.Commit)})
 
 	began := time.Now()
 	b.Run("pub", "orders.new", "late", "--delay", "500ms")
-	sameLines(t, hear(t, s, 1), []string{"late"})
+	rig.SameLines(t, hear(t, s, 1), []string{"late"})
 	if time.Since(began) < 500*time.Millisecond {
 		t.Fatal("the delayed publication came early")
 	}
 	b.Run("pub", "orders.new", "transient", "--transient")
-	sameLines(t, hear(t, s, 1), []string{"transient"})
+	rig.SameLines(t, hear(t, s, 1), []string{"transient"})
 	large := strings.Repeat("x", 1<<20)
 	for range 2 {
 		_, err := producer.Put(t.Context(), client.Message{Topic: "orders.new", ID: "mine", Key: "k", Body: []byte(large)})
 		rig.Must(t, err)
 	}
-	sameLines(t, hear(t, s, 1), []string{large})
-	mentions(t, c.Run("find", "--key", "k").Out, "mine", "orders.new")
+	rig.SameLines(t, hear(t, s, 1), []string{large})
+	rig.Mentions(t, c.Run("find", "--key", "k").Out, "mine", "orders.new")
 
-	members := numbered("member ", 20_000)
+	members := rig.Numbered("member ", 20_000)
 	publish(t, b, "orders.bulk", members, "--group")
-	sameLines(t, c.Run("sub", "orders.bulk", "--from", "retained", "--all").Lines(), onTopic("orders.bulk", members))
-	mentions(t, b.Run("topic", "ls").Out, "orders.bulk", "orders.new")
+	rig.SameLines(t, c.Run("sub", "orders.bulk", "--from", "retained", "--all").Lines(), onTopic("orders.bulk", members))
+	rig.Mentions(t, b.Run("topic", "ls").Out, "orders.bulk", "orders.new")
 }
 
 func TestATopicsRateChangesByReload(t *testing.T) {
 	network, nodes := startBrokers(t, oneBroker+"topics: [{match: slow, rate: 10/s}]\n", "hq")
 	hq, began := nodes[0], time.Now()
-	publish(t, hq, "slow", numbered("", 6))
+	publish(t, hq, "slow", rig.Numbered("", 6))
 	if time.Since(began) < 450*time.Millisecond {
 		t.Fatal("six publications passed faster than the rate")
 	}
 	// At the old rate, each of these would outlast the test.
-	publish(t, hq, "other", numbered("", 10_000))
+	publish(t, hq, "other", rig.Numbered("", 10_000))
 	network.Write(oneBroker + "topics: [{match: slow}]\n")
 	hq.Run("reload")
-	publish(t, hq, "slow", numbered("", 10_000))
+	publish(t, hq, "slow", rig.Numbered("", 10_000))
 }
 
 func TestTenThousandPatternsReachABrokerThatStartsLater(t *testing.T) {
 	network, nodes := startBrokers(t, brokerChain, "hq", "west")
 	var last *client.Subscription
 	for i := range 10 {
-		last = subscribe(t, nodes[1], client.SubscribeOptions{}, numbered(fmt.Sprint("t", i, "."), 1000)...)
+		last = subscribe(t, nodes[1], client.SubscribeOptions{}, rig.Numbered(fmt.Sprint("t", i, "."), 1000)...)
 	}
 	network.Start("east")
 	east := network.Node("east")
-	awaitChannels(t, nodes[0], east)
+	rig.AwaitChannels(t, nodes[0], east)
 	rig.Must(t, subscribe(t, east, client.SubscribeOptions{}, "other").Close())
 	publish(t, east, "t9.999", []string{"1"})
-	sameLines(t, hear(t, last, 1), []string{"1"})
+	rig.SameLines(t, hear(t, last, 1), []string{"1"})
 }

@@ -1,8 +1,7 @@
-package test
+package gateways
 
 import (
 	"bufio"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,12 +9,11 @@ import (
 	"net"
 	"net/http"
 	"strings"
-	"testing"
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // A protocol is one way in. The text of a refusal starts with its code.
@@ -56,14 +54,8 @@ var protocols = []protocol{
 	{name: "hub", publish: hubPublish, subscribe: hubSubscribe},
 }
 
-func patience(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	t.Cleanup(cancel)
-	return ctx
-}
-
 func (d door) native() (*client.Client, error) {
-	c, err := client.Dial(patience(d.t), d.network.Address(d.node), client.Options{User: d.user, Password: d.password})
+	c, err := client.Dial(rig.Patient(d.t), d.network.Address(d.node), client.Options{User: d.user, Password: d.password})
 	if err == nil {
 		d.t.Cleanup(func() { c.Close() })
 	}
@@ -82,16 +74,16 @@ func nativePut(d door, m client.Message) error {
 	if err != nil {
 		return err
 	}
-	_, err = c.Put(patience(d.t), m)
+	_, err = c.Put(rig.Patient(d.t), m)
 	return coded(err)
 }
 
 func nativeNext(d door, r *client.Receiver) (string, error) {
-	m, err := r.Receive(patience(d.t))
+	m, err := r.Receive(rig.Patient(d.t))
 	if err != nil {
 		return "", coded(err)
 	}
-	return string(m.Body), m.Ack(patience(d.t))
+	return string(m.Body), m.Ack(rig.Patient(d.t))
 }
 
 func nativeSubscribe(d door, topic string) (bodies, error) {
@@ -99,7 +91,7 @@ func nativeSubscribe(d door, topic string) (bodies, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := c.Subscribe(patience(d.t), []string{topic}, client.SubscribeOptions{From: client.FromRetained()})
+	s, err := c.Subscribe(rig.Patient(d.t), []string{topic}, client.SubscribeOptions{From: client.FromRetained()})
 	return func() (string, error) { return nativeNext(d, s.Receiver) }, coded(err)
 }
 
@@ -108,7 +100,7 @@ func nativeGet(d door, queue string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	r, err := c.OpenReceiver(patience(d.t), queue, client.ReceiveOptions{Limit: 1})
+	r, err := c.OpenReceiver(rig.Patient(d.t), queue, client.ReceiveOptions{Limit: 1})
 	if err != nil {
 		return "", coded(err)
 	}
@@ -116,7 +108,7 @@ func nativeGet(d door, queue string) (string, error) {
 }
 
 func (d door) request(method, path, body string) (io.ReadCloser, error) {
-	r, err := http.NewRequestWithContext(patience(d.t), method, "http://"+d.address("http")+path, strings.NewReader(body))
+	r, err := http.NewRequestWithContext(rig.Patient(d.t), method, "http://"+d.address("http")+path, strings.NewReader(body))
 	rig.Must(d.t, err)
 	r.Close = true
 	if d.user != "" {

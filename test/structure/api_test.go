@@ -1,4 +1,5 @@
-package test
+// Package structure holds the public API and the layers of the packages in place.
+package structure
 
 import (
 	"fmt"
@@ -11,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // daemonParts are the packages that an outside program can import, and must not be able to use.
@@ -81,7 +82,7 @@ func TestPublicAPI(t *testing.T) {
 			exported = append(exported, surface(p)...)
 		}
 	}
-	rig.HoldList(t, "testdata/api.txt", exported)
+	rig.HoldList(t, "../testdata/api.txt", exported)
 }
 
 // needsInternal reports whether making a value of a type involves a type that an outside program cannot name.

@@ -1,4 +1,4 @@
-package test
+package gateways
 
 import (
 	"fmt"
@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 func TestHub(t *testing.T) {
@@ -23,7 +23,7 @@ func TestHub(t *testing.T) {
 	p.write("sub a.*\npub no topic\nx\n")
 	for range 2 {
 		_, _, err := p.next()
-		mentions(t, fmt.Sprint(err), "invalid: ")
+		rig.Mentions(t, fmt.Sprint(err), "invalid: ")
 	}
 	p.write("unsub a\npub a\nunheard\npub b\nheard\nsub b\n")
 	p.want("b", "heard")
@@ -50,10 +50,10 @@ func TestHub(t *testing.T) {
 		refused := hq.hub()
 		refused.write(input)
 		_, _, err := refused.next()
-		mentions(t, fmt.Sprint(err), want)
+		rig.Mentions(t, fmt.Sprint(err), want)
 		refused.wantEnd()
 	}
-	sameLines(t, hq.rig().Run("sub", "b", "--from", "first", "--all").Lines(), []string{"b: heard"})
+	rig.SameLines(t, hq.rig().Run("sub", "b", "--from", "first", "--all").Lines(), []string{"b: heard"})
 }
 
 func TestZeroMQPrefixes(t *testing.T) {
@@ -102,7 +102,7 @@ func TestZeroMQHistoryMeetsLiveTrafficWithNoGapOrRepeat(t *testing.T) {
 		frames, err := sub.next()
 		rig.Must(t, err)
 		topic, _, _ := strings.Cut(frames[0], ",")
-		sameLines(t, frames, []string{fmt.Sprint(topic, ",", seen[topic])})
+		rig.SameLines(t, frames, []string{fmt.Sprint(topic, ",", seen[topic])})
 		seen[topic]++
 	}
 	sub.send("\x01a")

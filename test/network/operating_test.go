@@ -1,4 +1,4 @@
-package test
+package network
 
 import (
 	"os"
@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/postroad-mq/postroad/internal/rig"
+	"github.com/postroad-mq/postroad/test/rig"
 )
 
 // The procedures of docs/operating.md.
@@ -28,7 +28,7 @@ func install(t *testing.T, network *rig.Network, name, folder string) *rig.Node 
 }
 
 func TestAddingABranch(t *testing.T) {
-	network, nodes := startAll(t, tree, "hq", "north", "south", "rome")
+	network, nodes := rig.StartAll(t, tree, "hq", "north", "south", "rome")
 	hq, north, rome := nodes[0], nodes[1], nodes[3]
 	network.Write(tree + "  bergen: {parent: north, role: leaf, client: $bergen}\n")
 	bergen := install(t, network, "bergen", "site")
@@ -39,13 +39,13 @@ func TestAddingABranch(t *testing.T) {
 	bergen.Run("put", "inbox@rome", "from the new branch")
 	bergen.AwaitDepth("inbox@rome", 0)
 	hq.Run("reload")
-	drain(t, rome, "inbox", []string{"from the new branch"})
+	rig.Drain(t, rome, "inbox", []string{"from the new branch"})
 	hq.Run("put", "inbox@bergen", "welcome")
-	drain(t, bergen, "inbox", []string{"welcome"})
+	rig.Drain(t, bergen, "inbox", []string{"welcome"})
 }
 
 func TestReplacingADeadMachine(t *testing.T) {
-	network, hq, shop := twoNodes(t, twoSites)
+	network, hq, shop := rig.TwoNodes(t, rig.TwoSites)
 	install(t, network, "shop", "old")
 	network.Start("hq", "shop")
 	hq.AwaitChannel("shop", "up")
@@ -53,20 +53,20 @@ func TestReplacingADeadMachine(t *testing.T) {
 	hq.Run("put", "prices@shop", "waited for the new machine")
 
 	replaced := network.Run("cert", "replace", "shop")
-	network.Write(twoSites + regexp.MustCompile(`revoked: \[.*\]`).FindString(replaced.Out+replaced.Err) + "\n")
+	network.Write(rig.TwoSites + regexp.MustCompile(`revoked: \[.*\]`).FindString(replaced.Out+replaced.Err) + "\n")
 	hq.Run("reload")
 	shop.Start() // as a thief would
 	hq.AwaitLog("shop.*revoked")
 	shop.Kill()
 
 	install(t, network, "shop", "new").Start()
-	drain(t, shop, "prices", []string{"waited for the new machine"})
+	rig.Drain(t, shop, "prices", []string{"waited for the new machine"})
 	hq.AwaitLog("event=peer_reset")
 }
 
 func TestColdStandby(t *testing.T) {
-	file := twoSites + "channels: [{from: shop, to: hq, lines: [$LISTEN, $STANDBY]}]\n"
-	network, hq, shop := twoNodes(t, file)
+	file := rig.TwoSites + "channels: [{from: shop, to: hq, lines: [$LISTEN, $STANDBY]}]\n"
+	network, hq, shop := rig.TwoNodes(t, file)
 	network.Start("hq", "shop")
 	shop.Run("put", "orders", "in the backup")
 	hq.AwaitDepth("orders", 1)
@@ -74,7 +74,7 @@ func TestColdStandby(t *testing.T) {
 	hq.Run("put", "prices@shop", "sent after the backup")
 	hq.Run("backup", "hq.backup")
 	shop.Run("channel", "resume", "hq")
-	drain(t, shop, "prices", []string{"sent after the backup"})
+	rig.Drain(t, shop, "prices", []string{"sent after the backup"})
 	hq.Kill()
 	shop.Run("put", "orders", "during the outage")
 
@@ -83,13 +83,13 @@ func TestColdStandby(t *testing.T) {
 	hq.File = "standby.yaml"
 	hq.Start()
 	hq.Run("queue", "resume", "--all")
-	drain(t, hq, "orders", []string{"in the backup", "during the outage"})
+	rig.Drain(t, hq, "orders", []string{"in the backup", "during the outage"})
 	hq.AwaitDepth("prices@shop", 0)
 	shop.AwaitDepth("prices", 0)
 }
 
 func TestDoctor(t *testing.T) {
-	network, hq, shop := twoNodes(t, behindProxy)
+	network, hq, shop := rig.TwoNodes(t, rig.BehindProxy)
 	doctor := func() rig.Result { return network.Try(nil, "doctor", "--node", "shop") }
 	matches := func(r rig.Result, code int, patterns ...string) {
 		t.Helper()
@@ -101,14 +101,14 @@ func TestDoctor(t *testing.T) {
 	}
 	matches(doctor(), 1, `certificate +ok`, `disk +ok`, `line to hq +fail.*neither`, `node +warn`)
 
-	proxy(network)
+	rig.ProxyToHub(network)
 	network.Start("hq", "shop")
 	shop.AwaitChannel("hq", "up")
 	matches(doctor(), 0, `line to hq +warn.*by TCP`, `channel to hq +ok.*same network file`, `clock of hq +ok`)
 
 	rig.ForwardTCP(t, network.Address("PROXY"), network.Address("LISTEN"))
-	network.Write(behindProxy + "unknown_destination_wait: 1h\n")
+	network.Write(rig.BehindProxy + "unknown_destination_wait: 1h\n")
 	hq.Run("reload")
 	matches(doctor(), 0, `line to hq +ok`, `node +warn.*reload`)
-	connectedOnce(t, shop)
+	rig.ConnectedOnce(t, shop)
 }
