@@ -290,7 +290,7 @@ func (s *site) expectDead(n int, reason string) {
 }
 
 func (s *site) stats(name queue.Name) (stats queue.Stats) {
-	_ = s.unit.View(func(tx *queue.Tx) { stats = tx.Stats(tx.Queue(name)) })
+	s.unit.ViewIfOpen(func(tx *queue.ReadTx) { stats = tx.Stats(tx.Queue(name)) })
 	return stats
 }
 

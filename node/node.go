@@ -163,7 +163,7 @@ func (n *Node) openUnits(network *plan.Network, self *plan.Node) error {
 	}
 	// A backup may hold messages that were consumed after it was made. Send queues have their marks for that.
 	var queues []*queue.Queue
-	set.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
+	set.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		if name := q.Name(); (name.Kind == queue.Local || name.Kind == queue.Group) && name.Queue != plan.SysEvents &&
 			name.Queue != plan.SysReplies {
 			queues = append(queues, q)

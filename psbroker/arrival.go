@@ -1,7 +1,6 @@
 package psbroker
 
 import (
-	"encoding/binary"
 	"strconv"
 	"strings"
 	"time"
@@ -110,7 +109,7 @@ func (s *sink) Store(tx *queue.Tx, q *queue.Queue, m *queue.Incoming) {
 }
 
 // receive returns a publication as it is stored here, and false for one that this broker has had.
-func (s *sink) receive(seen notes, m *queue.Incoming) (e message.Entry, keep bool) {
+func (s *sink) receive(seen queue.NoteWriter, m *queue.Incoming) (e message.Entry, keep bool) {
 	e = message.Entry{Record: m.Record, Age: m.Age, Hops: m.Hops + 1, For: s.peer}
 	if names.CheckNode(m.For) == nil {
 		e.For = m.For // it has passed through others, who have not read it
@@ -122,37 +121,33 @@ func (s *sink) receive(seen notes, m *queue.Incoming) (e message.Entry, keep boo
 // A broker remembers which of the last four million numbers of an epoch it has seen. It sees only those that it
 // wants, so ranges would not stay few; a ring of bitmaps takes the same small write whatever the gaps.
 const (
-	seenBits = 1024
+	seenBits = queue.SeenBits
 	seenRing = 4096
 )
 
 // isNew reports whether a publication is here for the first time, and remembers it. When in doubt it says yes.
-func isNew(remembered notes, h *message.Header) bool {
+func isNew(remembered queue.NoteWriter, h *message.Header) bool {
 	block, bit := h.Number/seenBits, h.Number%seenBits
-	name := append(append(make([]byte, 0, 64), "seen/"...), h.Origin...)
+	name := append(make([]byte, 0, 64), h.Origin...)
 	name = strconv.AppendUint(append(name, '/'), h.Epoch, 36)
 	note := string(strconv.AppendUint(append(name, '/'), block%seenRing, 36))
 
-	var value [16 + seenBits/8]byte // the block, the newest time of a put in it, and the bitmap
-	copy(value[:], remembered.Get(note))
-	stored, newest, bitmap := binary.BigEndian.Uint64(value[:]), int64(binary.BigEndian.Uint64(value[8:])), value[16:]
-	seen, putAt := stored == block && bitmap[bit/8]&(1<<(bit%8)) != 0, h.PutAt.UnixMilli()
+	stored, _ := queue.SeenTable.Get(remembered, note)
+	seen, putAt := stored.Block == block && stored.Bitmap[bit/8]&(1<<(bit%8)) != 0, h.PutAt.UnixMilli()
 	switch {
-	case seen && putAt <= newest:
+	case seen && putAt <= stored.Newest:
 		return false
-	case stored > block:
+	case stored.Block > block:
 		return true
-	case seen || stored < block: // a number that is used again comes from an origin resumed from a memory snapshot
-		clear(bitmap)
-		newest = putAt
+	case seen || stored.Block < block: // a number that is used again comes from an origin resumed from a memory snapshot
+		stored = queue.Seen{Block: block, Newest: putAt}
 	}
-	bitmap[bit/8] |= 1 << (bit % 8)
-	binary.BigEndian.PutUint64(value[:], block)
-	binary.BigEndian.PutUint64(value[8:], uint64(max(newest, putAt)))
+	stored.Bitmap[bit/8] |= 1 << (bit % 8)
+	stored.Newest = max(stored.Newest, putAt)
 	keep := queue.KeepMarks
 	if h.Transient {
 		keep = time.Hour
 	}
-	remembered.Set(note, value[:], keep)
+	queue.SeenTable.SetFor(remembered, note, stored, keep)
 	return true
 }

@@ -59,14 +59,6 @@ type Host interface {
 	Wake(peer string)
 }
 
-// notes are the small stored values that the broker decides by; see queue.Notes.
-type notes interface {
-	Get(name string) []byte
-	Set(name string, value []byte, keep time.Duration)
-	Delete(name string)
-	Names(prefix, from string, limit int) []string
-}
-
 // A Broker is one node's part in publish and subscribe.
 type Broker struct {
 	self string
@@ -74,7 +66,7 @@ type Broker struct {
 	ctx  context.Context
 	stop context.CancelFunc
 	// home changes the notes that belong to no log, and reports whether it could.
-	home func(change func(notes)) bool
+	home func(change func(queue.NoteWriter)) bool
 
 	// These are read with units locked, and so take no lock themselves.
 	tree       atomic.Pointer[tree]
@@ -257,7 +249,7 @@ func (b *Broker) log(id logID) (*Log, error) {
 }
 
 func queuesOf(unit *queue.Unit) (queues []*queue.Queue) {
-	_ = unit.View(func(tx *queue.Tx) { queues = tx.Queues() }) // a stopped unit has none
+	unit.ViewIfOpen(func(tx *queue.ReadTx) { queues = tx.Queues() }) // a stopped unit has none
 	return queues
 }
 

@@ -238,7 +238,7 @@ func until(t testing.TB, what string, met func() bool) {
 }
 
 func (s *site) held(name queue.Name) (load queue.Load) {
-	must(s.t, s.unit.View(func(tx *queue.Tx) { load = tx.Held(tx.Queue(name)) }))
+	must(s.t, s.unit.View(func(tx *queue.ReadTx) { load = tx.Held(tx.Queue(name)) }))
 	return load
 }
 

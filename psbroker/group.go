@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	groupNotes   = "group/"
+	groupReader  = "group/"           // and its name are the name of its reader
 	groupAddress = admin.GroupAddress // and the destination of its share of logs in other units
 )
 
@@ -47,9 +47,9 @@ type group struct {
 
 // A definition is a group's note, in the unit of its queue.
 type definition struct {
-	Patterns []string  `json:"patterns"`
-	Retries  *int      `json:"retries,omitempty"`
-	History  *progress `json:"history,omitempty"`
+	Patterns []string
+	Retries  *int
+	History  *progress
 }
 
 func (b *Broker) findGroup(name string) (*group, error) {
@@ -100,7 +100,7 @@ func entriesOf(network *plan.Network, patterns []string) (entries []*plan.Topic)
 func (b *Broker) addGroup(name string, q *queue.Queue, d definition) *group {
 	g := &group{name: name, broker: b, queue: q, patterns: d.Patterns, stopHistory: func() {}}
 	r := &g.reader
-	r.name, r.take = groupNotes+name, g.take
+	r.name, r.take = groupReader+name, g.take
 	r.title, r.remedy = "consumer group "+name, "run its members or remove it with `postroad consumer rm "+name+"`"
 	r.held.Store(true)
 	g.retries.Store(d.Retries)
@@ -117,9 +117,9 @@ func (b *Broker) addGroup(name string, q *queue.Queue, d definition) *group {
 func (b *Broker) restoreGroups() {
 	for _, unit := range b.host.Units() {
 		stored := map[*queue.Queue]definition{}
-		_ = unit.View(func(tx *queue.Tx) { // a unit that is out of service keeps its groups for a later start
-			for _, note := range tx.Notes(false).Names(groupNotes, "", -1) {
-				q := tx.Queue(queue.Name{Kind: queue.Group, Queue: note[len(groupNotes):]})
+		unit.ViewIfOpen(func(tx *queue.ReadTx) { // a unit that is out of service keeps its groups for a later start
+			for _, name := range queue.GroupTable.Keys(tx.Notes(false), "") {
+				q := tx.Queue(queue.Name{Kind: queue.Group, Queue: name})
 				if d := readDefinition(tx, q); len(d.Patterns) > 0 {
 					stored[q] = d
 				}
@@ -136,14 +136,21 @@ func (b *Broker) restoreGroups() {
 	}
 }
 
-func readDefinition(tx *queue.Tx, q *queue.Queue) (d definition) {
-	_ = json.Unmarshal(tx.Notes(false).Get(groupNotes+q.Name().Queue), &d) // a damaged note has been reported
+func readDefinition(tx *queue.ReadTx, q *queue.Queue) definition {
+	stored, _ := queue.GroupTable.Get(tx.Notes(false), q.Name().Queue)
+	d := definition{Patterns: stored.Patterns, Retries: stored.Retries}
+	if json.Unmarshal(stored.History, &d.History) != nil {
+		d.History = nil // it has none
+	}
 	return d
 }
 
 func (g *group) store(tx *queue.Tx, history *progress) {
-	note, _ := json.Marshal(definition{g.patterns, g.retries.Load(), history}) // plain fields
-	tx.Notes(false).Set(groupNotes+g.name, note, 0)
+	stored := queue.GroupDefinition{Patterns: g.patterns, Retries: g.retries.Load()}
+	if history != nil {
+		stored.History, _ = json.Marshal(history) // plain fields
+	}
+	queue.GroupTable.Set(tx.Notes(false), g.name, stored)
 }
 
 // Join makes a member of a consumer group, with no credit. A new group begins at start. retries, unless nil, becomes
@@ -167,7 +174,7 @@ func (b *Broker) Join(name string, patterns []string, start message.Start, retri
 	if old := g.retries.Load(); retries != nil && (old == nil || *old != *retries) {
 		g.retries.Store(new(*retries))
 		err := g.queue.Unit().UpdateWait(b.ctx, func(tx *queue.Tx) error {
-			g.store(tx, readDefinition(tx, g.queue).History)
+			g.store(tx, readDefinition(tx.ReadTx, g.queue).History)
 			tx.SetPolicy(g.queue, b.groupPolicy(name))
 			return nil
 		})
@@ -332,7 +339,7 @@ func (b *Broker) removeGroup(ctx context.Context, name string) error {
 	err = g.empty(ctx)
 	if err == nil {
 		err = g.queue.Unit().UpdateWait(ctx, func(tx *queue.Tx) error {
-			tx.Notes(false).Delete(groupNotes + name)
+			queue.GroupTable.Delete(tx.Notes(false), name)
 			return nil
 		})
 	}

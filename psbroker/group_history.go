@@ -12,7 +12,7 @@ import (
 // resume goes on with the history that the group's note asks for, if any. Broker.groupsMu must be held.
 func (g *group) resume() {
 	var history *progress
-	_ = g.queue.Unit().View(func(tx *queue.Tx) { history = readDefinition(tx, g.queue).History }) // or nothing can go on
+	g.queue.Unit().ViewIfOpen(func(tx *queue.ReadTx) { history = readDefinition(tx, g.queue).History }) // or nothing can go on
 	pending := history != nil && !history.Done
 	g.set(func() { g.fetching, g.begun, g.resting, g.waitsFor = pending, false, false, "" })
 	if !pending {

@@ -140,13 +140,13 @@ func (s *search) span() queue.Span {
 	return span
 }
 
-func (s *search) skipRemoved(tx *queue.Tx) {
+func (s *search) skipRemoved(tx *queue.ReadTx) {
 	if removed := tx.SkipRemoved(s.queue, s.span()); len(s.At) > 0 && !s.Kept {
 		s.page.removed = removed
 	}
 }
 
-func (s *search) scan(tx *queue.Tx) {
+func (s *search) scan(tx *queue.ReadTx) {
 	t, oldest := s.log.broker.tree.Load(), s.Ago+time.Since(s.asked)
 	var h message.Header
 	s.page.done = tx.Scan(s.queue, s.span(), func(m queue.Logged) queue.Verdict {
@@ -172,7 +172,7 @@ func (s *search) standsIn(t *tree, h *message.Header) bool {
 	return next == "" || slices.Contains(s.Cut, next) || h.PutAt.Add(h.Delay).UnixMilli() < s.Gone[h.Origin]
 }
 
-func (s *search) walkTopics(tx *queue.Tx) {
+func (s *search) walkTopics(tx *queue.ReadTx) {
 	topics := s.log.topicsAfter(tx, prefixesOf(s.Patterns), s.After)
 	s.page.done = len(topics) == 0
 	for _, topic := range topics {

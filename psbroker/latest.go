@@ -6,17 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
 )
-
-// latest is the note that says where a topic's latest publication lies. A transient publication has a transient note,
-// so after a restart the latest persistent one counts again.
-type latest struct {
-	kept  bool // in the queue of kept publications, not in the log
-	place queue.Place
-}
 
 // maxRecent bounds the notes that a log also keeps in memory, at about 40 bytes each. Retention asks about every
 // publication that it removes, and a look in the store would cost as much as the publication did.
@@ -25,7 +17,7 @@ const maxRecent = 200_000
 var topicSeed = maphash.MakeSeed()
 
 type latestState struct {
-	recent       map[uint64]latest // persistent notes, by the hash of their topic
+	recent       map[uint64]queue.Latest // persistent notes, by the hash of their topic
 	hasTransient bool
 	superseded   bool         // something was published since the sweep of kept publications began
 	sweep        queue.Cursor // how far that has come
@@ -33,37 +25,37 @@ type latestState struct {
 	sweepNow     bool // it goes on without a rest while it finds mostly stale ones
 }
 
-func (l *Log) latest(tx *queue.Tx, topic string, transient bool) (at latest, ok bool) {
+func (l *Log) latest(tx *queue.ReadTx, topic string, transient bool) (at queue.Latest, ok bool) {
 	if at, ok := l.recent[maphash.String(topicSeed, topic)]; ok && !transient {
 		return at, true
 	}
-	in := binenc.NewReader(tx.Notes(transient).Get(l.note("latest", topic)))
-	at = latest{in.Bool(), queue.ReadPlace(&in)}
-	return at, in.Err() == nil
+	return queue.LatestTable.Get(tx.Notes(transient), l.key(topic))
 }
 
-// setLatest does not read the old note, since that would slow every publication. sweepKept clears up instead.
-func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at latest) {
+// setLatest notes where a topic's latest publication lies. A transient publication has a transient note, so after a
+// restart the latest persistent one counts again.
+//
+// It does not read the old note, since that would slow every publication. sweepKept clears up instead.
+func (l *Log) setLatest(tx *queue.Tx, h *message.Header, at queue.Latest) {
 	var keep time.Duration
 	if h.TTL > 0 {
 		keep = h.TTL + time.Second
 	}
-	var buf [12]byte
-	note := l.note("latest", h.Topic)
-	tx.Notes(h.Transient).Set(note, at.place.Append(binenc.AppendBool(buf[:0], at.kept)), keep)
+	note := l.key(h.Topic)
+	queue.LatestTable.SetFor(tx.Notes(h.Transient), note, at, keep)
 	if !h.Transient {
 		l.remember(h.Topic, at)
 	}
-	if at.kept {
+	if at.Kept {
 		return
 	}
 	if l.hasTransient && !h.Transient {
-		tx.Notes(true).Delete(note)
+		queue.LatestTable.Delete(tx.Notes(true), note)
 	}
 	l.superseded, l.hasTransient = true, l.hasTransient || h.Transient
 }
 
-func (l *Log) remember(topic string, at latest) {
+func (l *Log) remember(topic string, at queue.Latest) {
 	l.recent[maphash.String(topicSeed, topic)] = at
 	if len(l.recent) > maxRecent {
 		for other := range l.recent {
@@ -73,24 +65,24 @@ func (l *Log) remember(topic string, at latest) {
 	}
 }
 
-func (l *Log) isLatest(tx *queue.Tx, m queue.Logged, kept bool) bool {
+func (l *Log) isLatest(tx *queue.ReadTx, m queue.Logged, kept bool) bool {
 	at, ok := l.latest(tx, m.Topic(), m.Place().Lane()&queue.TransientLanes != 0)
-	return ok && at == latest{kept, m.Place()}
+	return ok && at == queue.Latest{Kept: kept, Place: m.Place()}
 }
 
 // keepIfLatest copies a publication that retention has come to, if it is its topic's latest. It is moved, not left in
 // place, because one record would keep its whole segment on disk.
 func (l *Log) keepIfLatest(tx *queue.Tx, m queue.Logged) {
-	if !l.isLatest(tx, m, false) {
+	if !l.isLatest(tx.ReadTx, m, false) {
 		return
 	}
 	e, h := m.Entry(), new(message.Header)
 	m.Header(h)
 	if h.Transient && tx.Admit(l.kept, queue.LoadOf(h, len(e.Record)), queue.StepTransit) != nil {
-		tx.Notes(true).Delete(l.note("latest", h.Topic))
+		queue.LatestTable.Delete(tx.Notes(true), l.key(h.Topic))
 		return
 	}
-	l.setLatest(tx, h, latest{true, tx.NextPlace(l.kept, h)})
+	l.setLatest(tx, h, queue.Latest{Kept: true, Place: tx.NextPlace(l.kept, h)})
 	tx.Append(l.kept, &e, h)
 }
 
@@ -108,7 +100,7 @@ func (l *Log) sweepKept(tx *queue.Tx) {
 		if live == 1000 || tx.Full() {
 			return queue.Stop
 		}
-		if l.isLatest(tx, m, true) {
+		if l.isLatest(tx.ReadTx, m, true) {
 			live++
 		} else {
 			tx.Drop(m)
@@ -119,16 +111,16 @@ func (l *Log) sweepKept(tx *queue.Tx) {
 }
 
 // latestOf returns a topic's latest publication, unless that lies in the log at or after end.
-func (l *Log) latestOf(tx *queue.Tx, topic string, end *queue.Cursor) (queue.Logged, bool) {
+func (l *Log) latestOf(tx *queue.ReadTx, topic string, end *queue.Cursor) (queue.Logged, bool) {
 	at, ok := l.latest(tx, topic, true)
 	if !ok {
 		at, ok = l.latest(tx, topic, false)
 	}
 	switch {
-	case ok && at.kept:
-		return tx.At(l.kept, at.place)
-	case ok && end.Passed(at.place):
-		return tx.At(l.queue, at.place)
+	case ok && at.Kept:
+		return tx.At(l.kept, at.Place)
+	case ok && end.Passed(at.Place):
+		return tx.At(l.queue, at.Place)
 	}
 	return queue.Logged{}, false
 }
@@ -137,14 +129,14 @@ func (l *Log) latestOf(tx *queue.Tx, topic string, end *queue.Cursor) (queue.Log
 const topicsPerTurn = 256
 
 // topicsAfter returns, in order, the next few topics that begin like one of the patterns. None means the end.
-func (l *Log) topicsAfter(tx *queue.Tx, prefixes []string, after string) (topics []string) {
-	base := l.note("latest", "")
+func (l *Log) topicsAfter(tx *queue.ReadTx, prefixes []string, after string) (topics []string) {
+	base := l.key("")
 	for _, prefix := range prefixes {
 		if after > prefix && !strings.HasPrefix(after, prefix) {
 			continue
 		}
 		for _, transient := range [...]bool{false, true} {
-			for _, note := range tx.Notes(transient).Names(base+prefix, base+after+"\x00", topicsPerTurn) {
+			for _, note := range queue.LatestTable.KeysFrom(tx.Notes(transient), base+prefix, base+after+"\x00", topicsPerTurn) {
 				topics = append(topics, note[len(base):])
 			}
 		}

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
@@ -68,13 +67,12 @@ func openLog(b *Broker, unit *queue.Unit, id logID) (*Log, error) {
 		positions: map[*reader]*position{}, owed: map[*position]struct{}{},
 	}
 	l.configure(b.network())
-	return l, unit.View(func(tx *queue.Tx) {
+	return l, unit.View(func(tx *queue.ReadTx) {
 		l.queue = tx.Queue(queue.Name{Kind: queue.Topic, Queue: id.Match})
 		l.kept = tx.Queue(queue.Name{Kind: queue.Topic, Queue: id.Match, Via: viaKept})
 		l.delayed = tx.Queue(queue.Name{Kind: queue.Topic, Queue: id.Match, Via: viaDelayed})
-		in := binenc.NewReader(tx.Notes(false).Get(l.note("tail", ""))) // a new log has none, and reads zeros
-		l.tail = queue.ReadCursor(&in)
-		l.superseded, l.recent = true, map[uint64]latest{}
+		l.tail, _ = queue.TailTable.Get(tx.Notes(false), l.key("")) // a new log has none
+		l.superseded, l.recent = true, map[uint64]queue.Latest{}
 	})
 }
 
@@ -83,7 +81,8 @@ func (l *Log) configure(network *plan.Network) {
 	l.wake.Notify()
 }
 
-func (l *Log) note(kind, name string) string { return kind + "/" + l.id.Match + "/" + name }
+// key returns the key of one of the log's rows in a table.
+func (l *Log) key(name string) string { return l.id.Match + "/" + name }
 
 // Unit returns the unit in which to call Choose and Publish.
 func (l *Log) Unit() *queue.Unit { return l.unit }
@@ -163,7 +162,7 @@ func (l *Log) stamp(tx *queue.Tx, e *message.Entry, h message.Header) {
 }
 
 func (l *Log) append(tx *queue.Tx, e *message.Entry, h *message.Header) {
-	l.setLatest(tx, h, latest{place: tx.NextPlace(l.queue, h)})
+	l.setLatest(tx, h, queue.Latest{Place: tx.NextPlace(l.queue, h)})
 	if l.stuckReader(h.Topic) != nil {
 		l.incoming += h.Size
 	}
@@ -171,7 +170,7 @@ func (l *Log) append(tx *queue.Tx, e *message.Entry, h *message.Header) {
 }
 
 func (l *Log) start() {
-	_ = l.unit.Update(func(tx *queue.Tx) error { l.forgetStrangers(tx); return nil }, nil) // run meets the error too
+	l.unit.UpdateIfOpen(l.forgetStrangers)
 	l.broker.spawn(l.run)
 	l.broker.spawn(l.publishWhenDue)
 }
@@ -244,7 +243,7 @@ func (l *Log) follow(tx *queue.Tx) bool {
 		l.incoming = 0
 	}
 	// A durable reader without a stored position is at the stored tail, so those that are behind are stored with it.
-	tx.Notes(false).Set(l.note("tail", ""), l.tail.Append(nil), 0)
+	queue.TailTable.Set(tx.Notes(false), l.key(""), l.tail)
 	for p := range l.owed {
 		if !p.stored {
 			p.store(tx)
@@ -282,14 +281,13 @@ func (l *Log) publishWhenDue() {
 			return
 		}
 		for _, d := range batch.Deliveries {
-			_ = l.unit.Update(func(tx *queue.Tx) error { // a stopped unit ends Next too
+			l.unit.UpdateIfOpen(func(tx *queue.Tx) { // a stopped unit ends Next too
 				var h message.Header
 				if tx.CheckLease(due, d.Tag) == nil && d.Record.Decode(&h) == nil {
 					l.stamp(tx, &d.Entry, h)
 					tx.Ack(due, d.Tag)
 				}
-				return nil
-			}, nil)
+			})
 		}
 		due.Grant(len(batch.Deliveries))
 	}

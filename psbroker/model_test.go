@@ -19,12 +19,20 @@ import (
 // simNotes are a unit's notes.
 type simNotes map[string][]byte
 
-func (n simNotes) Get(name string) []byte                         { return n[name] }
-func (n simNotes) Set(name string, value []byte, _ time.Duration) { n[name] = slices.Clone(value) }
-func (n simNotes) Delete(name string)                             { delete(n, name) }
+func (n simNotes) Get(table, key string) []byte { return n[table+key] }
+func (n simNotes) Delete(table, key string)     { delete(n, table+key) }
 
-func (n simNotes) Names(prefix, _ string, _ int) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(n)), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+func (n simNotes) Set(table, key string, value []byte, _ time.Duration) {
+	n[table+key] = slices.Clone(value)
+}
+
+func (n simNotes) Keys(table, prefix, _ string, _ int) (keys []string) {
+	for _, name := range slices.Sorted(maps.Keys(n)) {
+		if strings.HasPrefix(name, table+prefix) {
+			keys = append(keys, name[len(table):])
+		}
+	}
+	return keys
 }
 
 // A parcel is a publication in a log or a send queue.
@@ -90,7 +98,7 @@ func (s *simulation) start(name string, network *plan.Network, store *simStore, 
 		telling: map[*neighbour]bool{}, rewound: map[string]bool{},
 	}
 	b := New(network, name, n)
-	b.home = func(change func(notes)) bool { change(store.notes); return true }
+	b.home = func(change func(queue.NoteWriter)) bool { change(store.notes); return true }
 	n.broker, s.nodes[name] = b, n
 	for _, g := range store.groups {
 		n.attach(g)

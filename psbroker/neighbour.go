@@ -17,10 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/queue"
 )
 
-const (
-	interestNotes = "interest/" // then the neighbour, a slash and the pattern
-	notesPerTurn  = 500
-)
+const notesPerTurn = 500
 
 type set = map[string]struct{}
 
@@ -67,9 +64,9 @@ func (b *Broker) neighbour(name string) *neighbour {
 	for pattern := range b.wanted {
 		n.sum ^= xxhash.Sum64String(pattern)
 	}
-	b.home(func(stored notes) {
-		n.unheard.Store(stored.Get(unheardNotes+name) != nil)
-		n.untold.Store(stored.Get(untoldNotes+name) != nil)
+	b.home(func(stored queue.NoteWriter) {
+		n.unheard.Store(queue.UnheardTable.Has(stored, name))
+		n.untold.Store(queue.UntoldTable.Has(stored, name))
 	})
 	b.neighbours.Store(name, n)
 	return n
@@ -125,9 +122,9 @@ func (b *Broker) Awaiting(q *queue.Queue, m queue.Logged) string {
 
 func (b *Broker) restoreNeighbours() {
 	var all []string
-	b.home(func(stored notes) { all = stored.Names(interestNotes, "", -1) })
+	b.home(func(stored queue.NoteWriter) { all = queue.InterestTable.Keys(stored, "") })
 	for _, note := range all {
-		name, pattern, _ := strings.Cut(note[len(interestNotes):], "/")
+		name, pattern, _ := strings.Cut(note, "/")
 		n := b.neighbour(name)
 		n.said[pattern], n.saidSum = struct{}{}, n.saidSum^xxhash.Sum64String(pattern)
 	}
@@ -142,8 +139,8 @@ func (b *Broker) dropNeighbour(n *neighbour) {
 	b.neighbours.Delete(n.name)
 	n.reader.abandon()
 	n.change(nil, slices.Collect(maps.Keys(n.said)), nil)
-	n.clear(&n.unheard, unheardNotes)
-	n.clear(&n.untold, untoldNotes)
+	n.clear(&n.unheard, queue.UnheardTable)
+	n.clear(&n.untold, queue.UntoldTable)
 	b.detach(&n.reader)
 }
 
@@ -190,13 +187,13 @@ func (n *neighbour) change(add, remove []string, j *join) {
 	n.broker.setPatterns(&n.reader, gained, lost)
 
 	for part := range slices.Chunk(touched, notesPerTurn) {
-		n.broker.home(func(stored notes) {
+		n.broker.home(func(stored queue.NoteWriter) {
 			for _, pattern := range part {
-				note := interestNotes + n.name + "/" + pattern
+				note := n.name + "/" + pattern
 				if _, said := n.said[pattern]; said {
-					stored.Set(note, nil, 0)
+					queue.InterestTable.Set(stored, note, struct{}{})
 				} else {
-					stored.Delete(note)
+					queue.InterestTable.Delete(stored, note)
 				}
 			}
 		})

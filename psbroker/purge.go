@@ -69,8 +69,8 @@ func (l *Log) forget(tx *queue.Tx, q *queue.Queue, m queue.Logged) bool {
 		}
 		l.countMissed(m, nil)
 	}
-	if l.isLatest(tx, m, q == l.kept) {
-		tx.Notes(m.Place().Lane()&queue.TransientLanes != 0).Delete(l.note("latest", m.Topic()))
+	if l.isLatest(tx.ReadTx, m, q == l.kept) {
+		queue.LatestTable.Delete(tx.Notes(m.Place().Lane()&queue.TransientLanes != 0), l.key(m.Topic()))
 		delete(l.recent, maphash.String(topicSeed, m.Topic()))
 	}
 	tx.Drop(m)

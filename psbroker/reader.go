@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -146,15 +145,15 @@ func (p *position) catchUp(tx *queue.Tx) {
 	p.stalled, p.full = 0, nil
 	delete(p.log.owed, p)
 	if p.stored {
-		tx.Notes(false).Delete(p.note())
+		queue.PositionTable.Delete(tx.Notes(false), p.note())
 		p.stored = false
 	}
 }
 
-func (p *position) note() string { return p.log.note("position", p.reader.name) }
+func (p *position) note() string { return p.log.key(p.reader.name) }
 
 func (p *position) store(tx *queue.Tx) {
-	tx.Notes(false).Set(p.note(), p.at.Append(nil), 0)
+	queue.PositionTable.Set(tx.Notes(false), p.note(), p.at)
 	p.stored = true
 }
 
@@ -170,9 +169,8 @@ func (l *Log) position(tx *queue.Tx, r *reader) *position {
 		return p
 	}
 	l.durable++
-	if note := tx.Notes(false).Get(p.note()); note != nil {
-		in := binenc.NewReader(note)
-		p.at, p.until, p.stored, p.fresh = queue.ReadCursor(&in), l.tail, true, true
+	if at, found := queue.PositionTable.Get(tx.Notes(false), p.note()); found {
+		p.at, p.until, p.stored, p.fresh = at, l.tail, true, true
 		p.fallBehind()
 	}
 	return p
@@ -184,11 +182,11 @@ func (l *Log) forgetStrangers(tx *queue.Tx) {
 	for p := range l.owed {
 		known[p.note()] = true
 	}
-	for _, note := range tx.Notes(false).Names(l.note("position", ""), "", -1) {
+	for _, note := range queue.PositionTable.Keys(tx.Notes(false), l.key("")) {
 		if !known[note] && !tx.Full() {
-			in := binenc.NewReader(tx.Notes(false).Get(note))
-			l.reportAbandoned(strings.TrimPrefix(note, l.note("position", "")), queue.ReadCursor(&in), l.tail)
-			tx.Notes(false).Delete(note)
+			at, _ := queue.PositionTable.Get(tx.Notes(false), note)
+			l.reportAbandoned(strings.TrimPrefix(note, l.key("")), at, l.tail)
+			queue.PositionTable.Delete(tx.Notes(false), note)
 		}
 	}
 }
@@ -200,7 +198,7 @@ func (r *reader) abandon() {
 		if p.log.broker.started { // until then the tail must wait for the other readers
 			p.log.atEnd(func(*queue.Tx) {})
 		}
-		_ = p.log.unit.View(func(*queue.Tx) { // a stopped unit tells at the next start
+		p.log.unit.ViewIfOpen(func(*queue.ReadTx) { // a stopped unit tells at the next start
 			if p.behind.Load() {
 				p.log.reportAbandoned(r.title, p.at, p.until)
 			}
@@ -258,7 +256,7 @@ func (l *Log) register(r *reader, add map[string]*join, remove []string) {
 	if l.broker.started && (*l.broker.logs.Load())[l.id] == l {
 		l.atEnd(func(tx *queue.Tx) { change(tx, new(l.tail)) })
 	} else {
-		_ = l.unit.View(func(tx *queue.Tx) { change(tx, nil) }) // a stopped unit has no readers
+		l.unit.UpdateIfOpen(func(tx *queue.Tx) { change(tx, nil) }) // a stopped unit has no readers
 	}
 }
 
@@ -308,14 +306,13 @@ func (b *Broker) detach(r *reader) {
 	b.replacePatterns(r, nil, nil)
 	delete(b.readers, r)
 	for _, p := range r.places() {
-		_ = p.log.unit.Update(func(tx *queue.Tx) error { // the next start forgets what a stopped unit keeps
+		p.log.unit.UpdateIfOpen(func(tx *queue.Tx) { // the next start forgets what a stopped unit keeps
 			p.catchUp(tx)
 			delete(p.log.positions, r)
 			if r.durable() {
 				p.log.durable--
 			}
-			return nil
-		}, nil)
+		})
 	}
 	r.positions.Store(nil)
 }

@@ -60,7 +60,7 @@ func (b *Broker) topics(_ context.Context, s admin.TopicSearch) ([]admin.Topic, 
 func (l *Log) topics(s admin.TopicSearch) (rows []admin.Topic) {
 	for more := true; more && len(rows) < s.Limit; {
 		more = false
-		_ = l.unit.View(func(tx *queue.Tx) { // status tells of a unit that is out of service
+		l.unit.ViewIfOpen(func(tx *queue.ReadTx) { // status tells of a unit that is out of service
 			end := tx.End(l.queue)
 			for _, s.After = range l.topicsAfter(tx, prefixesOf([]string{s.Pattern}), s.After) {
 				more = true
@@ -118,7 +118,7 @@ func (g *group) describe() admin.Consumer {
 		row.Lag += p.lag()
 	}
 	for _, q := range g.queues() {
-		_ = q.Unit().View(func(tx *queue.Tx) { // status tells of a unit that is out of service
+		q.Unit().ViewIfOpen(func(tx *queue.ReadTx) { // status tells of a unit that is out of service
 			stats := tx.Stats(q)
 			row.Lag, row.Leased, row.Out, row.Dead = row.Lag+stats.Messages, stats.Leased, stats.Out, stats.Dead
 		})
@@ -135,7 +135,7 @@ func (p *position) lag() (messages int64) {
 		}
 	})
 	for !at.Reached(&until) {
-		err := p.log.unit.View(func(tx *queue.Tx) {
+		err := p.log.unit.View(func(tx *queue.ReadTx) {
 			tx.Scan(p.log.queue, queue.Span{At: &at, Until: &until}, func(m queue.Logged) queue.Verdict {
 				if p.needs(m.Place()) && p.wants(m) {
 					messages += m.Count()
@@ -156,7 +156,7 @@ func (b *Broker) Problems() (problems []admin.Problem) {
 		problems = append(problems, admin.Problem{What: sentence(what), Remedy: sentence(remedy), Blocked: blocked})
 	}
 	for _, l := range *b.logs.Load() {
-		_ = l.unit.View(func(tx *queue.Tx) { // status tells of a unit that is out of service
+		l.unit.ViewIfOpen(func(tx *queue.ReadTx) { // status tells of a unit that is out of service
 			if what, remedy, ok := strings.Cut(cmp.Or(l.refused, tx.Stats(l.queue).Full), "; "); ok {
 				add(true, what, remedy)
 			}
@@ -176,7 +176,7 @@ func (b *Broker) Problems() (problems []admin.Problem) {
 		})
 	}
 	for g := range each[*group](&b.groups) {
-		_ = g.queue.Unit().View(func(tx *queue.Tx) { // likewise
+		g.queue.Unit().ViewIfOpen(func(tx *queue.ReadTx) { // likewise
 			if stats := tx.Stats(g.queue); stats.Paused {
 				add(stats.Messages > 0, g.reader.title+" is paused", "run `postroad queue resume --all`")
 			}

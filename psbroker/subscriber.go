@@ -230,7 +230,7 @@ func (s *Subscriber) read(p *position, batch *message.Batch, room int) error {
 	var deliveries []message.Delivery
 	var spooled *message.Header // of the last delivery; the spool cannot be asked with the unit locked
 	unit := p.log.unit
-	err := unit.View(func(tx *queue.Tx) {
+	err := unit.View(func(tx *queue.ReadTx) {
 		bytes := 0
 		tx.Scan(p.log.queue, queue.Span{At: &p.at, Until: &p.until}, func(m queue.Logged) queue.Verdict {
 			if !p.wants(m) {
@@ -251,7 +251,7 @@ func (s *Subscriber) read(p *position, batch *message.Batch, room int) error {
 			return queue.Pass
 		})
 		if p.at.Reached(&p.until) {
-			p.catchUp(tx)
+			p.behind.Store(false)
 		}
 	})
 	var pin *spool.Pin

@@ -66,7 +66,7 @@ func (b *Broker) survey(ctx context.Context, asker string) ([]reach, error) {
 		}
 	}
 	for id, l := range *b.logs.Load() {
-		_ = l.unit.View(func(tx *queue.Tx) { // a unit that is out of service has no history to give
+		l.unit.ViewIfOpen(func(tx *queue.ReadTx) { // a unit that is out of service has no history to give
 			if held := tx.Held(l.queue).Plus(tx.Held(l.kept)); held.Messages > 0 {
 				since := time.Now().Add(-tx.OldestAge(l.queue) - clockSlack)
 				reached[0].Logs = append(reached[0].Logs, holding{id, since.UnixMilli(), held.Memory > 0})

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/route"
@@ -17,8 +16,6 @@ const linger = 10 * time.Second
 
 // overdue is the age at which a waiting publication makes its broker count as behind.
 const overdue = linger / 2
-
-const treeNote = "tree/"
 
 // A tree is one version of the network file, as this broker sees it.
 type tree struct {
@@ -72,38 +69,37 @@ func (b *Broker) setTree(t *tree) {
 // noteMoves records the time if two brokers that were neighbours are both still there and no longer are. In an
 // empty store, it marks the neighbours as strangers.
 func (b *Broker) noteMoves(t *tree) {
-	var links []byte
+	var links [][2]string
 	for _, node := range t.network.Nodes {
 		for _, peer := range t.all.Neighbours(node.Name) {
 			if node.Name < peer {
-				links = binenc.AppendBytes(binenc.AppendBytes(links, node.Name), peer)
+				links = append(links, [2]string{node.Name, peer})
 			}
 		}
 	}
-	b.home(func(stored notes) {
-		before := stored.Get(treeNote)
-		if before == nil {
+	b.home(func(stored queue.NoteWriter) {
+		before, found := queue.TreeTable.Get(stored, "")
+		if !found {
 			markStrangers(stored, t.neighbours)
 		}
-		in := binenc.NewReader(before)
-		movedAt := in.Int()
-		for in.Len() > 0 {
-			one, other := in.Text(), in.Text()
+		movedAt := before.MovedAt
+		for _, link := range before.Links {
+			one, other := link[0], link[1]
 			_, joined := slices.BinarySearch(t.all.Neighbours(one), other)
 			if !joined && t.network.Node(one) != nil && t.network.Node(other) != nil {
 				movedAt = time.Now().Unix()
 			}
 		}
 		b.movedAt.Store(movedAt)
-		stored.Set(treeNote, append(binenc.AppendInt(nil, movedAt), links...), 0)
+		queue.TreeTable.Set(stored, "", queue.Tree{MovedAt: movedAt, Links: links})
 	})
 }
 
 // updateHome changes the notes that belong to no log. It does nothing if the default unit is out of service: that
 // has been reported, and neighbours state their interest again whenever they connect.
-func (b *Broker) updateHome(change func(notes)) (ok bool) {
+func (b *Broker) updateHome(change func(queue.NoteWriter)) (ok bool) {
 	home, err := b.host.Unit(plan.DefaultUnit)
-	return err == nil && home.Update(func(tx *queue.Tx) error { change(tx.Notes(false)); return nil }, nil) == nil
+	return err == nil && home.UpdateIfOpen(func(tx *queue.Tx) { change(tx.Notes(false)) })
 }
 
 // tendTree finishes the changes of the tree.
@@ -161,7 +157,7 @@ func (b *Broker) moving() bool { return b.sinceMove() < b.network().UnknownDesti
 // behind reports whether a publication has been on its way for long, and waits here for another broker.
 func (b *Broker) behind() (behind bool) {
 	for _, unit := range b.host.Units() {
-		_ = unit.View(func(tx *queue.Tx) { // a unit that is out of service sends nothing
+		unit.ViewIfOpen(func(tx *queue.ReadTx) { // a unit that is out of service sends nothing
 			behind = behind || slices.ContainsFunc(tx.Queues(), func(q *queue.Queue) bool {
 				_, _, share := parseShare(q.Name().Queue)
 				return share && tx.Held(q).Messages > 0 && tx.OldestAge(q) > overdue

@@ -3,27 +3,24 @@ package psbroker
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/postroad-mq/postroad/queue"
 )
 
 // A broker that starts with an empty store is new or was wiped, and only its neighbours know which. Two rules keep a
 // wipe from costing the readers behind it anything that is published afterwards. What a neighbour has to restate before
 // it is first heard begins at the start of the logs. And the broker withdraws nothing that a neighbour holds for it
-// until all the others, who may want it, have been heard. The name of a neighbour follows each of these notes.
-const (
-	unheardNotes = "unheard/"
-	untoldNotes  = "untold/"
-)
-
-func markStrangers(stored notes, neighbours []string) {
+// until all the others, who may want it, have been heard.
+func markStrangers(stored queue.NoteWriter, neighbours []string) {
 	for _, name := range neighbours {
-		stored.Set(unheardNotes+name, []byte{1}, 0)
-		stored.Set(untoldNotes+name, []byte{1}, 0)
+		queue.UnheardTable.Set(stored, name, true)
+		queue.UntoldTable.Set(stored, name, true)
 	}
 }
 
-func (n *neighbour) clear(flag *atomic.Bool, note string) {
+func (n *neighbour) clear(flag *atomic.Bool, table queue.Table[bool]) {
 	if flag.Swap(false) {
-		n.broker.home(func(stored notes) { stored.Delete(note + n.name) })
+		n.broker.home(func(stored queue.NoteWriter) { table.Delete(stored, n.name) })
 	}
 }
 
@@ -42,14 +39,14 @@ func (n *neighbour) introduce(ctx context.Context) (mayWithdraw bool, err error)
 			return false, err
 		}
 	}
-	n.clear(&n.untold, untoldNotes)
+	n.clear(&n.untold, queue.UntoldTable)
 	return true, nil
 }
 
 // firstHeard records that the broker now knows all that the neighbour wants. Broker.mu must be held.
 func (n *neighbour) firstHeard() {
 	b := n.broker
-	n.clear(&n.unheard, unheardNotes)
+	n.clear(&n.unheard, queue.UnheardTable)
 	for other := range each[*neighbour](&b.neighbours) {
 		if other.untold.Load() {
 			b.Changed(other.name)

@@ -71,7 +71,7 @@ type backup struct {
 
 func (b *backup) unit(ctx context.Context, u *Unit) error {
 	// Closing the unit ends the backup, and waits for it.
-	if err := u.View(func(*Tx) { u.backups.Add(1) }); err != nil {
+	if err := u.View(func(*ReadTx) { u.backups.Add(1) }); err != nil {
 		return err
 	}
 	defer u.backups.Done()
@@ -85,7 +85,7 @@ func (b *backup) unit(ctx context.Context, u *Unit) error {
 		for from := prefix; ; {
 			keys, next, err := snapshot.Next(prefix, from)
 			for i := 0; i < len(keys) && err == nil; i++ {
-				err = errors.Join(ctx.Err(), u.View(func(*Tx) {}))
+				err = errors.Join(ctx.Err(), u.View(func(*ReadTx) {}))
 				if err == nil {
 					err = visit(keys[i])
 				}

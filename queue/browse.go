@@ -29,7 +29,7 @@ func ReadCursor(in *binenc.Reader) (c Cursor) {
 }
 
 // End returns the cursor after everything that has been appended to q.
-func (tx *Tx) End(q *Queue) (c Cursor) {
+func (tx *ReadTx) End(q *Queue) (c Cursor) {
 	for _, l := range q.lanes {
 		c.at[l.rank()] = l.end
 	}
@@ -108,7 +108,7 @@ type Stored struct {
 
 // Browse visits the unexpired messages after the cursor that match, by priority, and moves the cursor past each for
 // which visit returns true. It stops early rather than hold the lock for long, and reports whether it came to the end.
-func (tx *Tx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(*Stored) bool) bool {
+func (tx *ReadTx) Browse(q *Queue, c *Cursor, selector message.Selector, visit func(*Stored) bool) bool {
 	u := tx.unit
 	var m Stored
 	stop := u.loadLimit()
@@ -143,7 +143,7 @@ func (tx *Tx) Remove(m *Stored) {
 func (q *Queue) Sweep(ctx context.Context, selector message.Selector, take func(*Tx, *Stored) (bool, error)) (int64, error) {
 	var cursor, end Cursor
 	var removed int64
-	err := q.unit.View(func(tx *Tx) { end = tx.End(q) })
+	err := q.unit.View(func(tx *ReadTx) { end = tx.End(q) })
 	if err == nil {
 		err = q.unit.Sync(ctx)
 	}

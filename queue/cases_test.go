@@ -79,7 +79,7 @@ func TestRetryLimits(t *testing.T) {
 		for _, how := range []string{"nack", "timeout", "disconnect"} {
 			for _, ordered := range []bool{false, true} {
 				name := Name{Queue: fmt.Sprint(how, limit, ordered)}
-				r.must(r.View(func(*Tx) { r.policy.Retries, r.policy.Ordered = limit, ordered }))
+				r.must(r.View(func(*ReadTx) { r.policy.Retries, r.policy.Ordered = limit, ordered }))
 				r.put(name, message.Header{ID: "bad"}, message.Header{ID: "good"})
 				for attempt := 1; attempt <= limit+1; attempt++ {
 					c := r.consume(name, everything)
@@ -117,7 +117,7 @@ func TestBecomingOrderedRespectsLeases(t *testing.T) {
 	r.put(orders, message.Header{ID: "a", Key: "k"}, message.Header{ID: "b", Key: "k"})
 	c := r.consume(orders, everything)
 	first := r.take(c, 1)
-	r.must(r.View(func(*Tx) { r.policy.Ordered = true }))
+	r.must(r.View(func(*ReadTx) { r.policy.Ordered = true }))
 	r.Reconfigure()
 	r.expect(c, "")
 	r.must(r.settle(c, message.Ack, first...))
@@ -152,14 +152,15 @@ func TestReceipts(t *testing.T) {
 func TestNotesEnd(t *testing.T) {
 	r := newRig(t)
 	r.must(r.UpdateWait(t.Context(), func(tx *Tx) error {
-		tx.Notes(false).Set("test/brief", []byte("1"), time.Minute)
-		tx.Notes(false).Set("test/lasting", []byte("2"), 0)
+		IDTable.SetFor(tx.Notes(false), "test/brief", []byte("1"), time.Minute)
+		IDTable.Set(tx.Notes(false), "test/lasting", []byte("2"))
 		return nil
 	}))
 	r.restart(time.Hour)
-	r.must(r.View(func(tx *Tx) {
-		equal(t, "notes", strings.Join(tx.Notes(false).Names("test/", "", -1), " "), "test/lasting")
-		equal(t, "value", string(tx.Notes(false).Get("test/lasting")), "2")
+	r.must(r.View(func(tx *ReadTx) {
+		equal(t, "notes", strings.Join(IDTable.Keys(tx.Notes(false), "test/"), " "), "test/lasting")
+		value, _ := IDTable.Get(tx.Notes(false), "test/lasting")
+		equal(t, "value", string(value), "2")
 	}))
 }
 

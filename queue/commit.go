@@ -177,6 +177,7 @@ func (u *Unit) fail(err error) {
 		return
 	}
 	u.failure = err
+	close(u.failed)
 	u.event(event.UnitFailed, "", "%v", u.refusal())
 	u.halt()
 }

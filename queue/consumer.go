@@ -49,7 +49,7 @@ type lease struct {
 // Consume opens a consumer with no credit.
 func (q *Queue) Consume(selector message.Selector) (*Consumer, error) {
 	c := &Consumer{queue: q, selector: selector, ready: make(chan struct{}, 1)}
-	return c, q.unit.View(func(*Tx) {
+	return c, q.unit.View(func(*ReadTx) {
 		q.unit.consumers[c] = struct{}{}
 		if q.probing == nil {
 			q.selecting, q.alerted, q.probing = map[term][]*Consumer{}, map[*Consumer]struct{}{}, map[*Consumer]struct{}{}
@@ -105,7 +105,7 @@ func (c *Consumer) renew(l *lease) {
 
 // while runs f with the unit locked, unless the consumer has ended. Next tells the caller of that.
 func (c *Consumer) while(f func()) {
-	_ = c.queue.unit.View(func(*Tx) {
+	c.queue.unit.ViewIfOpen(func(*ReadTx) {
 		if !c.closed {
 			f()
 		}
@@ -133,7 +133,7 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 	for {
 		var batch message.Batch
 		closed := false
-		err := c.queue.unit.View(func(*Tx) {
+		err := c.queue.unit.View(func(*ReadTx) {
 			stalled := c.outBytes >= maxOutBytes
 			batch, c.out, c.outBytes, closed = c.out, message.Batch{}, 0, c.closed
 			c.lastBatch = cmp.Or(len(batch.Deliveries), c.lastBatch)
@@ -219,7 +219,7 @@ func (c *Consumer) Settle(tags []uint64, outcome message.Outcome, reason string,
 }
 
 // CheckLease fails unless c holds the lease, so that a Tx can be sure of all its acknowledgements before it makes any.
-func (tx *Tx) CheckLease(c *Consumer, tag uint64) error {
+func (tx *ReadTx) CheckLease(c *Consumer, tag uint64) error {
 	if !c.leased(tag).ok() {
 		return c.errLeaseLost()
 	}
@@ -345,17 +345,16 @@ func (c *Consumer) Close() {
 	})
 	for left := true; left; {
 		left = false
-		_ = u.Update(func(tx *Tx) error { // a stopped unit has no leases
+		u.UpdateIfOpen(func(tx *Tx) {
 			stop := u.loadLimit()
 			for tag := range c.leases.all() {
 				left = tx.Full() || u.loads > stop
 				if left {
-					return nil
+					return
 				}
 				c.abandon(tag, "its consumer went away")
 			}
 			q.dispatch()
-			return nil
-		}, nil)
+		})
 	}
 }

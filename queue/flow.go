@@ -78,7 +78,7 @@ func (f *Flow) Unit() *Unit { return f.lane.unit() }
 
 // Flows returns the flows that hold messages.
 func (u *Unit) Flows() (flows []*Flow) {
-	_ = u.View(func(*Tx) { // a stopped unit has nothing to send
+	u.ViewIfOpen(func(*ReadTx) { // a stopped unit has nothing to send
 		for _, l := range u.lanes {
 			if l.flow != nil && l.head < l.end {
 				flows = append(flows, l.flow)
@@ -89,7 +89,7 @@ func (u *Unit) Flows() (flows []*Flow) {
 }
 
 // locked runs change unless the unit has stopped, in which case the flow appears empty.
-func (f *Flow) locked(change func()) { _ = f.Unit().View(func(*Tx) { change() }) }
+func (f *Flow) locked(change func()) { f.Unit().ViewIfOpen(func(*ReadTx) { change() }) }
 
 // Held returns the number of messages that the peer has not acknowledged.
 func (f *Flow) Held() (messages int64) {
@@ -258,7 +258,7 @@ func (f *Flow) finish(from, end uint64, read bool) {
 	l, u := f.lane, f.Unit()
 	for more := true; more; {
 		more = false
-		_ = u.Update(func(tx *Tx) error { // a stopped unit keeps them for the marks too
+		u.UpdateIfOpen(func(tx *Tx) { // a stopped unit keeps them for the marks too
 			if read {
 				end = min(end, l.next)
 			}
@@ -279,8 +279,7 @@ func (f *Flow) finish(from, end uint64, read bool) {
 					}
 				}
 			}
-			return nil
-		}, nil)
+		})
 	}
 }
 
@@ -344,7 +343,7 @@ func (tx *Tx) Unbind(q *Queue) {
 }
 
 // HasUnbound reports whether a send queue may hold messages that cannot have reached the peer.
-func (tx *Tx) HasUnbound(q *Queue) bool {
+func (tx *ReadTx) HasUnbound(q *Queue) bool {
 	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.flow != nil && max(l.flow.reach, l.head) < l.end })
 }
 

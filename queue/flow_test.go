@@ -171,7 +171,7 @@ func TestMessageThatExpiresUnsentIsCounted(t *testing.T) {
 	h.from.put(toShop, message.Header{ID: "short", TTL: time.Minute}, message.Header{ID: "long"})
 	h.connect()
 	h.from.quiesce()
-	h.from.must(h.from.View(func(*Tx) { h.from.skip(time.Hour) }))
+	h.from.must(h.from.View(func(*ReadTx) { h.from.skip(time.Hour) }))
 	h.send(1<<20, true)
 	h.flow.Ack(h.stored)
 	equal(t, "delivered", strings.Join(h.to.drain(orders), " "), "long")
@@ -192,7 +192,7 @@ func TestSentMessagesStayBoundAfterCrash(t *testing.T) {
 	var cursor Cursor
 	bound := 0
 	for finished := false; !finished; {
-		h.from.must(h.from.View(func(tx *Tx) {
+		h.from.must(h.from.View(func(tx *ReadTx) {
 			finished = tx.Browse(tx.Queue(toShop), &cursor, message.Selector{}, func(m *Stored) bool {
 				if m.Bound {
 					bound++
@@ -224,7 +224,7 @@ func TestExpiryDuringAReadSkipsNoOtherMessage(t *testing.T) {
 	h.connect()
 	h.from.quiesce()
 	release := h.from.holdCommitter() // so that the flow comes to the message before its timer does
-	h.from.must(h.from.View(func(*Tx) { h.from.skip(2 * time.Hour) }))
+	h.from.must(h.from.View(func(*ReadTx) { h.from.skip(2 * time.Hour) }))
 	var ids []string
 	for _, m := range h.offered(1 << 20) {
 		ids = append(ids, headerOf(m.Entry).ID)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 )
@@ -46,7 +45,7 @@ type Intake struct {
 func (u *Unit) Intake(peer string, id FlowID, sink Sink) *Intake {
 	return &Intake{
 		unit: u, sink: sink, transient: id.Transient,
-		note: fmt.Sprintf("mark/%s/%s/%s/%s/%d/", peer, id.Unit, id.To, id.Cluster, id.Priority),
+		note: fmt.Sprintf("%s/%s/%s/%s/%d/", peer, id.Unit, id.To, id.Cluster, id.Priority),
 	}
 }
 
@@ -54,12 +53,13 @@ func (u *Unit) Intake(peer string, id FlowID, sink Sink) *Intake {
 func (in *Intake) Unit() *Unit { return in.unit }
 
 func (in *Intake) mark(tx *Tx, epoch uint64) Mark {
-	value := binenc.NewReader(tx.Notes(in.transient).Get(key(in.note, epoch)))
-	return Mark{Position{epoch, value.Uint()}, value.Text()}
+	mark, _ := markTable.Get(tx.Notes(in.transient), key(in.note, epoch))
+	mark.Epoch = epoch
+	return mark
 }
 
 func (in *Intake) setMark(tx *Tx, m Mark) {
-	tx.Notes(in.transient).Set(key(in.note, m.Epoch), binenc.AppendBytes(binenc.AppendUint(nil, m.Seq), m.ID), KeepMarks)
+	markTable.SetFor(tx.Notes(in.transient), key(in.note, m.Epoch), m, KeepMarks)
 }
 
 // Marks answers with the mark of each epoch, once those are on disk. done must not block.
@@ -100,9 +100,9 @@ func (in *Intake) Reserve(m *Incoming, missing int64) (needed bool, err error) {
 	return needed, err
 }
 
-// Check returns the error that would refuse m for good, if there is one, and changes nothing.
+// Check returns the error that would refuse m for good, if there is one. It does not store m.
 func (in *Intake) Check(m *Incoming) (refusal error) {
-	_ = in.unit.View(func(tx *Tx) { // a stopped unit refuses nothing for good
+	in.unit.UpdateIfOpen(func(tx *Tx) { // a stopped unit refuses nothing for good
 		q, step, err := in.sink.Choose(tx, m)
 		if err == nil {
 			err = q.admit(LoadOf(&m.Header, len(m.Record)), step)
@@ -176,7 +176,7 @@ func (in *Intake) accept(tx *Tx, messages []Incoming) (taken int, err error) {
 // that has just been made, and other reasons to wait end without notice, so try again every second too.
 func (in *Intake) OnRoom(wake func()) {
 	u := in.unit
-	_ = u.View(func(*Tx) { // a stopped unit gains no room
+	u.ViewIfOpen(func(*ReadTx) { // a stopped unit gains no room
 		if in.waiting {
 			return
 		}

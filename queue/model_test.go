@@ -337,7 +337,7 @@ func (m *model) finish() {
 	equal(m.t, "dead letters drained", len(m.drain(Name{Queue: deadQueue})), len(m.dead))
 	equal(m.t, "used bytes", m.Status().UsedBytes, 0)
 	equal(m.t, "damage", strings.Join(m.said(event.Damage), "\n"), "")
-	m.must(m.View(func(*Tx) {
+	m.must(m.View(func(*ReadTx) {
 		for _, prefix := range []string{segmentPrefix, statePrefix, timerPrefix, termPrefix, bodyPrefix} {
 			equal(m.t, "keys left under "+prefix, len(m.areas[0].keys(prefix, "", -1)), 0)
 		}

@@ -7,9 +7,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/event"
 )
 
-// Notes are small named values that commit together with messages: marks, the ids that producers have used,
-// subscriptions. A name starts with a word and a slash that say whose it is.
-type Notes struct {
+// noteStore is the notes of one area.
+type noteStore struct {
 	unit *Unit
 	area *area
 }
@@ -17,18 +16,20 @@ type Notes struct {
 const notesPerSweep = 1000
 
 // Notes returns the unit's notes on disk or, if transient, those in memory.
-func (tx *Tx) Notes(transient bool) Notes { return Notes{tx.unit, tx.unit.area(transient)} }
+func (tx *ReadTx) Notes(transient bool) NoteReader { return &tx.unit.area(transient).notes }
 
-// Get returns a note, or nil if there is none. The value must not be changed.
-func (n Notes) Get(name string) []byte {
-	value, ends := n.read(notePrefix + name)
+// Notes returns the unit's notes on disk or, if transient, those in memory.
+func (tx *Tx) Notes(transient bool) NoteWriter { return &tx.unit.area(transient).notes }
+
+func (n *noteStore) Get(table, key string) []byte {
+	value, ends := n.read(notePrefix + table + key)
 	if ends != 0 && ends <= n.unit.now {
 		return nil
 	}
 	return value
 }
 
-func (n Notes) read(key string) (value []byte, ends instant) {
+func (n *noteStore) read(key string) (value []byte, ends instant) {
 	value, err := n.area.Get(key)
 	if err != nil {
 		n.unit.event(event.Damage, "", "unit %s: the note %q is lost: %v; messages that it guarded may be repeated",
@@ -43,25 +44,23 @@ func (n Notes) read(key string) (value []byte, ends instant) {
 	return in.Rest(), ends
 }
 
-// Set stores a copy of value for the time keep, or for good if keep is 0.
-func (n Notes) Set(name string, value []byte, keep time.Duration) {
+func (n *noteStore) Set(table, key string, value []byte, keep time.Duration) {
 	var ends instant
 	if keep > 0 {
 		ends = n.unit.now.add(keep)
 	}
-	n.area.Set(notePrefix+name, append(binenc.AppendInt(make([]byte, 0, len(value)+12), int64(ends)), value...))
+	n.area.Set(notePrefix+table+key, append(binenc.AppendInt(make([]byte, 0, len(value)+12), int64(ends)), value...))
 }
 
-// Delete removes a note.
-func (n Notes) Delete(name string) { n.area.Delete(notePrefix + name) }
+func (n *noteStore) Delete(table, key string) { n.area.Delete(notePrefix + table + key) }
 
-// Names returns up to limit committed names with the prefix, starting at from. A negative limit is none.
-func (n Notes) Names(prefix, from string, limit int) []string {
-	names := n.area.keys(notePrefix+prefix, notePrefix+from, limit)
-	for i := range names {
-		names[i] = names[i][len(notePrefix):]
+func (n *noteStore) Keys(table, prefix, from string, limit int) []string {
+	base := notePrefix + table
+	keys := n.area.keys(base+prefix, base+from, limit)
+	for i := range keys {
+		keys[i] = keys[i][len(base):]
 	}
-	return names
+	return keys
 }
 
 // sweepNotes looks at the next few notes and removes those whose time is up. It looks at more while it finds many,
@@ -73,7 +72,7 @@ func (u *Unit) sweepNotes(a *area) {
 	for range 20 {
 		keys, removed := a.keys(notePrefix, a.swept, notesPerSweep), 0
 		for _, key := range keys {
-			if _, ends := (Notes{u, a}).read(key); ends != 0 && ends <= u.now {
+			if _, ends := a.notes.read(key); ends != 0 && ends <= u.now {
 				a.Discard(key)
 				removed++
 			}

@@ -74,12 +74,12 @@ type Queue struct {
 type Counts struct{ In, Out, Expired, Dead int64 }
 
 // Queue returns the queue with this name. One that has never held a message is not stored.
-func (tx *Tx) Queue(name Name) *Queue {
+func (tx *ReadTx) Queue(name Name) *Queue {
 	u := tx.unit
 	q := u.queues[name]
 	if q == nil {
 		q = &Queue{unit: u, name: name}
-		q.paused = tx.Notes(false).Get(q.pauseNote()) != nil
+		q.paused = pausedTable.Has(tx.Notes(false), q.pauseNote())
 		q.setPolicy(u.opts.Host.Policy(name))
 		u.queues[name] = q
 	}
@@ -88,12 +88,12 @@ func (tx *Tx) Queue(name Name) *Queue {
 
 // Queue is Tx.Queue from outside a Tx.
 func (u *Unit) Queue(name Name) (q *Queue, err error) {
-	err = u.View(func(tx *Tx) { q = tx.Queue(name) })
+	err = u.View(func(tx *ReadTx) { q = tx.Queue(name) })
 	return q, err
 }
 
 // Queues returns the queues that have been used, in no order.
-func (tx *Tx) Queues() []*Queue {
+func (tx *ReadTx) Queues() []*Queue {
 	queues := make([]*Queue, 0, len(tx.unit.queues))
 	for _, q := range tx.unit.queues {
 		queues = append(queues, q)
@@ -136,7 +136,7 @@ func (q *Queue) setPolicy(p Policy) {
 	}
 }
 
-func (q *Queue) pauseNote() string { return fmt.Sprintf("paused/%d/%s", q.name.Kind, q.name.Queue) }
+func (q *Queue) pauseNote() string { return fmt.Sprintf("%d/%s", q.name.Kind, q.name.Queue) }
 
 // loadPaused opens the paused queues that have never held a message, so that they are listed and can be resumed.
 func (u *Unit) loadPaused() {
@@ -146,7 +146,7 @@ func (u *Unit) loadPaused() {
 	}
 	for _, kind := range []Kind{Local, Send} {
 		prefix := (&Queue{name: Name{Kind: kind}}).pauseNote()
-		for _, note := range u.tx.Notes(false).Names(prefix, "", -1) {
+		for _, note := range pausedTable.Keys(u.tx.Notes(false), prefix) {
 			if !stored[note] {
 				u.tx.Queue(Name{Kind: kind, Queue: note[len(prefix):]})
 			}
@@ -158,10 +158,10 @@ func (u *Unit) loadPaused() {
 func (tx *Tx) SetPaused(q *Queue, paused bool) {
 	q.paused = paused
 	if paused {
-		tx.Notes(false).Set(q.pauseNote(), nil, 0)
+		pausedTable.Set(tx.Notes(false), q.pauseNote(), struct{}{})
 		return
 	}
-	tx.Notes(false).Delete(q.pauseNote())
+	pausedTable.Delete(tx.Notes(false), q.pauseNote())
 	q.alertAllSelectors()
 	q.dispatch()
 	for _, l := range q.lanes {
@@ -276,7 +276,7 @@ func (q *Queue) report() {
 }
 
 // Changed returns a channel that closes when the queue next gains visible messages, or the unit stops.
-func (tx *Tx) Changed(q *Queue) <-chan struct{} {
+func (tx *ReadTx) Changed(q *Queue) <-chan struct{} {
 	if q.changed == nil {
 		q.changed = make(chan struct{})
 	}

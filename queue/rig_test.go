@@ -112,7 +112,7 @@ func (r *rig) tryStart() error {
 		return err
 	}
 	r.Unit = u
-	return u.View(func(*Tx) { u.maxCached = r.maxCached })
+	return u.View(func(*ReadTx) { u.maxCached = r.maxCached })
 }
 
 func (r *rig) start() { r.t.Helper(); r.must(r.tryStart()) }
@@ -129,7 +129,7 @@ func (r *rig) restart(down time.Duration) {
 // crash restarts the unit without what it has not committed.
 func (r *rig) crash() {
 	killed := errors.New("killed")
-	r.must(r.View(func(*Tx) { r.failure = killed }))
+	r.must(r.View(func(*ReadTx) { r.failure = killed }))
 	if err := r.Close(); !errors.Is(err, killed) {
 		r.t.Fatalf("Close = %v", err)
 	}
@@ -145,7 +145,7 @@ func (r *rig) skip(d time.Duration) {
 
 func (r *rig) advance(d time.Duration) {
 	r.t.Helper()
-	r.must(r.View(func(*Tx) { r.skip(d) }))
+	r.must(r.View(func(*ReadTx) { r.skip(d) }))
 	r.quiesce()
 }
 
@@ -155,7 +155,7 @@ func (r *rig) quiesce() {
 	for range 10_000 {
 		r.must(r.Sync(r.t.Context()))
 		idle := false
-		r.must(r.View(func(*Tx) {
+		r.must(r.View(func(*ReadTx) {
 			next := earliest(earliest(r.areas[0].nextTimer, r.areas[1].nextTimer), r.leaseCheck)
 			idle = (next == 0 || next > r.now) && len(r.backlog) == 0 && !r.pending()
 		}))
@@ -247,7 +247,7 @@ func (r *rig) queue(name Name) *Queue {
 
 func (r *rig) stats(name Name) (s Stats) {
 	r.t.Helper()
-	r.must(r.View(func(tx *Tx) { s = tx.Stats(tx.Queue(name)) }))
+	r.must(r.View(func(tx *ReadTx) { s = tx.Stats(tx.Queue(name)) }))
 	return s
 }
 
@@ -303,7 +303,7 @@ func (r *rig) drain(name Name) (ids []string) {
 func (r *rig) list(name Name) (ids []string) {
 	var cursor Cursor
 	for finished := false; !finished; {
-		r.must(r.View(func(tx *Tx) {
+		r.must(r.View(func(tx *ReadTx) {
 			finished = tx.Browse(tx.Queue(name), &cursor, message.Selector{}, func(m *Stored) bool {
 				ids = append(ids, m.Header.ID)
 				return true

@@ -113,7 +113,7 @@ func (tx *Tx) Admit(q *Queue, load Load, step Step) error {
 }
 
 // Fits reports whether Admit would accept load, and leaves no trace of the question.
-func (tx *Tx) Fits(q *Queue, load Load, step Step) bool { return q.admit(load, step) == nil }
+func (tx *ReadTx) Fits(q *Queue, load Load, step Step) bool { return q.admit(load, step) == nil }
 
 func (q *Queue) admit(load Load, step Step) error {
 	u, p, held := q.unit, &q.policy, q.held.Plus(q.reserved)
@@ -195,6 +195,6 @@ func (tx *Tx) Release(r *Reservation) {
 // Cancel is Release from outside a Tx.
 func (r *Reservation) Cancel() {
 	if r != nil {
-		_ = r.queue.unit.Update(func(tx *Tx) error { tx.Release(r); return nil }, nil) // a stopped unit counts nothing
+		r.queue.unit.UpdateIfOpen(func(tx *Tx) { tx.Release(r) })
 	}
 }

@@ -18,7 +18,7 @@ type Stats struct {
 }
 
 // Stats returns the queue's figures.
-func (tx *Tx) Stats(q *Queue) Stats {
+func (tx *ReadTx) Stats(q *Queue) Stats {
 	s := Stats{
 		Counts: q.counts, Messages: q.held.Messages, Bytes: q.held.Bytes, Consumers: len(q.plain),
 		Paused: q.paused, Full: q.full, Damaged: q.damaged,
@@ -36,7 +36,7 @@ func (tx *Tx) Stats(q *Queue) Stats {
 }
 
 // OldestAge returns the greatest age among the first messages of q's lanes.
-func (tx *Tx) OldestAge(q *Queue) (age time.Duration) {
+func (tx *ReadTx) OldestAge(q *Queue) (age time.Duration) {
 	tx.unit.trimCache()
 	for _, l := range q.lanes {
 		if s := l.segmentFrom(l.head); s != nil {

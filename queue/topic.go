@@ -137,7 +137,7 @@ func (m Logged) Header(h *message.Header) { m.ref.header(h) }
 func (tx *Tx) Drop(m Logged) { m.ref.seg.lane.finish(m.ref) }
 
 // At returns the publication at p, if q still holds it and it has not expired.
-func (tx *Tx) At(q *Queue, p Place) (Logged, bool) {
+func (tx *ReadTx) At(q *Queue, p Place) (Logged, bool) {
 	tx.unit.trimCache()
 	for _, l := range q.lanes {
 		if l.rank() == int(p.rank) {
@@ -166,7 +166,7 @@ type Span struct {
 
 // Scan visits the unexpired publications of a span, and moves span.At. It stops early rather than hold the lock for
 // long, and reports whether it came to the end of every lane that was not skipped.
-func (tx *Tx) Scan(q *Queue, span Span, visit func(Logged) Verdict) bool {
+func (tx *ReadTx) Scan(q *Queue, span Span, visit func(Logged) Verdict) bool {
 	u := tx.unit
 	for stop, visits := u.loadLimit(), 0; u.loads <= stop && visits < visitsPerScan; {
 		s := q.nextSegment(&span)
@@ -225,7 +225,7 @@ func (q *Queue) nextSegment(span *Span) (best *segment) {
 }
 
 // SkipRemoved moves span.At up to the oldest record that each lane holds, within the span, and returns how far.
-func (tx *Tx) SkipRemoved(q *Queue, span Span) (records int64) {
+func (tx *ReadTx) SkipRemoved(q *Queue, span Span) (records int64) {
 	for _, l := range q.lanes {
 		if at, head := &span.At.at[l.rank()], min(l.head, span.end(l)); *at < head && span.Skip&(1<<l.rank()) == 0 {
 			records, *at = records+int64(head-*at), head
@@ -235,11 +235,16 @@ func (tx *Tx) SkipRemoved(q *Queue, span Span) (records int64) {
 }
 
 // Held returns what q holds.
-func (tx *Tx) Held(q *Queue) Load { return q.held }
+func (tx *ReadTx) Held(q *Queue) Load { return q.held }
 
 // HeldInLane returns what q holds in the lane that a message with this header would join.
-func (tx *Tx) HeldInLane(q *Queue, h *message.Header) Load {
-	return q.lane(h.Priority, h.Transient).held
+func (tx *ReadTx) HeldInLane(q *Queue, h *message.Header) Load {
+	for _, l := range q.lanes {
+		if l.priority == h.Priority && l.transient == h.Transient {
+			return l.held
+		}
+	}
+	return Load{}
 }
 
 // OnRoom calls wake once, after the next commit that frees space. wake must not block.

@@ -96,11 +96,13 @@ type Unit struct {
 	alarm   *time.Timer
 	wake    chan struct{}
 	stopped chan struct{}
+	failed  chan struct{}
 }
 
 // An area is where one kind of lane keeps its keys: on disk, or in memory.
 type area struct {
 	store.Table
+	notes     noteStore
 	nextTimer instant // no timer is earlier
 	swept     string  // the note that the sweep for old ones has reached
 	sweepAt   instant // when its next round starts
@@ -126,9 +128,12 @@ func Open(opts Options) (*Unit, error) {
 		areas:  [2]area{{Table: disk, nextTimer: 1}, {Table: store.NewMemory()}},
 		queues: map[Name]*Queue{}, lanes: map[uint64]*lane{}, consumers: map[*Consumer]struct{}{},
 		changing: map[message.Hash]uint64{}, backlog: map[*Queue]struct{}{}, commits: 1, settled: 1,
-		alarm: time.NewTimer(0), wake: make(chan struct{}, 1), stopped: make(chan struct{}),
+		alarm: time.NewTimer(0), wake: make(chan struct{}, 1), stopped: make(chan struct{}), failed: make(chan struct{}),
 	}
-	u.room.L, u.tx.unit = &u.mu, u
+	u.room.L, u.tx.ReadTx = &u.mu, &ReadTx{u}
+	for i := range u.areas {
+		u.areas[i].notes = noteStore{u, &u.areas[i]}
+	}
 	err = u.load()
 	if err == nil {
 		u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
@@ -234,7 +239,7 @@ func (u *Unit) Spool() *spool.Spool { return u.spool }
 
 // Reconfigure asks the host again for the limits and every policy.
 func (u *Unit) Reconfigure() {
-	_ = u.View(func(*Tx) { // a stopped unit needs no settings
+	u.UpdateIfOpen(func(*Tx) {
 		u.space.limits = u.opts.Host.Limits(u.opts.Name)
 		for _, q := range u.queues {
 			q.setPolicy(u.opts.Host.Policy(q.name))
@@ -261,22 +266,51 @@ func (u *Unit) refusal() error {
 	return nil
 }
 
-// A Tx is a turn at a unit's lock. All that it changes is committed together. There is no rollback, so check first.
-type Tx struct{ unit *Unit }
+// A ReadTx is a turn at a unit's lock that changes nothing stored.
+type ReadTx struct{ unit *Unit }
+
+// A Tx is a turn at a unit's lock that may write. All that it changes is committed together. There is no rollback, so
+// check first. Pass its ReadTx to a function that only reads.
+type Tx struct{ *ReadTx }
 
 // Unit returns the locked unit. Of its methods, only Name and Epoch may be called.
-func (tx *Tx) Unit() *Unit { return tx.unit }
+func (tx *ReadTx) Unit() *Unit { return tx.unit }
 
 // View runs read with the unit locked.
-func (u *Unit) View(read func(*Tx)) error {
+func (u *Unit) View(read func(*ReadTx)) error {
 	u.lock()
 	defer u.mu.Unlock()
 	if err := u.refusal(); err != nil {
 		return err
 	}
-	read(&u.tx)
+	read(u.tx.ReadTx)
 	return nil
 }
+
+// ViewIfOpen is View for a caller that has nothing to do if the unit is closed or out of service.
+func (u *Unit) ViewIfOpen(read func(*ReadTx)) {
+	u.lock()
+	defer u.mu.Unlock()
+	if u.refusal() == nil {
+		read(u.tx.ReadTx)
+	}
+}
+
+// UpdateIfOpen is Update for a change that no one waits for, and that does not matter if the unit is closed or out of
+// service. It reports whether change ran.
+func (u *Unit) UpdateIfOpen(change func(*Tx)) bool {
+	return u.Update(func(tx *Tx) error { change(tx); return nil }, nil) == nil
+}
+
+// Err returns why the unit is out of service, or nil.
+func (u *Unit) Err() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.failure
+}
+
+// Failed returns a channel that closes when the unit goes out of service. It must then be closed and opened again.
+func (u *Unit) Failed() <-chan struct{} { return u.failed }
 
 // Update waits for room in the open batch and runs change. If change fails, Update returns its error and done is not
 // called. Otherwise done runs on the committer, where it must not block, once this and every earlier change is synced.

@@ -57,7 +57,9 @@ func (r *Recorder) Run(ctx context.Context, set *units.Set) {
 		case e := <-r.waiting:
 			r.write(e)
 			if u, err := set.Default(); err == nil {
-				_ = u.Update(func(tx *queue.Tx) error { return r.store(tx, e) }, nil) // it is in the log
+				if err := u.Update(func(tx *queue.Tx) error { return r.store(tx, e) }, nil); err != nil {
+					r.log.Debug("an event is only in the log", "cause", err)
+				}
 			}
 		case <-ctx.Done():
 		}

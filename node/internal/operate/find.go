@@ -26,7 +26,7 @@ func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, 
 		var cursor queue.Cursor
 		for finished := false; more && !finished; {
 			finished = true
-			_ = q.Unit().View(func(tx *queue.Tx) {
+			q.Unit().ViewIfOpen(func(tx *queue.ReadTx) {
 				finished = tx.Browse(q, &cursor, s, func(m *queue.Stored) bool {
 					more = visit(q, m)
 					return more
@@ -37,7 +37,7 @@ func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, 
 }
 
 func (o *Operator) nonEmpty(wanted func(queue.Name) bool) (queues []*queue.Queue) {
-	o.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
+	o.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		if wanted(q.Name()) && tx.Stats(q).Messages > 0 {
 			queues = append(queues, q)
 		}

@@ -62,7 +62,7 @@ func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
 	for _, c := range v.Clusters {
 		get(kindCluster, c.Name, "", c.Unit)
 	}
-	o.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
+	o.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		name, stats, unit := q.Name(), tx.Stats(q), tx.Unit().Name()
 		var r *row
 		switch target := v.Self.Queue(name.Queue); {

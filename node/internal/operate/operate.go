@@ -61,16 +61,10 @@ func toggle[A any](mux admin.Mux, on, off admin.Op[A, admin.None], set func(cont
 	}
 }
 
-const pausedChannelNote = "paused-channel/"
-
 // PausedChannels returns the peers whose channels an operator has paused. That outlasts a restart.
 func PausedChannels(set *units.Set) (peers []string) {
 	if u, err := set.Default(); err == nil {
-		_ = u.View(func(tx *queue.Tx) { // a unit that is out of service remembers none
-			for _, name := range tx.Notes(false).Names(pausedChannelNote, "", -1) {
-				peers = append(peers, name[len(pausedChannelNote):])
-			}
-		})
+		u.ViewIfOpen(func(tx *queue.ReadTx) { peers = queue.PausedChannelTable.Keys(tx.Notes(false), "") })
 	}
 	return peers
 }
@@ -94,9 +88,9 @@ func (o *Operator) pauseChannel(ctx context.Context, p admin.Peer, paused bool) 
 	}
 	err = u.UpdateWait(ctx, func(tx *queue.Tx) error {
 		if paused {
-			tx.Notes(false).Set(pausedChannelNote+p.Peer, nil, 0)
+			queue.PausedChannelTable.Set(tx.Notes(false), p.Peer, struct{}{})
 		} else {
-			tx.Notes(false).Delete(pausedChannelNote + p.Peer)
+			queue.PausedChannelTable.Delete(tx.Notes(false), p.Peer)
 		}
 		return nil
 	})

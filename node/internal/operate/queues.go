@@ -26,14 +26,14 @@ func (o *Operator) lookUp(name string) ([]*queue.Queue, error) {
 		// So that a queue can be paused before its first message.
 		u, err := o.Units.Get(to.Unit)
 		if err == nil {
-			err = u.View(func(tx *queue.Tx) { o.Place(tx, &to, nil) })
+			err = u.Update(func(tx *queue.Tx) error { o.Place(tx, &to, nil); return nil }, nil)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	var found []*queue.Queue
-	o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) {
+	o.Units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
 		switch n := q.Name(); {
 		case n.Kind == queue.Local && (n.Queue == bare || err == nil && to.Address == plan.Address{Queue: n.Queue, Node: o.Self}),
 			n.Kind == queue.Send && (n.Queue == name || err == nil && slices.Contains([]string{n.Queue, n.Cluster}, to.Address.String())):
@@ -49,7 +49,7 @@ func (o *Operator) lookUp(name string) ([]*queue.Queue, error) {
 func (o *Operator) pauseQueue(ctx context.Context, name admin.QueueName, paused bool) (err error) {
 	var queues []*queue.Queue
 	if name.Queue == "" && !paused {
-		o.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) { queues = append(queues, q) })
+		o.Units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) { queues = append(queues, q) })
 	} else if to, _ := o.View().Destination(name.Queue); to.Cluster != nil {
 		return fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", to.Address).
 			WithRemedy("name a member such as %s", to.Cluster.Members[0].Queue)

@@ -75,7 +75,7 @@ func (cs *clusters) use(s *clusterState) {
 }
 
 // findWays brings s.ways up to date. A reload ends with a new route table too.
-func (r *Router) findWays(tx *queue.Tx, s *clusterState) {
+func (r *Router) findWays(tx *queue.ReadTx, s *clusterState) {
 	table := r.table.Load()
 	if s.waysBy == table && s.ways[0].queue.Unit() == tx.Unit() {
 		return
@@ -95,7 +95,7 @@ func (r *Router) findWays(tx *queue.Tx, s *clusterState) {
 
 // refresh brings the members' states up to date. A member is full if it has no room for load on top of its backlog,
 // so with no load, what already waits for it and just fits does not make it full.
-func (r *Router) refresh(tx *queue.Tx, s *clusterState, load queue.Load) {
+func (r *Router) refresh(tx *queue.ReadTx, s *clusterState, load queue.Load) {
 	r.findWays(tx, s)
 	for i, w := range s.ways {
 		m, stats, local := &s.Members[i], tx.Stats(w.queue), w.queue.Name().Kind == queue.Local
@@ -119,7 +119,7 @@ func (r *Router) refresh(tx *queue.Tx, s *clusterState, load queue.Load) {
 }
 
 // choose returns the queue of the member that it picks. With onlyUp it returns nil rather than take one that is not up.
-func (r *Router) choose(tx *queue.Tx, c *plan.Cluster, h *message.Header, onlyUp bool) *queue.Queue {
+func (r *Router) choose(tx *queue.ReadTx, c *plan.Cluster, h *message.Header, onlyUp bool) *queue.Queue {
 	r.clusters.mu.Lock()
 	defer r.clusters.mu.Unlock()
 	s := r.clusters.state(c)
@@ -132,7 +132,7 @@ func (r *Router) choose(tx *queue.Tx, c *plan.Cluster, h *message.Header, onlyUp
 }
 
 // shouldLeave reports whether messages that wait for this member are better off with another, if they are small enough.
-func (r *Router) shouldLeave(tx *queue.Tx, c *plan.Cluster, member plan.Address) bool {
+func (r *Router) shouldLeave(tx *queue.ReadTx, c *plan.Cluster, member plan.Address) bool {
 	r.clusters.mu.Lock()
 	defer r.clusters.mu.Unlock()
 	s := r.clusters.state(c)
@@ -148,12 +148,12 @@ func (r *Router) shouldLeave(tx *queue.Tx, c *plan.Cluster, member plan.Address)
 
 // withWaiting runs read with the cluster's unit and the choosers locked, and tells it how many of the cluster's
 // messages wait on this node for each member. It does nothing if the unit is out of service, which status tells.
-func (r *Router) withWaiting(c *plan.Cluster, read func(tx *queue.Tx, waiting map[string]int64)) {
+func (r *Router) withWaiting(c *plan.Cluster, read func(tx *queue.ReadTx, waiting map[string]int64)) {
 	u, err := r.Units.Get(c.Unit)
 	if err != nil {
 		return
 	}
-	_ = u.View(func(tx *queue.Tx) {
+	u.ViewIfOpen(func(tx *queue.ReadTx) {
 		waiting := map[string]int64{}
 		for _, q := range tx.Queues() {
 			if q.Name().Cluster == c.Name {
@@ -171,7 +171,7 @@ func (r *Router) Members(ctx context.Context) []admin.Member {
 	members := []admin.Member{}
 	for _, c := range r.View().Clusters {
 		r.Warm(ctx, c)
-		r.withWaiting(c, func(tx *queue.Tx, waiting map[string]int64) {
+		r.withWaiting(c, func(tx *queue.ReadTx, waiting map[string]int64) {
 			s := r.clusters.state(c)
 			r.refresh(tx, s, queue.Load{Messages: 1})
 			for _, m := range s.Members {

@@ -52,7 +52,7 @@ func (r *Router) answerDepth(_ context.Context, name admin.QueueName) (d depth, 
 	}
 	u, err := r.Units.Get(target.Unit)
 	if err == nil {
-		err = u.View(func(tx *queue.Tx) {
+		err = u.View(func(tx *queue.ReadTx) {
 			stats := tx.Stats(tx.Queue(queue.Name{Queue: name.Queue}))
 			d = depth{stats.Messages, stats.Full != "" || target.MaxBytes > 0 && stats.Bytes >= target.MaxBytes}
 		})
@@ -92,7 +92,7 @@ func (r *Router) pollMembers(ctx context.Context, c *plan.Cluster, s *clusterSta
 	// These are of one moment, or a message would count both as waiting and as chosen since.
 	var before []cluster.Member
 	var waiting map[string]int64
-	r.withWaiting(c, func(_ *queue.Tx, now map[string]int64) { before, waiting = slices.Clone(s.Members), now })
+	r.withWaiting(c, func(_ *queue.ReadTx, now map[string]int64) { before, waiting = slices.Clone(s.Members), now })
 	var wg sync.WaitGroup
 	for i, m := range before {
 		wg.Go(func() {

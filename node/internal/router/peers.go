@@ -2,7 +2,6 @@ package router
 
 import (
 	"github.com/postroad-mq/postroad/channel"
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -14,13 +13,11 @@ func (r *Router) Greeted(peer string, hello channel.Hello) {
 	if err != nil || peer == r.Self {
 		return
 	}
-	_ = u.Update(func(tx *queue.Tx) error { // without the unit there is nothing to compare with
-		notes, name := tx.Notes(false), "peer/"+peer
-		in := binenc.NewReader(notes.Get(name))
-		before := channel.Hello{Store: in.Uint(), Starts: in.Uint(), Process: in.Uint()}
+	u.UpdateIfOpen(func(tx *queue.Tx) {
+		before, _ := queue.PeerTable.Get(tx.Notes(false), peer)
 		switch {
-		case before == hello:
-			return nil
+		case before == queue.Peer(hello):
+			return
 		case before.Store != 0 && before.Store != hello.Store:
 			r.Event(event.Event{Kind: event.PeerReset, Peer: peer, Text: peer + " has a new data folder: " +
 				"it was wiped, restored or replaced, and what only the old folder held is gone; traffic goes on"})
@@ -28,7 +25,6 @@ func (r *Router) Greeted(peer string, hello channel.Hello) {
 			r.Event(event.Event{Kind: event.PeerReset, Peer: peer,
 				Text: peer + " was restored or cloned from a copy of its data folder; traffic goes on"})
 		}
-		notes.Set(name, binenc.AppendUint(binenc.AppendUint(binenc.AppendUint(nil, hello.Store), hello.Starts), hello.Process), 0)
-		return nil
-	}, nil)
+		queue.PeerTable.Set(tx.Notes(false), peer, queue.Peer(hello))
+	})
 }

@@ -11,16 +11,16 @@ import (
 // If to belongs to another unit, that is a send queue whose next hop is this node.
 func (r *Router) Place(tx *queue.Tx, to *plan.Destination, h *message.Header) *queue.Queue {
 	if to.Cluster == nil || to.Unit != tx.Unit().Name() {
-		return r.queueFor(tx, to.Unit, to.Address, "")
+		return r.queueFor(tx.ReadTx, to.Unit, to.Address, "")
 	}
-	return r.choose(tx, to.Cluster, h, false)
+	return r.choose(tx.ReadTx, to.Cluster, h, false)
 }
 
-func (r *Router) queueFor(tx *queue.Tx, unit string, to plan.Address, cluster string) *queue.Queue {
+func (r *Router) queueFor(tx *queue.ReadTx, unit string, to plan.Address, cluster string) *queue.Queue {
 	return tx.Queue(r.nameFor(tx, unit, to, cluster))
 }
 
-func (r *Router) nameFor(tx *queue.Tx, unit string, to plan.Address, cluster string) queue.Name {
+func (r *Router) nameFor(tx *queue.ReadTx, unit string, to plan.Address, cluster string) queue.Name {
 	if unit != tx.Unit().Name() {
 		return queue.Name{Kind: queue.Send, Queue: to.String(), Via: r.Self}
 	}

@@ -29,7 +29,7 @@ func (r *Router) rerouteAll(ctx context.Context) {
 	r.moving.Lock()
 	defer r.moving.Unlock()
 	var misrouted []*queue.Queue
-	r.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
+	r.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		if q.Name().Kind == queue.Send && tx.HasUnbound(q) && r.betterPlace(tx, q, nil) != nil {
 			misrouted = append(misrouted, q)
 		}
@@ -40,11 +40,11 @@ func (r *Router) rerouteAll(ctx context.Context) {
 			if m.Bound {
 				return false, nil
 			}
-			if to := r.betterPlace(tx, q, &m.Header); to != nil {
+			if to := r.betterPlace(tx.ReadTx, q, &m.Header); to != nil {
 				tx.Append(to, &m.Entry, &m.Header)
 				return true, nil
 			}
-			if r.betterPlace(tx, q, nil) == nil {
+			if r.betterPlace(tx.ReadTx, q, nil) == nil {
 				return false, fault.Conflict
 			}
 			return false, nil // it is too large for the other members, and those behind it may not be
@@ -54,7 +54,7 @@ func (r *Router) rerouteAll(ctx context.Context) {
 
 // betterPlace returns where a message of the send queue q should now wait, or nil if that is q. With a nil header it
 // only tells whether there is such a place.
-func (r *Router) betterPlace(tx *queue.Tx, q *queue.Queue, h *message.Header) *queue.Queue {
+func (r *Router) betterPlace(tx *queue.ReadTx, q *queue.Queue, h *message.Header) *queue.Queue {
 	v, name := r.View(), q.Name()
 	if name.Via == r.Self || tx.Stats(q).Paused {
 		return nil
@@ -81,12 +81,16 @@ func (r *Router) betterPlace(tx *queue.Tx, q *queue.Queue, h *message.Header) *q
 // Release unbinds the messages that wait for a peer that is not connected, and lets them take another route.
 // It returns how many were waiting.
 func (r *Router) Release(ctx context.Context, peer string) (waiting int64) {
-	r.Units.EachQueue(func(tx *queue.Tx, q *queue.Queue) {
-		if name := q.Name(); name.Kind == queue.Send && name.Via == peer {
-			tx.Unbind(q)
-			waiting += tx.Stats(q).Messages
-		}
-	})
+	for _, u := range r.Units.All() {
+		u.UpdateIfOpen(func(tx *queue.Tx) {
+			for _, q := range tx.Queues() {
+				if name := q.Name(); name.Kind == queue.Send && name.Via == peer {
+					tx.Unbind(q)
+					waiting += tx.Stats(q).Messages
+				}
+			}
+		})
+	}
 	r.rerouteAll(ctx)
 	return waiting
 }

@@ -3,7 +3,6 @@ package session
 import (
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/ranges"
@@ -26,19 +25,18 @@ const keepTransientMarks = 24 * time.Hour
 // A mark is the numbers of a producer's recent requests that one unit has applied. It is a set and not just the last
 // number, because a refused request must not pass for an applied one when it is sent again.
 type mark struct {
-	notes   queue.Notes
+	notes   queue.NoteWriter
 	name    string
 	applied ranges.Set
 }
 
 func (s *Session) markName(source message.Source) string {
-	return "producer/" + string(source) + s.user
+	return string(source) + s.user
 }
 
 func (s *Session) mark(tx *queue.Tx, source message.Source, transient bool) mark {
 	m := mark{notes: tx.Notes(transient), name: s.markName(source)}
-	in := binenc.NewReader(m.notes.Get(m.name))
-	m.applied = ranges.Read(&in)
+	m.applied, _ = queue.ProducerTable.Get(m.notes, m.name)
 	return m
 }
 
@@ -51,8 +49,7 @@ func (m *mark) add(n int64, transient bool) {
 	if transient {
 		keep = keepTransientMarks
 	}
-	var buf [64]byte
-	m.notes.Set(m.name, m.applied.Append(buf[:0]), keep)
+	queue.ProducerTable.SetFor(m.notes, m.name, m.applied, keep)
 }
 
 // apply runs change in the unit unless request n has been applied before. done gets the outcome.
@@ -112,13 +109,12 @@ func (s *Session) refuse(n Number, refusal error, done func(error)) {
 // Forget drops what the node remembers about a producer that has had every answer and will not return.
 func (s *Session) Forget(source message.Source) {
 	for _, u := range s.service.router.Units.All() {
-		_ = u.Update(func(tx *queue.Tx) error { // otherwise it lapses in time
+		u.UpdateIfOpen(func(tx *queue.Tx) { // otherwise it lapses in time
 			for _, transient := range []bool{false, true} {
 				if m := s.mark(tx, source, transient); m.applied != nil {
-					m.notes.Delete(m.name)
+					queue.ProducerTable.Delete(m.notes, m.name)
 				}
 			}
-			return nil
-		}, nil)
+		})
 	}
 }

@@ -77,7 +77,7 @@ func (p *peek) look() (batch message.Batch, changed <-chan struct{}, err error) 
 		return batch, nil, fault.New(fault.Closed, "the consumer of %s is closed", p.queue)
 	}
 	bytes := 0
-	err = p.queue.Unit().View(func(tx *queue.Tx) {
+	err = p.queue.Unit().View(func(tx *queue.ReadTx) {
 		finished := tx.Browse(p.queue, &p.cursor, p.selector, func(m *queue.Stored) bool {
 			if p.credit <= 0 || bytes >= maxPeekBytes {
 				return false

@@ -48,23 +48,27 @@ func (s *Session) Prepare(ctx context.Context, n Number, p *Put, done func(id st
 func (s *Session) Decide(n Number, id string, commit bool, done func(error)) {
 	notFound := fault.New(fault.NotFound, "no prepared message has the id %q", id).
 		WithRemedy("it has been decided or dead-lettered")
+	var refusal error = notFound
 	for _, u := range s.service.router.Units.All() {
 		found := false
-		_ = u.View(func(tx *queue.Tx) { found = findPrepared(tx, id, func(*queue.Stored) {}) }) // or it cannot be there
-		if !found {
+		err := u.View(func(tx *queue.ReadTx) { found = findPrepared(tx, id, func(*queue.Stored) {}) })
+		if err != nil {
+			refusal = err // the message may lie in this unit
+		}
+		if err != nil || !found {
 			continue
 		}
 		s.apply(n, u, false, func(tx *queue.Tx) error {
 			var err error = notFound
-			findPrepared(tx, id, func(m *queue.Stored) { err = s.decide(tx, m, commit) })
+			findPrepared(tx.ReadTx, id, func(m *queue.Stored) { err = s.decide(tx, m, commit) })
 			return err
 		}, done)
 		return
 	}
-	s.refuse(n, notFound, done)
+	s.refuse(n, refusal, done)
 }
 
-func findPrepared(tx *queue.Tx, id string, visit func(*queue.Stored)) (found bool) {
+func findPrepared(tx *queue.ReadTx, id string, visit func(*queue.Stored)) (found bool) {
 	var cursor queue.Cursor
 	for finished := id == ""; !finished && !found; {
 		finished = tx.Browse(tx.Queue(PreparedQueue), &cursor, message.Selector{ID: id}, func(m *queue.Stored) bool {
@@ -95,7 +99,7 @@ func (s *Session) decide(tx *queue.Tx, m *queue.Stored, commit bool) error {
 			return err
 		}
 	} else if m.Header.OwnID {
-		tx.Notes(false).Delete(idNote(m.For, m.Header.ID)) // it was never put, so it may be put again
+		queue.IDTable.Delete(tx.Notes(false), idKey(m.For, m.Header.ID)) // it was never put, so it may be put again
 	}
 	tx.Remove(m)
 	return nil
@@ -151,7 +155,7 @@ func (s *Service) startChecks() {
 	c := &s.checks
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.watched, c.answerers = map[*queue.Queue]bool{}, map[string][]answerer{}
-	s.router.Units.EachQueue(func(_ *queue.Tx, q *queue.Queue) {
+	s.router.Units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
 		if q.Name() == PreparedQueue {
 			s.watch(q)
 		}

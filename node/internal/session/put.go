@@ -92,14 +92,14 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 // digestBytes is how much of a body's hash is kept with a producer's own id.
 const digestBytes = 16
 
-func idNote(destination, id string) string { return "id/" + destination + "/" + id }
+func idKey(destination, id string) string { return destination + "/" + id }
 
 // repeats reports whether the producer has used this id for this destination before, with the same body.
 func (st *staged) repeats(tx *queue.Tx, earlier []*staged) (bool, error) {
 	if !st.header.OwnID {
 		return false, nil
 	}
-	digest := tx.Notes(false).Get(idNote(st.name(), st.header.ID))
+	digest, _ := queue.IDTable.Get(tx.Notes(false), idKey(st.name(), st.header.ID))
 	for _, other := range earlier {
 		if other.header.ID == st.header.ID && other.name() == st.name() {
 			digest = other.digest[:digestBytes]
@@ -114,7 +114,7 @@ func (st *staged) repeats(tx *queue.Tx, earlier []*staged) (bool, error) {
 
 func (s *Session) remember(tx *queue.Tx, st *staged) {
 	if window := s.service.router.View().Self.DedupWindow; st.header.OwnID && window > 0 {
-		tx.Notes(false).Set(idNote(st.name(), st.header.ID), st.digest[:digestBytes], window)
+		queue.IDTable.SetFor(tx.Notes(false), idKey(st.name(), st.header.ID), st.digest[:digestBytes], window)
 	}
 }
 

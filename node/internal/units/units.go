@@ -98,9 +98,9 @@ func (s *Set) All() (all []*queue.Unit) {
 }
 
 // EachQueue visits every queue of every working unit, with that unit locked.
-func (s *Set) EachQueue(visit func(*queue.Tx, *queue.Queue)) {
+func (s *Set) EachQueue(visit func(*queue.ReadTx, *queue.Queue)) {
 	for _, u := range s.All() {
-		_ = u.View(func(tx *queue.Tx) { // Status tells of a unit that is out of service
+		u.ViewIfOpen(func(tx *queue.ReadTx) { // Status tells of a unit that is out of service
 			for _, q := range tx.Queues() {
 				visit(tx, q)
 			}
