@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -23,14 +22,18 @@ const Patience = 45 * time.Second
 // Binary is the postroad binary that networks run. Main sets it.
 var Binary string
 
+// buildDir holds the binaries that are built for the tests, until they end.
+var buildDir string
+
 // Main builds the binary, runs the tests and exits. Call it from TestMain. POSTROAD_BINARY names one to use instead.
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. A -parallel flag still wins.
 	_ = flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // package testing has defined it
-	dir, err := os.MkdirTemp("", "postroad-test")
+	var err error
+	buildDir, err = os.MkdirTemp("", "postroad-test")
 	Binary = os.Getenv("POSTROAD_BINARY")
 	if err == nil && Binary == "" {
-		Binary, err = build(dir)
+		Binary, err = build(buildDir)
 	}
 	code := 1
 	if err != nil {
@@ -38,7 +41,7 @@ func Main(m *testing.M) {
 	} else {
 		code = m.Run()
 	}
-	os.RemoveAll(dir)
+	os.RemoveAll(buildDir)
 	os.Exit(code)
 }
 
@@ -46,10 +49,8 @@ func Main(m *testing.M) {
 func build(dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "postroad")
 	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/postroad-mq/postroad/cmd/postroad")
-	if out, err := exec.Command("go", args...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the binary: %w\n%s", err, out)
-	}
-	return binary, nil
+	_, err := output("", "go", args...)
+	return binary, err
 }
 
 // BuildEdited builds a binary in which one passage of a source file is replaced. The file itself stays as it is.

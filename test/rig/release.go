@@ -1,0 +1,51 @@
+package rig
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// earlierCommit is the last release.
+const earlierCommit = "e561430"
+
+var buildEarlier = sync.OnceValues(func() (string, error) {
+	source, archive := filepath.Join(buildDir, "earlier"), filepath.Join(buildDir, "earlier.tar")
+	root, err := output("", "git", "rev-parse", "--show-toplevel")
+	if err != nil {
+		return "", err
+	}
+	if _, err := output(strings.TrimSpace(root), "git", "archive", "--prefix=earlier/", "-o", archive, earlierCommit); err != nil {
+		return "", err
+	}
+	if _, err := output(buildDir, "tar", "-xf", archive); err != nil {
+		return "", err
+	}
+	_, err = output(source, "go", "build", "-trimpath", "-buildvcs=false", "-o", "postroad", "./cmd/postroad")
+	return filepath.Join(source, "postroad"), err
+})
+
+// EarlierRelease returns the binary of the last release, built from the repository's history. Set it as a node's Binary.
+func EarlierRelease(t testing.TB) string {
+	t.Helper()
+	if exec.Command("git", "cat-file", "-e", earlierCommit+"^{commit}").Run() != nil {
+		t.Skip("needs: git, and a clone that has commit " + earlierCommit)
+	}
+	binary, err := buildEarlier()
+	Must(t, err)
+	return binary
+}
+
+// output runs a program in a folder, and returns what it prints.
+func output(dir, program string, args ...string) (string, error) {
+	cmd := exec.Command(program, args...)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", cmd, err, out)
+	}
+	return string(out), nil
+}
