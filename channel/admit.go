@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// maxGreetings is the most links of one peer that have been accepted and are not yet a session.
-	maxGreetings = 8
+	// maxPendingHellos is the most links of one peer that have been accepted and are not yet a session.
+	maxPendingHellos = 8
 	// A refusal is reported once in repeatRefusal, and at most maxRefusals different ones are.
 	repeatRefusal = 10 * time.Minute
 	maxRefusals   = 1024
@@ -64,16 +64,16 @@ func (m *Manager) handshakeFailed(remote net.Addr, err error) {
 	if claim, ok := errors.AsType[*claimError](err); ok {
 		name = claim.name
 	}
-	m.refused(name, fmt.Errorf("a connection from %s: %w", remote, err))
+	m.reportRefusal(name, fmt.Errorf("a connection from %s: %w", remote, err))
 }
 
-// refused reports a connection that one side would not have. name is whom it claimed to be from or was meant for.
-func (m *Manager) refused(name string, err error) {
+// reportRefusal reports a connection that either side refused. name is the node that it claimed to come from, or was for.
+func (m *Manager) reportRefusal(name string, err error) {
 	text := frame.Line(err.Error())
 	if p := m.neighbour(name); p != nil {
 		p.refusal.Store(&text)
 	} else {
-		name = "" // a stranger chooses it freely
+		name = "" // a stranger can claim any name
 	}
 	if m.refusals.isNew(name, text, time.Now()) {
 		m.opts.Host.Event(event.Event{Kind: event.PeerRefused, Peer: name, Text: text})
@@ -82,7 +82,7 @@ func (m *Manager) refused(name string, err error) {
 
 // refusals remembers what has been reported, so that retries raise no further events.
 type refusals struct {
-	mu    sync.Mutex
+	mu    sync.Mutex // guards since and seen
 	since time.Time
 	seen  map[refusalKey]struct{}
 }
@@ -114,35 +114,35 @@ func (m *Manager) acceptLinks() {
 		p := m.neighbour(name)
 		switch {
 		case p == nil:
-			m.turnAway(name, l, fmt.Errorf("%.128q is not a neighbour of %s in the network file that %s runs; "+
+			m.refuseLink(name, l, fmt.Errorf("%.128q is not a neighbour of %s in the network file that %s runs; "+
 				"give it a channel there, and reload", name, m.opts.Self, m.opts.Self))
-		case p.greetings.Load() >= maxGreetings:
-			m.turnAway(name, l, fmt.Errorf("%s has %d other connections to %s that are still in their handshake", name, maxGreetings, m.opts.Self))
+		case p.pendingHellos.Load() >= maxPendingHellos:
+			m.refuseLink(name, l, fmt.Errorf("%s has %d other connections to %s that are still in their handshake", name, maxPendingHellos, m.opts.Self))
 		default:
-			p.greetings.Add(1)
-			m.running.Go(func() { p.greet(l) })
+			p.pendingHellos.Add(1)
+			m.running.Go(func() { p.receiveHello(l) })
 		}
 	}
 }
 
-func (m *Manager) turnAway(name string, l *link.Link, err error) {
+func (m *Manager) refuseLink(name string, l *link.Link, err error) {
 	l.Close(err.Error())
-	m.refused(name, fmt.Errorf("refused a connection from %s: %w", l.RemoteAddr(), err))
+	m.reportRefusal(name, fmt.Errorf("refused a connection from %s: %w", l.RemoteAddr(), err))
 }
 
-// greet waits for the hello of a link that the peer has dialled, and hands it to the peer's goroutine.
-func (p *peer) greet(l *link.Link) {
-	c := &candidate{link: l}
-	if err := c.listen(p.manager.ctx); err != nil {
+// receiveHello waits for the hello of a link that the peer has dialled, and hands it to the peer's goroutine.
+func (p *peer) receiveHello(l *link.Link) {
+	theirs, err := awaitHello(p.manager.ctx, l)
+	if err != nil {
 		if errors.Is(err, frame.ErrProtocol) {
-			p.manager.turnAway(p.name, l, err)
+			p.manager.refuseLink(p.name, l, err)
 		}
 		l.Close(err.Error())
-		p.greetings.Add(-1)
+		p.pendingHellos.Add(-1)
 		return
 	}
 	p.Post(func() {
-		defer p.greetings.Add(-1)
-		p.admit(c)
+		defer p.pendingHellos.Add(-1)
+		p.admit(l, theirs)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/postroad-mq/postroad/channel/internal/pack"
 	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
@@ -18,15 +19,15 @@ const (
 )
 
 // calls are a session's requests and replies. They travel as control frames, cut to what the link offers, and several
-// take turns. A call holds its place at both ends until the last frame of its reply, also if it is cancelled.
+// take turns. A call holds a slot at both ends until the last frame of its reply, also if it is cancelled.
 type calls struct {
-	*candidate
-	wakePump func()
+	*handshake
+	wakePump wake.Signal
 	answer   func(ctx context.Context, name string, request []byte) ([]byte, error)
-	places   chan struct{}
+	slots    chan struct{}
 	running  sync.WaitGroup
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below, and the calls in them
 	last     uint64
 	asked    map[uint64]*outCall
 	serving  map[uint64]*inCall
@@ -45,9 +46,9 @@ type inCall struct {
 	cancel  context.CancelFunc // set once the request is whole
 }
 
-func newCalls(c *candidate, wakePump func(), answer func(context.Context, string, []byte) ([]byte, error)) *calls {
+func newCalls(h *handshake, wakePump wake.Signal, answer func(context.Context, string, []byte) ([]byte, error)) *calls {
 	return &calls{
-		candidate: c, wakePump: wakePump, answer: answer, places: make(chan struct{}, maxCalls),
+		handshake: h, wakePump: wakePump, answer: answer, slots: make(chan struct{}, maxCalls),
 		asked: map[uint64]*outCall{}, serving: map[uint64]*inCall{},
 	}
 }
@@ -65,7 +66,7 @@ func (c *calls) call(ctx context.Context, name string, request []byte) ([]byte, 
 		return nil, errCallSize("request", len(name)+len(request))
 	}
 	select {
-	case c.places <- struct{}{}:
+	case c.slots <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-c.link.Done():
@@ -103,7 +104,7 @@ func (c *calls) queue(f *frame.Frame) {
 	c.mu.Lock()
 	c.outgoing = append(c.outgoing, f)
 	c.mu.Unlock()
-	c.wakePump()
+	c.wakePump.Notify()
 }
 
 // pump sends what the link has room for.
@@ -161,7 +162,7 @@ func (c *calls) handle(f *frame.Frame) error {
 	}
 	delete(c.asked, f.Number)
 	close(call.done)
-	<-c.places
+	<-c.slots
 	return nil
 }
 

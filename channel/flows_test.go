@@ -296,7 +296,7 @@ func TestCalls(t *testing.T) {
 			}
 		})
 	}
-	for range 2 * maxCalls { // cancelled calls give their places back
+	for range 2 * maxCalls { // cancelled calls give their slots back
 		calling.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
 			defer cancel()
@@ -329,6 +329,6 @@ func TestACallCancelledBeforeItIsSentGivesItsPlaceBack(t *testing.T) {
 			t.Fatalf("a cancelled call: %v", err)
 		}
 	}
-	places := shop.session().calls.places
-	eventually(t, func() string { return unless(len(places) == 0, "%d places are still held", len(places)) })
+	slots := shop.session().calls.slots
+	eventually(t, func() string { return unless(len(slots) == 0, "%d slots are still held", len(slots)) })
 }

@@ -1,8 +1,8 @@
 package channel
 
 import (
+	"cmp"
 	"context"
-	"crypto/cipher"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,12 +26,12 @@ const (
 	keyLabel     = "EXPORTER-postroad-extra-cipher"
 )
 
-// A greeting is the first frame of each side. It is JSON, so that every release can read every other's.
-type greeting struct {
-	Oldest   int      `json:"oldest"`
-	Newest   int      `json:"newest"`
-	Features []string `json:"features,omitempty"` // optional parts of the protocol; version 1 has none
-	Release  string   `json:"release"`
+// A helloFrame is the first frame of each side. It is JSON, so that every release can read every other's.
+type helloFrame struct {
+	Oldest   int       `json:"oldest"`
+	Newest   int       `json:"newest"`
+	Features []Feature `json:"features,omitempty"`
+	Release  string    `json:"release"`
 
 	From    string `json:"from"`
 	To      string `json:"to"`
@@ -48,12 +48,12 @@ type greeting struct {
 	Ciphers     []string `json:"ciphers,omitempty"`
 }
 
-func (g *greeting) send(l *link.Link) {
+func (g *helloFrame) send(l *link.Link) {
 	body, _ := json.Marshal(g) // plain fields
 	l.SendControl([]byte{byte(frame.Hello)}, body)
 }
 
-func decodeGreeting(b []byte) (g greeting, err error) {
+func decodeHello(b []byte) (g helloFrame, err error) {
 	f, err := frame.Decode(b)
 	if err != nil || f.Kind != frame.Hello || json.Unmarshal(f.Data, &g) != nil {
 		return g, frame.Violation("its first frame is not a hello")
@@ -64,20 +64,30 @@ func decodeGreeting(b []byte) (g greeting, err error) {
 	return g, nil
 }
 
-// A candidate is a link on its way to being a session.
-type candidate struct {
+// A peerHello is the peer's hello, as it arrived.
+type peerHello struct {
+	helloFrame
+	skew time.Duration // the peer's clock, less ours
+}
+
+// An exchange is a link with the hellos of its two ends.
+type exchange struct {
 	link    *link.Link
 	dialled bool          // by this node
 	channel *plan.Channel // the settings under which it was made
-	ours    greeting
-	theirs  greeting
-	skew    time.Duration // the peer's clock, less ours
+	ours    helloFrame
+	theirs  peerHello
+}
+
+// A handshake is an exchange in which the two ends agree, so that it can become a session.
+type handshake struct {
+	exchange
 	out, in *pack.Packer
 }
 
-func (m *Manager) greeting(channel *plan.Channel, line string) greeting {
-	return greeting{
-		Oldest: oldestVersion, Newest: newestVersion, Release: version.String(),
+func (m *Manager) newHello(channel *plan.Channel, line string) helloFrame {
+	return helloFrame{
+		Oldest: oldestVersion, Newest: newestVersion, Features: features, Release: version.String(),
 		From: m.opts.Self, To: channel.Peer(m.opts.Self), Process: m.process,
 		Store: m.opts.Hello.Store, Starts: m.opts.Hello.Starts, Digest: m.network.Load().Digest,
 		Clock: time.Now().UnixMilli(), Line: line,
@@ -86,29 +96,26 @@ func (m *Manager) greeting(channel *plan.Channel, line string) greeting {
 	}
 }
 
-// listen waits for the peer's greeting.
-func (c *candidate) listen(ctx context.Context) (err error) {
+// awaitHello returns the first frame of the peer.
+func awaitHello(ctx context.Context, l *link.Link) (peerHello, error) {
 	timeout := time.NewTimer(helloTimeout)
 	defer timeout.Stop()
-	var f link.Frame
 	select {
-	case f = <-c.link.Control():
-	case <-c.link.Done():
-		return c.link.Err()
+	case f := <-l.Control():
+		hello, err := decodeHello(f.Data)
+		return peerHello{hello, time.Until(time.UnixMilli(hello.Clock).Add(l.Stats().RTT / 2))}, err
+	case <-l.Done():
+		return peerHello{}, l.Err()
 	case <-timeout.C:
-		return fmt.Errorf("no hello came within %s", helloTimeout)
+		return peerHello{}, fmt.Errorf("no hello came within %s", helloTimeout)
 	case <-ctx.Done():
-		return errors.New(reasonStopping)
+		return peerHello{}, errors.New(reasonStopping)
 	}
-	c.theirs, err = decodeGreeting(f.Data)
-	c.skew = time.Until(time.UnixMilli(c.theirs.Clock).Add(c.link.Stats().RTT / 2))
-	return err
 }
 
-// agree checks the two greetings against each other, and sets up compression and the cipher. Its errors are read at
-// both ends, so they name the nodes.
-func (m *Manager) agree(c *candidate) (err error) {
-	ours, theirs := &c.ours, &c.theirs
+// check returns why the two ends cannot have a session. Its errors are read at both ends, so they name the nodes.
+func (x *exchange) check() error {
+	ours, theirs := &x.ours, &x.theirs
 	switch {
 	case theirs.Oldest > ours.Newest || theirs.Newest < ours.Oldest:
 		return fmt.Errorf("%s (release %s) speaks protocol versions %d to %d and %s (release %.40s) speaks %d to %d; upgrade the older one",
@@ -120,6 +127,15 @@ func (m *Manager) agree(c *candidate) (err error) {
 		return fmt.Errorf("extra_cipher is %q at %s and %.64q at %s; give both the same network file",
 			ours.Cipher, ours.From, theirs.Cipher, ours.To)
 	}
+	return nil
+}
+
+// negotiate checks the two hellos against each other, and sets up compression and the cipher.
+func (m *Manager) negotiate(x exchange) (*handshake, error) {
+	if err := x.check(); err != nil {
+		return nil, err
+	}
+	ours, theirs := &x.ours, &x.theirs
 	out := pack.Config{Compression: ours.Compression, Now: time.Now}
 	in := pack.Config{Plugin: m.codecs[theirs.Compression]}
 	if slices.Contains(theirs.Codecs, ours.Compression) {
@@ -128,37 +144,35 @@ func (m *Manager) agree(c *candidate) (err error) {
 	if out.Plugin == nil && !builtInCodec(ours.Compression) {
 		m.opts.Log.Warn("one end of the channel lacks the codec, so it uses auto", "peer", ours.To, "codec", ours.Compression)
 	}
-	if ours.Cipher != "" {
-		plugin := m.ciphers[ours.Cipher]
-		if plugin == nil {
-			return errNoPlugin("cipher", ours.Cipher, ours.From)
-		} else if !slices.Contains(theirs.Ciphers, ours.Cipher) {
-			return errNoPlugin("cipher", ours.Cipher, ours.To)
-		}
-		var errOut, errIn error
-		out.Cipher, errOut = keyed(plugin, c.link, ours.From)
-		in.Cipher, errIn = keyed(plugin, c.link, ours.To)
-		err = errors.Join(errOut, errIn)
+	plugin := m.ciphers[ours.Cipher]
+	switch {
+	case ours.Cipher == "":
+	case plugin == nil:
+		return nil, errNoPlugin("cipher", ours.Cipher, ours.From)
+	case !slices.Contains(theirs.Ciphers, ours.Cipher):
+		return nil, errNoPlugin("cipher", ours.Cipher, ours.To)
 	}
-	if err == nil {
-		c.out, err = pack.New(out)
+	packOut, errOut := newPacker(out, plugin, x.link, ours.From)
+	packIn, errIn := newPacker(in, plugin, x.link, ours.To)
+	if err := cmp.Or(errOut, errIn); err != nil {
+		return nil, fmt.Errorf("the cipher %q does not work at %s: %w", ours.Cipher, ours.From, err)
 	}
-	if err == nil {
-		c.in, err = pack.New(in)
-	}
-	if err != nil {
-		return fmt.Errorf("the cipher %q does not work at %s: %w", ours.Cipher, ours.From, err)
-	}
-	return nil
+	return &handshake{exchange: x, out: packOut, in: packIn}, nil
 }
 
-// keyed returns the cipher for what the node named from sends on l.
-func keyed(plugin plugins.Cipher, l *link.Link, from string) (cipher.AEAD, error) {
-	key, err := l.ExportKey(keyLabel, []byte(from), plugin.KeySize())
+// newPacker returns the packer for what the node named from sends on l. cipher may be nil.
+func newPacker(config pack.Config, cipher plugins.Cipher, l *link.Link, from string) (*pack.Packer, error) {
+	if cipher == nil {
+		return pack.New(config)
+	}
+	key, err := l.ExportKey(keyLabel, []byte(from), cipher.KeySize())
+	if err == nil {
+		config.Cipher, err = cipher.New(key)
+	}
 	if err != nil {
 		return nil, err
 	}
-	return plugin.New(key)
+	return pack.New(config)
 }
 
 func builtInCodec(name string) bool {

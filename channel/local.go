@@ -10,12 +10,13 @@ import (
 	"github.com/postroad-mq/postroad/channel/internal/link"
 	"github.com/postroad-mq/postroad/channel/internal/pack"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // local is the channel from a node to itself, which moves messages between its units.
 type local struct {
-	needed  chan struct{}
+	needed  wake.Signal
 	session atomic.Pointer[session] // the sending end
 }
 
@@ -24,10 +25,7 @@ func (l *local) sendable(f *queue.Flow) {
 		s.sendable(f)
 		return
 	}
-	select {
-	case l.needed <- struct{}{}:
-	default:
-	}
+	l.needed.Notify()
 }
 
 // runLocal joins two sessions in memory, once there is something to move.
@@ -41,13 +39,13 @@ func (m *Manager) runLocal() {
 	for m.ctx.Err() == nil {
 		a, b := link.Pair()
 		out, in := m.localSession(a), m.localSession(b)
-		keep := context.AfterFunc(m.ctx, func() { a.Close(reasonStopping) })
+		stopWatching := context.AfterFunc(m.ctx, func() { a.Close(reasonStopping) })
 		m.local.session.Store(out)
 		var receiving sync.WaitGroup
 		receiving.Go(func() { in.run(nil) })
 		out.run(m.opts.Host.Flows(m.opts.Self))
 		receiving.Wait()
-		if keep() {
+		if stopWatching() {
 			m.opts.Log.Warn("moving messages between units starts again", "cause", errors.Join(a.Err(), b.Err()))
 		}
 		select {
@@ -59,7 +57,7 @@ func (m *Manager) runLocal() {
 
 func (m *Manager) localSession(l *link.Link) *session {
 	plain, _ := pack.New(pack.Config{Compression: "none"}) // only a cipher can be unfit
-	s := m.newSession(m.opts.Self, &candidate{link: l, out: plain, in: plain})
+	s := m.newSession(m.opts.Self, &handshake{exchange: exchange{link: l}, out: plain, in: plain})
 	s.configure(plan.NewChannel(m.opts.Self, m.opts.Self), plan.NoCap, time.Now())
 	return s
 }

@@ -3,32 +3,28 @@ package channel
 import (
 	"sync"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A mailbox holds functions for the goroutine that owns it.
 type mailbox struct {
-	wake chan struct{}
+	wake wake.Signal
 
-	mu     sync.Mutex
+	spare []func() // belongs to the owner
+
+	mu     sync.Mutex // guards posted
 	posted []func()
-	spare  []func()
 }
 
-func newMailbox() *mailbox { return &mailbox{wake: make(chan struct{}, 1)} }
+func newMailbox() *mailbox { return &mailbox{wake: wake.New()} }
 
 // Post never blocks.
 func (m *mailbox) Post(f func()) {
 	m.mu.Lock()
 	m.posted = append(m.posted, f)
 	m.mu.Unlock()
-	m.signal()
-}
-
-func (m *mailbox) signal() {
-	select {
-	case m.wake <- struct{}{}:
-	default:
-	}
+	m.wake.Notify()
 }
 
 // runPosted is for the owner, after wake.
@@ -75,8 +71,8 @@ func (l *loop) finishJobs() {
 	}
 }
 
-// ask returns the result of question, run on the loop. It reports false if the session ends first.
-func ask[T any](l *loop, ended <-chan struct{}, question func() T) (answer T, ok bool) {
+// askLoop returns the result of question, run on the loop. It reports false if the session ends first.
+func askLoop[T any](l *loop, ended <-chan struct{}, question func() T) (answer T, ok bool) {
 	answers := make(chan T, 1)
 	l.Post(func() { answers <- question() })
 	select {

@@ -3,12 +3,11 @@ package channel
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -17,6 +16,7 @@ import (
 	"github.com/postroad-mq/postroad/channel/internal/link"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/plugins"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -43,7 +43,7 @@ type Manager struct {
 	stop    context.CancelFunc
 	started chan struct{}
 	running sync.WaitGroup
-	mu      sync.Mutex // orders Reload and Close
+	mu      sync.Mutex // keeps Reload from starting peers during Close or another Reload
 }
 
 // Open listens on the node's address. No Host method is called until Start.
@@ -55,11 +55,9 @@ func Open(opts Options) (*Manager, error) {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	var process [8]byte
-	_, _ = rand.Read(process[:]) // it cannot fail
 	m := &Manager{
-		opts: opts, process: binary.BigEndian.Uint64(process[:]), codecs: plugins.Codecs(), ciphers: plugins.Ciphers(),
-		budget: flow.NewBudget(budgetBytes), local: local{needed: make(chan struct{}, 1)}, started: make(chan struct{}),
+		opts: opts, process: rand.Uint64(), codecs: plugins.Codecs(), ciphers: plugins.Ciphers(),
+		budget: flow.NewBudget(budgetBytes), local: local{needed: wake.New()}, started: make(chan struct{}),
 	}
 	m.network.Store(opts.Network)
 	m.peers.Store(&map[string]*peer{})
@@ -201,7 +199,7 @@ func (m *Manager) State(peer string) State {
 		return Up
 	}
 	if p := m.neighbour(peer); p != nil {
-		return p.view.Load().state
+		return p.snapshot.Load().state
 	}
 	return Down
 }

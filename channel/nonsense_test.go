@@ -88,7 +88,7 @@ func TestAPeerThatSendsNonsenseLosesOnlyItsSession(t *testing.T) {
 		}
 	}
 
-	future, forged := shop.greeting(channel, w.hq), shop.greeting(channel, w.hq)
+	future, forged := shop.newHello(channel, w.hq), shop.newHello(channel, w.hq)
 	future.Oldest, future.Newest, forged.From = 5, 6, "good"
 	for want, hello := range map[string][]byte{
 		"upgrade the older one": must(json.Marshal(future)), "certificates are those": must(json.Marshal(forged)), "not a hello": nil,
@@ -107,10 +107,10 @@ func TestAPeerThatSendsNonsenseLosesOnlyItsSession(t *testing.T) {
 	}
 }
 
-func FuzzGreeting(f *testing.F) {
+func FuzzHello(f *testing.F) {
 	f.Add([]byte("\x01" + `{"oldest":1,"newest":1,"from":"shop","to":"hq","line":"a\nb","codecs":["x"],"later":{}}`))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if g, err := decodeGreeting(b); err == nil && bytes.ContainsAny([]byte(g.Line+g.Digest+g.Release), "\n\x1b") {
+		if g, err := decodeHello(b); err == nil && bytes.ContainsAny([]byte(g.Line+g.Digest+g.Release), "\n\x1b") {
 			t.Errorf("control characters in %+v", g)
 		}
 	})

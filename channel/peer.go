@@ -29,48 +29,49 @@ type peer struct {
 	manager *Manager
 	name    string
 
-	channel   atomic.Pointer[plan.Channel] // nil if the network no longer has it
-	paused    atomic.Bool
-	woken     atomic.Bool
-	greetings atomic.Int32
-	session   atomic.Pointer[session]
-	view      atomic.Pointer[view]
-	refusal   atomic.Pointer[string] // the last since a session began
+	channel       atomic.Pointer[plan.Channel] // nil if the network no longer has it
+	paused        atomic.Bool
+	woken         atomic.Bool
+	pendingHellos atomic.Int32
+	session       atomic.Pointer[session]
+	snapshot      atomic.Pointer[snapshot]
+	refusal       atomic.Pointer[string] // the last since a session began
 
 	// The rest belongs to the goroutine.
 	cancelDial context.CancelFunc // set while it is dialling
 	dialAt     time.Time          // when to dial, poll or try a better line
 	failures   int
 	settingsAt time.Time // when the schedule changes next
-	quietAt    time.Time // when the session may have been idle for long enough
+	hangUpAt   time.Time // when the session may have been idle for long enough
 }
 
-// A view is what other goroutines see of a peer. It is replaced, never changed.
-type view struct {
+// A snapshot is what other goroutines see of a peer. It is replaced, never changed.
+type snapshot struct {
 	state          State
 	since          time.Time
 	lastError      string
-	sent, received int64    // by sessions that have ended
-	counting       *session // whose bytes are not in those
+	features       []Feature // of the latest hello
+	sent, received int64     // by sessions that have ended
+	current        *session  // its bytes are not yet in those counts
 }
 
 func (m *Manager) newPeer(name string, channel *plan.Channel) *peer {
 	p := &peer{mailbox: newMailbox(), manager: m, name: name}
 	p.channel.Store(channel)
 	p.paused.Store(slices.Contains(m.opts.Paused, name))
-	v := &view{state: Connecting, since: time.Now()}
+	v := &snapshot{state: Connecting, since: time.Now()}
 	if p.paused.Load() {
 		v.state = Paused
 	} else if channel.OnDemand {
 		v.state = Idle
 	}
-	p.view.Store(v)
+	p.snapshot.Store(v)
 	return p
 }
 
 func (p *peer) run() {
-	p.update(func(v *view) { v.since = time.Now() })
-	p.rest(true)
+	p.update(func(v *snapshot) { v.since = time.Now() })
+	p.resetState(true)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -90,7 +91,7 @@ func (p *peer) run() {
 		case <-p.wake:
 			p.runPosted()
 		case <-ended:
-			p.lost()
+			p.onSessionLost()
 		case <-timer.C:
 		}
 	}
@@ -104,7 +105,7 @@ func (p *peer) step(now time.Time) (next time.Time) {
 		}
 		return !t.IsZero() && !t.After(now)
 	}
-	channel, s, v := p.channel.Load(), p.session.Load(), p.view.Load()
+	channel, s, v := p.channel.Load(), p.session.Load(), p.snapshot.Load()
 	if channel == nil || p.paused.Load() {
 		return next
 	}
@@ -117,13 +118,13 @@ func (p *peer) step(now time.Time) (next time.Time) {
 		if len(p.lines()) > 0 {
 			text = fmt.Sprintf("%s has not answered yet", p.lines()[0].Address)
 		}
-		p.down(text)
+		p.setDown(text)
 	}
 	if p.cancelDial == nil && due(p.dialAt) {
 		p.startDial(channel, s)
 	}
-	if s != nil && !s.ending() && (due(p.settingsAt) || due(p.quietAt)) {
-		p.review(s, channel, now)
+	if s != nil && !s.ending() && (due(p.settingsAt) || due(p.hangUpAt)) {
+		p.applySettings(s, channel, now)
 		return now
 	}
 	return next
@@ -137,15 +138,15 @@ func (p *peer) lines() []plan.Line {
 	return nil
 }
 
-func (p *peer) update(change func(*view)) {
-	v := *p.view.Load()
+func (p *peer) update(change func(*snapshot)) {
+	v := *p.snapshot.Load()
 	change(&v)
-	p.view.Store(&v)
+	p.snapshot.Store(&v)
 }
 
 func (p *peer) setState(state State) {
-	if p.view.Load().state != state {
-		p.update(func(v *view) { v.state, v.since = state, time.Now() })
+	if p.snapshot.Load().state != state {
+		p.update(func(v *snapshot) { v.state, v.since = state, time.Now() })
 		p.manager.opts.Host.Changed(p.name)
 	}
 }
@@ -154,8 +155,9 @@ func (p *peer) event(kind event.Kind, format string, args ...any) {
 	p.manager.opts.Host.Event(event.Event{Kind: kind, Peer: p.name, Text: fmt.Sprintf(format, args...)})
 }
 
-// rest puts a channel without a session into the state that it starts in.
-func (p *peer) rest(poll bool) {
+// resetState puts a channel without a session into the state that it starts in. With poll, an on-demand channel that
+// cannot be dialled calls at once.
+func (p *peer) resetState(poll bool) {
 	channel := p.channel.Load()
 	p.dialAt, p.failures = time.Time{}, 0
 	switch {
@@ -170,7 +172,7 @@ func (p *peer) rest(poll bool) {
 		if len(p.lines()) == 0 {
 			return
 		}
-		// After a session, what is held and not unread is paused. At a start it may have been read by no one.
+		// After a session, only unread messages call for a new one: any others are paused. At a start, any message does.
 		if slices.ContainsFunc(p.manager.opts.Host.Flows(p.name), func(f *queue.Flow) bool { return poll || f.Unread() > 0 }) {
 			p.connect()
 		} else if len(channel.LinesFrom(p.name)) == 0 && channel.Poll > 0 {
@@ -189,15 +191,15 @@ func (p *peer) connect() {
 
 // wakeUp may be called from any goroutine, under any lock.
 func (p *peer) wakeUp() {
-	if p.view.Load().state == Idle && !p.woken.Swap(true) {
-		p.signal()
+	if p.snapshot.Load().state == Idle && !p.woken.Swap(true) {
+		p.wake.Notify()
 	}
 }
 
-func (p *peer) down(text string) {
+func (p *peer) setDown(text string) {
 	text = frame.Line(text)
-	was := p.view.Load().state
-	p.update(func(v *view) { v.lastError = text })
+	was := p.snapshot.Load().state
+	p.update(func(v *snapshot) { v.lastError = text })
 	p.setState(Down)
 	if was != Down {
 		p.event(event.ChannelDown, "the channel to %s is down: %s", p.name, text)
@@ -210,21 +212,21 @@ func (p *peer) startDial(channel *plan.Channel, s *session) {
 	if s != nil {
 		lines = lines[:max(lineIndex(lines, s.ours.Line), 0)]
 	}
-	p.dialAt = (time.Time{})
+	p.dialAt = time.Time{}
 	if len(lines) == 0 || s != nil && !s.dialled {
 		return
 	}
 	ctx, cancel := context.WithCancel(p.manager.ctx)
 	p.cancelDial = cancel
 	p.manager.running.Go(func() {
-		c, err := p.manager.dial(ctx, channel, lines)
+		h, err := p.manager.dial(ctx, channel, lines)
 		p.Post(func() {
 			defer cancel()
 			if ctx.Err() == nil {
 				p.cancelDial = nil
-				p.dialled(c, err, s != nil)
-			} else if c != nil {
-				c.link.Close(reasonReconnect)
+				p.onDialled(h, err, s != nil)
+			} else if h != nil {
+				h.link.Close(reasonReconnect)
 			}
 		})
 	})
@@ -241,13 +243,13 @@ func (p *peer) stopDial() {
 	}
 }
 
-func (p *peer) dialled(c *candidate, err error, probe bool) {
+func (p *peer) onDialled(h *handshake, err error, probe bool) {
 	if err == nil {
-		err = p.adopt(c)
+		err = p.startSession(h)
 		if err == nil {
 			return
 		}
-		c.link.Close(err.Error())
+		h.link.Close(err.Error())
 	}
 	_, refused := errors.AsType[refusal](err)
 	switch {
@@ -260,21 +262,21 @@ func (p *peer) dialled(c *candidate, err error, probe bool) {
 		p.dialAt = time.Now()
 		return
 	case refused:
-		p.manager.refused(p.name, err)
+		p.manager.reportRefusal(p.name, err)
 	default:
 		p.refusal.Store(nil)
 	}
-	p.down(err.Error())
+	p.setDown(err.Error())
 	p.retryLater()
 }
 
 func (p *peer) retryLater() {
-	p.dialAt = time.Now().Add(backoff(p.failures, time.Since(p.view.Load().since)))
+	p.dialAt = time.Now().Add(backoff(p.failures, time.Since(p.snapshot.Load().since)))
 	p.failures++
 }
 
-// lost handles the end of the session's link.
-func (p *peer) lost() {
+// onSessionLost handles the end of the session's link.
+func (p *peer) onSessionLost() {
 	s := p.endSession("")
 	p.refusal.Store(nil)
 	err, reason := s.link.Err(), ""
@@ -284,45 +286,45 @@ func (p *peer) lost() {
 	channel := p.channel.Load()
 	if channel == nil || p.paused.Load() || reason == reasonIdle && channel.OnDemand {
 		p.stopDial()
-		p.rest(false)
+		p.resetState(false)
 		return
 	}
 	// In both cases another session is on its way, which may be this node's own dial.
-	yielded := reason == reasonReplaced || reason == reasonCrossed
-	if !yielded {
-		p.stopDial() // of better lines only
+	superseded := reason == reasonReplaced || reason == reasonCrossed
+	if !superseded {
+		p.stopDial() // it was only looking for a better line
 	}
 	if time.Since(s.began) >= steadySession {
 		p.failures = 0
 	}
-	if yielded || reason == reasonReconnect {
+	if superseded || reason == reasonReconnect {
 		p.setState(Connecting)
 	} else {
-		p.down(err.Error())
+		p.setDown(err.Error())
 	}
 	p.retryLater()
 }
 
 // reload applies a new network, new certificates, or a pause.
 func (p *peer) reload() {
-	channel, s, state := p.channel.Load(), p.session.Load(), p.view.Load().state
+	channel, s, state := p.channel.Load(), p.session.Load(), p.snapshot.Load().state
 	p.stopDial()
 	switch {
 	case channel == nil:
 		p.endSession(fmt.Sprintf("the network file of %s no longer has this channel", p.manager.opts.Self))
-		p.rest(true)
+		p.resetState(true)
 	case p.paused.Load():
 		p.endSession(reasonPaused(p.manager.opts.Self))
-		p.rest(true)
+		p.resetState(true)
 	case s == nil && state == Down && !channel.OnDemand:
 		p.dialAt, p.failures = time.Now(), 0
 	case s == nil:
-		p.rest(true)
-	case s.ending() || !s.suits(channel, p.manager.opts.Self):
+		p.resetState(true)
+	case s.ending() || !s.canContinueUnder(channel, p.manager.opts.Self):
 		p.reconnect()
 	default:
 		p.dialAt = time.Now() // a better line may have been added
-		p.review(s, channel, time.Now())
+		p.applySettings(s, channel, time.Now())
 		s.link.SendControl((&frame.Frame{Kind: frame.Digest, Text: p.manager.network.Load().Digest}).AppendHead(nil))
 	}
 }
@@ -331,8 +333,8 @@ func (p *peer) reconnect() {
 	p.stopDial()
 	switch had := p.endSession(reasonReconnect) != nil; {
 	case p.channel.Load() == nil || p.paused.Load():
-		p.rest(true)
-	case had || p.view.Load().state == Idle && len(p.lines()) > 0:
+		p.resetState(true)
+	case had || p.snapshot.Load().state == Idle && len(p.lines()) > 0:
 		p.connect()
 	default:
 		p.dialAt, p.failures = time.Now(), 0
@@ -340,7 +342,7 @@ func (p *peer) reconnect() {
 }
 
 func (p *peer) status() admin.Channel {
-	v := p.view.Load()
+	v := p.snapshot.Load()
 	row := admin.Channel{
 		Peer: p.name, State: v.state.String(), LastError: v.lastError, SinceSeconds: time.Since(v.since).Seconds(),
 		SentBytes: v.sent, ReceivedBytes: v.received,
@@ -353,12 +355,12 @@ func (p *peer) status() admin.Channel {
 	if refusal := p.refusal.Load(); refusal != nil {
 		row.LastError = *refusal
 	}
-	if s := v.counting; s != nil {
+	if s := v.current; s != nil {
 		stats := s.link.Stats()
 		row.SentBytes += stats.SentBytes
 		row.ReceivedBytes += stats.ReceivedBytes
 		row.Line, row.Transport, row.RTTSeconds = s.ours.Line, string(s.link.Transport()), stats.RTT.Seconds()
-		row.ConfigDigest, row.ClockSeconds = *s.digest.Load(), s.skew.Seconds()
+		row.ConfigDigest, row.ClockSeconds = *s.digest.Load(), s.theirs.skew.Seconds()
 	}
 	return row
 }

@@ -39,10 +39,10 @@ func (s *site) waitEvent(kind event.Kind, text string) {
 
 // waitRetries waits until the site has failed a few more dials.
 func (s *site) waitRetries() {
-	p, last := s.m().neighbours()[0], (*view)(nil)
+	p, last := s.m().neighbours()[0], (*snapshot)(nil)
 	for range 4 {
-		eventually(s.t, func() string { return unless(p.view.Load() != last, "no further dial") })
-		last = p.view.Load()
+		eventually(s.t, func() string { return unless(p.snapshot.Load() != last, "no further dial") })
+		last = p.snapshot.Load()
 	}
 }
 

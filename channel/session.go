@@ -20,7 +20,7 @@ const answerBacklog = 64
 // A session drives the state machines of one link. Each direction has its own goroutine, so reading the store never
 // holds up what arrives. Anything that waits for a commit runs as a job, on neither.
 type session struct {
-	*candidate
+	*handshake
 	peer   string
 	began  time.Time
 	digest atomic.Pointer[string] // of the peer's network file
@@ -31,21 +31,21 @@ type session struct {
 	calls              *calls
 	answers            chan *frame.Frame // from the peer's receiver, for the sender
 
-	grownMu sync.Mutex
-	grown   map[*queue.Flow]struct{}
+	grownMu sync.Mutex               // guards grown
+	grown   map[*queue.Flow]struct{} // flows with new messages that the sender has yet to hear of
 
 	ended chan struct{} // closed when no flow is attached and no intake is in use
 }
 
-func (m *Manager) newSession(peer string, c *candidate) *session {
+func (m *Manager) newSession(peer string, h *handshake) *session {
 	s := &session{
-		candidate: c, peer: peer, began: time.Now(), sending: newLoop(), receiving: newLoop(),
+		handshake: h, peer: peer, began: time.Now(), sending: newLoop(), receiving: newLoop(),
 		answers: make(chan *frame.Frame, answerBacklog), grown: map[*queue.Flow]struct{}{}, ended: make(chan struct{}),
 	}
-	s.digest.Store(&c.theirs.Digest)
-	s.sender = flow.NewSender(s.sending, c.link, c.out, peer)
-	s.receiver = flow.NewReceiver(s.receiving, c.link, c.in, store{m, peer}, m.budget, m.opts.Self)
-	s.calls = newCalls(c, s.sending.signal, func(ctx context.Context, name string, request []byte) ([]byte, error) {
+	s.digest.Store(&h.theirs.Digest)
+	s.sender = flow.NewSender(s.sending, h.link, h.out, peer)
+	s.receiver = flow.NewReceiver(s.receiving, h.link, h.in, store{m, peer}, m.budget, m.opts.Self)
+	s.calls = newCalls(h, s.sending.wake, func(ctx context.Context, name string, request []byte) ([]byte, error) {
 		return m.opts.Host.Answer(ctx, peer, name, request)
 	})
 	return s
@@ -72,7 +72,7 @@ func (s *session) send(flows []*queue.Flow) {
 	s.sender.Start(sources)
 	for {
 		if s.sender.Pump() {
-			s.sending.signal()
+			s.sending.wake.Notify()
 		}
 		s.calls.pump()
 		select {
@@ -82,7 +82,7 @@ func (s *session) send(flows []*queue.Flow) {
 		case <-s.sending.wake:
 			s.sending.runPosted()
 		case f := <-s.answers:
-			s.check(s.sender.Handle(f))
+			s.closeOnError(s.sender.Handle(f))
 		}
 	}
 }
@@ -101,14 +101,14 @@ func (s *session) receive() {
 		case <-s.receiving.wake:
 			s.receiving.runPosted()
 		case f := <-s.link.Control():
-			s.check(s.dispatch(f, true))
+			s.closeOnError(s.dispatch(f, true))
 		case f := <-pieces:
-			s.check(s.dispatch(f, false))
+			s.closeOnError(s.dispatch(f, false))
 		}
 	}
 }
 
-func (s *session) check(err error) {
+func (s *session) closeOnError(err error) {
 	if err != nil {
 		s.link.Close(err.Error())
 	}
@@ -184,10 +184,10 @@ func (s *session) configure(channel *plan.Channel, line plan.Bandwidth, now time
 	return next
 }
 
-// quietSince returns when a message last moved in either direction, or the present time if any is waiting to.
-func (s *session) quietSince() time.Time {
-	out, _ := ask(s.sending, s.link.Done(), s.sender.QuietSince)
-	in, _ := ask(s.receiving, s.link.Done(), s.receiver.QuietSince)
+// idleSince returns when a message last moved in either direction, or the present time if any is waiting to.
+func (s *session) idleSince() time.Time {
+	out, _ := askLoop(s.sending, s.link.Done(), s.sender.IdleSince)
+	in, _ := askLoop(s.receiving, s.link.Done(), s.receiver.IdleSince)
 	if out.After(in) {
 		return out
 	}
@@ -195,8 +195,8 @@ func (s *session) quietSince() time.Time {
 }
 
 func (s *session) transfers() []admin.Transfer {
-	rows, _ := ask(s.sending, s.link.Done(), s.sender.Transfers)
-	in, _ := ask(s.receiving, s.link.Done(), s.receiver.Transfers)
+	rows, _ := askLoop(s.sending, s.link.Done(), s.sender.Transfers)
+	in, _ := askLoop(s.receiving, s.link.Done(), s.receiver.Transfers)
 	rows = append(rows, in...)
 	for i := range rows {
 		rows[i].Peer = s.peer

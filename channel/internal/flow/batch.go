@@ -40,7 +40,7 @@ type item struct {
 
 	ready    bool // it needs no body, or has it
 	reserved bool
-	body     *body
+	body     *inBody
 	err      error // why it was not stored
 	refused  bool  // the sender was told, and has not answered
 	gone     bool  // the sender has withdrawn it

@@ -15,14 +15,14 @@ const (
 	maxEntryCost = message.MaxEntryBytes + 64 + entryCost
 	baseCredit   = 16 << 10 // every open flow has this much, outside the budget
 	maxWindow    = 8 << 20
-	backlogAsk   = 512 << 10 // asked for a backlog alone; more must be earned by using it
+	backlogAsk   = 512 << 10 // the most that a backlog asks for; a flow gets more only by using what it has
 )
 
 // A Budget is the memory that a node lends to all its incoming flows. It is safe for concurrent use.
 type Budget struct {
 	total int64
 
-	mu   sync.Mutex
+	mu   sync.Mutex // guards used, here and in every account
 	used int64
 }
 
@@ -37,37 +37,37 @@ type account struct {
 
 func (a *account) free() int64 { return min(a.budget.total-a.budget.used, a.budget.total/2-a.used) }
 
-// tight reports whether flows that make no progress should give their memory up.
-func (a *account) tight() bool {
+// nearlyFull reports whether flows that make no progress should give their memory up.
+func (a *account) nearlyFull() bool {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
 	return a.free() < max(a.budget.total/6, maxEntryCost)
 }
 
-// resize changes a loan of drawn bytes, and returns its new size. That is at least keep; need if there is so much;
-// and as much of want as leaves twice as much for others.
-func (a *account) resize(drawn, keep, need, want int64) int64 {
+// resize changes a loan, and returns its new size. That is the largest of: keep; need, if so much is available; and
+// want, up to a third of what is available.
+func (a *account) resize(borrowed, keep, need, want int64) int64 {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	available := a.free() + drawn
+	available := a.free() + borrowed
 	size := max(keep, min(want, available/3))
 	if need <= available {
 		size = max(size, need)
 	}
-	a.used += size - drawn
-	a.budget.used += size - drawn
+	a.used += size - borrowed
+	a.budget.used += size - borrowed
 	return size
 }
 
-// A grant is the receiver's count of one flow's credit. It keeps freed <= received <= limit.
-type grant struct {
+// A receiverCredit is the receiver's count of one flow's credit. It keeps freed <= received <= limit.
+type receiverCredit struct {
 	limit, received, freed int64
 	window, need           int64 // what the sender asks for: beyond the base, and as a limit
-	drawn                  int64 // from the budget
+	borrowed               int64 // from the budget
 }
 
 // spend counts credit that the sender has used or returned.
-func (g *grant) spend(cost int64) error {
+func (g *receiverCredit) spend(cost int64) error {
 	if cost > g.limit-g.received {
 		return frame.Violation("it used %d bytes of credit where %d were left", cost, g.limit-g.received)
 	}
@@ -77,7 +77,7 @@ func (g *grant) spend(cost int64) error {
 
 // renew raises the limit as far as the budget allows, and reports whether the sender's next message has to wait for
 // memory. A flow that is stuck gets nothing new.
-func (g *grant) renew(a *account, stuck bool) (starved bool) {
+func (g *receiverCredit) renew(a *account, stuck bool) (noMemory bool) {
 	var need, want int64
 	if !stuck {
 		want = min(g.window, maxWindow)
@@ -85,57 +85,57 @@ func (g *grant) renew(a *account, stuck bool) (starved bool) {
 			need = g.need - g.freed - baseCredit
 		}
 	}
-	g.drawn = a.resize(g.drawn, max(g.limit-g.freed-baseCredit, 0), need, want)
-	g.limit = g.freed + baseCredit + g.drawn
-	return g.drawn < need && g.freed == g.received // until then, the bodies of earlier messages must keep coming
+	g.borrowed = a.resize(g.borrowed, max(g.limit-g.freed-baseCredit, 0), need, want)
+	g.limit = g.freed + baseCredit + g.borrowed
+	return g.borrowed < need && g.freed == g.received // until then, the bodies of earlier messages must keep coming
 }
 
-func (g *grant) release(a *account) { g.drawn = a.resize(g.drawn, 0, 0, 0) }
+func (g *receiverCredit) release(a *account) { g.borrowed = a.resize(g.borrowed, 0, 0, 0) }
 
-// An allowance is the sender's count of one flow's credit. It keeps spent <= limit.
-type allowance struct {
+// A senderCredit is the sender's count of one flow's credit. It keeps spent <= limit.
+type senderCredit struct {
 	limit, spent     int64
 	next             int64 // the cost of a message that was found not to fit
 	window, need     int64 // what was last asked for
 	used, usedBefore int64 // in this tick and the one before
 }
 
-func (a *allowance) left() int64 { return a.limit - a.spent }
+func (a *senderCredit) left() int64 { return a.limit - a.spent }
 
-func (a *allowance) spend(cost int64) {
+func (a *senderCredit) spend(cost int64) {
 	a.spent += cost
 	a.used += cost
 }
 
-// wish covers the start of a backlog and about a second of recent traffic, so steady traffic never waits for credit.
-func (a *allowance) wish(unread int64) int64 {
-	wish := min(2*unread, backlogAsk) + max(a.used, a.usedBefore)
-	if wish <= baseCredit/2 {
+// wantedWindow covers the start of a backlog and about a second of recent traffic, so steady traffic never waits for credit.
+func (a *senderCredit) wantedWindow(unread int64) int64 {
+	wanted := min(2*unread, backlogAsk) + max(a.used, a.usedBefore)
+	if wanted <= baseCredit/2 {
 		return 0
 	}
-	return min(int64(1)<<bits.Len64(uint64(wish-1)), maxWindow)
+	return min(int64(1)<<bits.Len64(uint64(wanted-1)), maxWindow)
 }
 
 // ask returns a request for more, if one is due.
-func (a *allowance) ask(wish int64) (frame.Frame, bool) {
+func (a *senderCredit) ask(wanted int64) (frame.Frame, bool) {
 	need := a.need
 	if a.next > max(a.left(), baseCredit) {
 		need = a.spent + a.next
 	}
-	if wish <= a.window && need == a.need {
+	if wanted <= a.window && need == a.need {
 		return frame.Frame{}, false
 	}
-	a.window, a.need = max(wish, a.window), need
+	a.window, a.need = max(wanted, a.window), need
 	return frame.Frame{Kind: frame.Want, Window: a.window, Need: a.need}, true
 }
 
-// giveBack returns credit that has not been used lately, if there is enough of it.
-func (a *allowance) giveBack(wish int64) (frame.Frame, bool) {
-	spare := a.left() - max(baseCredit+wish, a.next)
-	if wish*2 >= a.window && spare <= wish {
+// returnUnused returns credit that has not been used lately, if there is enough of it.
+func (a *senderCredit) returnUnused(wanted int64) (frame.Frame, bool) {
+	spare := a.left() - max(baseCredit+wanted, a.next)
+	if wanted*2 >= a.window && spare <= wanted {
 		return frame.Frame{}, false
 	}
 	spare = max(spare, 0)
-	a.window, a.spent = wish, a.spent+spare
+	a.window, a.spent = wanted, a.spent+spare
 	return frame.Frame{Kind: frame.Want, Window: a.window, Need: a.need, Returned: spare}, true
 }

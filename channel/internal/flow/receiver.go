@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	retryEvery   = time.Second
-	starvedEvery = 100 * time.Millisecond
+	retryEvery       = time.Second
+	memoryRetryEvery = 100 * time.Millisecond
 	// maxOpeningEpochs is the most marks that a session may be waiting for at once.
 	maxOpeningEpochs = 16 * frame.MaxEpochs
 )
@@ -39,11 +39,11 @@ type Receiver struct {
 	flows     map[uint64]*inflow
 	last      uint64
 	closing   map[queue.FlowID]int // flows that have ended and still have a job
-	unclosed  int
-	opening   int // epochs whose marks are still to be sent
+	unclosed  int                  // the sum of closing
+	opening   int                  // epochs whose marks are still to be sent
 	downloads *transfer.Downloads
-	parts     int // bodies that are arriving, or about to
-	dropping  bool
+	parts     int  // bodies that are arriving, or about to
+	dropping  bool // a job is removing leftover parts
 	usedAt    time.Time
 }
 
@@ -57,28 +57,28 @@ type inflow struct {
 	busy   bool   // a job has the intake, and the messages
 	ended  bool
 
-	credit     grant
+	credit     receiverCredit
 	assemblies map[uint64]*assembly
 	batches    uint64 // the number of the next batch in turn
 	lastSeq    uint64
 
-	items    []*item // in order
-	spooled  int     // items with a spooled body
-	fetching int     // items whose body is arriving
-	pledged  int     // parts that the running job may open
-	stuck    bool    // an item behind the first cannot be reserved, so looking ahead is useless
-	dropped  []*item // withdrawn, and perhaps still holding room or a body
-	syncing  []*commit
-	acked    uint64
+	items            []*item // in order
+	spooled          int     // items with a spooled body
+	fetching         int     // items whose body is arriving
+	reservedSlots    int     // of Receiver.parts, those that the running job may open
+	lookAheadBlocked bool    // an item behind the first cannot be reserved, so looking ahead is useless
+	dropped          []*item // withdrawn, and perhaps still holding room or a body
+	syncing          []*commit
+	acked            uint64
 
-	reason   string // why the first item, or the flow itself, has to wait
-	starved  bool
-	waiting  bool // for a wake-up or the timer
-	woken    bool // since the last job began
-	futile   int  // wake-ups in a row that brought no progress
-	timerSet bool
+	reason      string // why the first item, or the flow itself, has to wait
+	noMemory    bool   // the sender's next message waits for the budget
+	waiting     bool   // for a wake-up or the timer
+	woken       bool   // since the last job began
+	failedTries int    // tries in a row that stored nothing
+	timerSet    bool
 
-	told struct { // what the sender knows
+	reported struct { // what the sender knows
 		acked, seq uint64
 		limit      int64
 		reason     string
@@ -118,10 +118,10 @@ func (r *Receiver) inOrder() (flows []*inflow) {
 	return flows
 }
 
-// QuietSince returns when the last message moved, or the present time if any is waiting.
-func (r *Receiver) QuietSince() time.Time {
+// IdleSince returns when the last message moved, or the present time if any is waiting.
+func (r *Receiver) IdleSince() time.Time {
 	for _, f := range r.flows {
-		if f.intake == nil || f.starved || f.credit.freed < f.credit.received {
+		if f.intake == nil || f.noMemory || f.credit.freed < f.credit.received {
 			return r.loop.Now()
 		}
 	}
@@ -177,7 +177,7 @@ func (r *Receiver) open(in *frame.Frame) error {
 		return frame.Violation("it opens flow %d twice, or more than %d flows", in.Flow, maxFlows)
 	}
 	f := &inflow{Receiver: r, number: in.Flow, name: in.Name, epochs: in.Epochs, assemblies: map[uint64]*assembly{}}
-	f.credit.limit, f.told.limit = baseCredit, baseCredit
+	f.credit.limit, f.reported.limit = baseCredit, baseCredit
 	r.flows[in.Flow], r.last, r.usedAt = f, in.Flow, r.loop.Now()
 	r.opening += len(f.epochs)
 	if r.opening > maxOpeningEpochs {
@@ -187,7 +187,7 @@ func (r *Receiver) open(in *frame.Frame) error {
 	return nil
 }
 
-func (f *inflow) say(out frame.Frame) {
+func (f *inflow) send(out frame.Frame) {
 	out.Flow = f.number
 	f.wire.control(out)
 }
@@ -201,15 +201,15 @@ func (f *inflow) step() {
 		return
 	}
 	if f.intake != nil {
-		f.starved = f.credit.renew(&f.account, f.reason != "")
+		f.noMemory = f.credit.renew(&f.account, f.reason != "")
 	}
-	if f.acked != f.told.acked || f.credit.limit != f.told.limit {
-		f.told.acked, f.told.limit = f.acked, f.credit.limit
-		f.say(frame.Frame{Kind: frame.Ack, Seq: f.acked, Limit: f.credit.limit})
+	if f.acked != f.reported.acked || f.credit.limit != f.reported.limit {
+		f.reported.acked, f.reported.limit = f.acked, f.credit.limit
+		f.send(frame.Frame{Kind: frame.Ack, Seq: f.acked, Limit: f.credit.limit})
 	}
 	// The details of a wait change with every message that a slow consumer takes, so those are left to the timer.
-	blocked := f.reason != "" || f.starved
-	if blocked != (f.told.reason != "") {
+	blocked := f.reason != "" || f.noMemory
+	if blocked != (f.reported.reason != "") {
 		f.report()
 	}
 	if (blocked || f.waiting) && !f.timerSet {
@@ -217,7 +217,7 @@ func (f *inflow) step() {
 		if f.reason != "" {
 			f.loop.After(retryEvery, f.retry)
 		} else {
-			f.loop.After(starvedEvery, f.retry)
+			f.loop.After(memoryRetryEvery, f.retry)
 		}
 	}
 }
@@ -226,12 +226,12 @@ func (f *inflow) report() {
 	reason, seq := f.reason, uint64(0)
 	if reason != "" && len(f.items) > 0 {
 		seq = f.items[0].Seq
-	} else if reason == "" && f.starved {
+	} else if reason == "" && f.noMemory {
 		reason = fmt.Sprintf("%s has no memory free for a message of this size; it is busy with other flows", f.self)
 	}
-	if reason != f.told.reason || seq != f.told.seq {
-		f.told.reason, f.told.seq = reason, seq
-		f.say(frame.Frame{Kind: frame.Blocked, Seq: seq, Text: frame.Line(reason)})
+	if reason != f.reported.reason || seq != f.reported.seq {
+		f.reported.reason, f.reported.seq = reason, seq
+		f.send(frame.Frame{Kind: frame.Blocked, Seq: seq, Text: frame.Line(reason)})
 	}
 }
 
@@ -240,7 +240,7 @@ func (f *inflow) retry() {
 	if f.ended {
 		return
 	}
-	if f.reason != "" && f.futile > 0 && f.credit.drawn > 0 && f.account.tight() {
+	if f.reason != "" && f.failedTries > 0 && f.credit.borrowed > 0 && f.account.nearlyFull() {
 		f.evict(f.reason)
 		return
 	}
@@ -256,10 +256,10 @@ func (f *inflow) wake() {
 			f.woken, f.waiting = true, false
 			f.step()
 		}
-		if f.futile == 0 {
+		if f.failedTries == 0 {
 			again()
 		} else { // the room is being made in other queues
-			f.loop.After(time.Millisecond<<min(f.futile, 8), again)
+			f.loop.After(time.Millisecond<<min(f.failedTries, 8), again)
 		}
 	})
 }
@@ -306,15 +306,15 @@ func (f *inflow) sendMarks() {
 		f.opening -= len(f.epochs)
 		f.intake, f.epochs, f.reason = intake, nil, ""
 		for _, m := range marks {
-			f.say(frame.Frame{Kind: frame.Mark, Epoch: m.Epoch, Seq: m.Seq, Text: m.ID})
+			f.send(frame.Frame{Kind: frame.Mark, Epoch: m.Epoch, Seq: m.Seq, Text: m.ID})
 		}
-		f.say(frame.Frame{Kind: frame.Opened})
+		f.send(frame.Frame{Kind: frame.Opened})
 	})
 }
 
 // evict ends the flow from this side. The sender opens it again later.
 func (f *inflow) evict(reason string) {
-	f.say(frame.Frame{Kind: frame.Evict, Text: frame.Line(reason)})
+	f.send(frame.Frame{Kind: frame.Evict, Text: frame.Line(reason)})
 	f.end()
 }
 
@@ -330,7 +330,7 @@ func (f *inflow) end() {
 
 // cleanUp gives back all that an ended flow holds.
 func (f *inflow) cleanUp() {
-	f.unpledge()
+	f.releaseReservedSlots()
 	items := slices.Concat(f.items, f.dropped)
 	f.opening -= len(f.epochs)
 	f.items, f.dropped, f.assemblies, f.epochs = nil, nil, nil, nil

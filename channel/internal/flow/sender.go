@@ -14,9 +14,9 @@ import (
 const (
 	tick = time.Second
 	// closeAfter is long, because the first message of a closed flow waits a round trip for the marks.
-	closeAfter = 10 * time.Minute
-	minRest    = 2 * time.Second
-	maxRest    = 30 * time.Second
+	closeAfter     = 10 * time.Minute
+	minReopenDelay = 2 * time.Second
+	maxReopenDelay = 30 * time.Second
 )
 
 // A Sender is the sending half of a session.
@@ -34,10 +34,10 @@ type Sender struct {
 	scheduler  scheduler
 	uploads    transfer.Uploads
 
-	usedAt    time.Time
-	ticking   bool
-	announced bool // the peer was told that nothing is left, and no flow has opened since
-	stopped   bool
+	usedAt      time.Time
+	ticking     bool
+	drainedSent bool // the peer was told that nothing is left, and no flow has opened since
+	stopped     bool
 }
 
 type phase uint8
@@ -56,13 +56,13 @@ type outflow struct {
 	name   queue.FlowID
 	attempt
 
-	unread        int64
-	unsent, ready bool   // as the scheduler knows it
-	busy          bool   // a job has the source
-	shown         string // what the source was told of being blocked
-	usedAt        time.Time
-	rest          time.Duration // set from an eviction until the next progress
-	restUntil     time.Time
+	unread         int64
+	unsent, ready  bool   // as the scheduler knows it
+	busy           bool   // a job has the source
+	reportedReason string // what the source was told of being blocked
+	usedAt         time.Time
+	reopenDelay    time.Duration // set from an eviction until the next progress
+	reopenAt       time.Time
 }
 
 // An attempt is what lasts from one Open of a flow to its end.
@@ -72,29 +72,30 @@ type attempt struct {
 	epochs []uint64
 	marks  []queue.Mark
 
-	credit  allowance
-	dry     bool        // the source gave nothing, and will say when it has more
-	batch   frame.Frame // what is left of the batch that is being sent
-	batches uint64
+	credit    senderCredit
+	exhausted bool        // the source gave nothing, and will say when it has more
+	batch     frame.Frame // what is left of the batch that is being sent
+	batches   uint64
 
 	sent, acked, removed uint64 // the last message that was read, that the peer has, and that the source was told of
-	leaving              []leaver
+	withdrawals          []withdrawal
 
-	// The backlog that a flow opens with counts as unsent until it is stored, so that after an outage priority 9
-	// arrives first and 0 last, and not only leaves so. Later messages do not, or a trickle would stop the others.
+	// The backlog that a flow opens with counts as unsent until the peer has stored it. So after an outage, priority 9
+	// is stored first and priority 0 last. Later messages count only until they are sent, or a trickle of them would
+	// stop every lower priority.
 	caughtUp   bool
 	backlogEnd uint64
 
 	blocked    string
 	blockedSeq uint64 // the message that the peer is waiting to store
 
-	offers  []*offer // messages with a spooled body that are not acknowledged, in order
-	asked   []*offer // those whose body the peer has asked for, in order
+	bodies  []*outBody // messages with a spooled body that are not acknowledged, in order
+	asked   []*outBody // those whose body the peer has asked for, in order
 	unasked int
 }
 
-// A leaver is a message that was sent, and that the peer is to pass over.
-type leaver struct {
+// A withdrawal is a message that was sent, and that the peer is to pass over.
+type withdrawal struct {
 	seq    uint64
 	reason string
 }
@@ -134,7 +135,7 @@ func (s *Sender) Sendable(source Source) {
 		s.flows, s.bySource[source] = append(s.flows, f), f
 		s.keepTicking()
 	}
-	f.unread, f.dry = source.Unread(), false
+	f.unread, f.exhausted = source.Unread(), false
 	f.step()
 }
 
@@ -142,13 +143,13 @@ func (s *Sender) Sendable(source Source) {
 func (s *Sender) Stop() {
 	s.stopped = true
 	for _, f := range s.flows {
-		f.retire()
+		f.endAttempt()
 		f.step()
 	}
 }
 
-// QuietSince returns when the last message moved, or the present time if any is unsent or unacknowledged.
-func (s *Sender) QuietSince() time.Time {
+// IdleSince returns when the last message moved, or the present time if any is unsent or unacknowledged.
+func (s *Sender) IdleSince() time.Time {
 	if slices.ContainsFunc(s.flows, func(f *outflow) bool { return !f.idle() }) {
 		return s.loop.Now()
 	}
@@ -188,29 +189,29 @@ func (f *outflow) handle(in *frame.Frame) error {
 	case frame.Ack:
 		f.credit.limit = max(f.credit.limit, in.Limit)
 		if in.Seq > f.acked {
-			f.acked, f.rest = in.Seq, 0
-			f.settleOffers()
-			f.touch()
+			f.acked, f.reopenDelay = in.Seq, 0
+			f.dropAckedBodies()
+			f.noteActivity()
 		}
 	case frame.Blocked:
 		f.blocked, f.blockedSeq = frame.Line(in.Text), in.Seq
-		f.checkBlocker()
+		f.dropRemovedBlocker()
 	case frame.Refuse:
-		if len(f.leaving) > maxWindow/entryCost*2 {
+		if len(f.withdrawals) > maxWindow/entryCost*2 {
 			return frame.Violation("it refuses more messages than it can hold")
 		}
 		f.abandon(in.Seq, fmt.Sprintf("refused by %s: %s", f.peer, frame.Line(in.Text)))
 	case frame.Fetch:
 		return f.fetch(in)
 	case frame.Evict:
-		f.retire()
+		f.endAttempt()
 		f.blocked = frame.Line(in.Text)
-		f.lieDown()
+		f.backOffReopen()
 	}
 	return nil
 }
 
-func (f *outflow) touch() {
+func (f *outflow) noteActivity() {
 	f.usedAt = f.loop.Now()
 	f.Sender.usedAt = f.usedAt
 }
@@ -227,9 +228,9 @@ func (f *outflow) step() {
 		f.run(func() { f.source.Ack(seq) }, func() {})
 	case f.stopped:
 		f.source.Detach()
-	case len(f.leaving) > 0:
-		f.dropLeavers()
-	case f.phase == closed && !f.loop.Now().Before(f.restUntil):
+	case len(f.withdrawals) > 0:
+		f.commitWithdrawals()
+	case f.phase == closed && !f.loop.Now().Before(f.reopenAt):
 		f.open()
 	}
 	if f.stopped {
@@ -238,40 +239,40 @@ func (f *outflow) step() {
 	}
 	moving := f.phase != closed && f.blocked == ""
 	held := f.scheduler.hold && f.name.Priority != urgent
-	chunks, cutting := f.nextOffer() != nil, len(f.batch.Data) > 0
+	chunks, cutting := f.nextBody() != nil, len(f.batch.Data) > 0
 	if !f.caughtUp && f.phase == open && f.unread == 0 {
 		f.caughtUp, f.backlogEnd = true, f.sent
 	}
 	f.scheduler.set(f, moving && (f.phase != open || f.unread > 0 || cutting || chunks || f.unasked > 0 || f.acked < f.backlogEnd),
 		cutting || moving && (chunks || f.readable()))
 	if moving && !held {
-		if want, due := f.credit.ask(f.wish()); due {
-			f.say(want)
+		if want, due := f.credit.ask(f.wantedWindow()); due {
+			f.send(want)
 		}
 	}
 	reason := f.blocked
 	if reason == "" && held && f.unsent {
 		reason = fmt.Sprintf("the bandwidth of the channel to %s is 0 now, which holds everything below priority 9", f.peer)
 	}
-	if reason != f.shown && f.phase != resuming {
-		f.shown = reason
+	if reason != f.reportedReason && f.phase != resuming {
+		f.reportedReason = reason
 		f.source.SetBlocked(reason)
 	}
 }
 
 func (f *outflow) readable() bool {
-	return f.phase == open && f.unread > 0 && !f.dry && f.credit.left() >= max(f.credit.next, entryCost)
+	return f.phase == open && f.unread > 0 && !f.exhausted && f.credit.left() >= max(f.credit.next, entryCost)
 }
 
-// wish is modest after an eviction, so that a flow which is still stuck does not send its backlog again and again.
-func (f *outflow) wish() int64 {
-	if f.rest > 0 || f.scheduler.hold && f.name.Priority != urgent {
+// wantedWindow is 0 after an eviction, so that a flow which is still stuck does not send its backlog again and again.
+func (f *outflow) wantedWindow() int64 {
+	if f.reopenDelay > 0 || f.scheduler.hold && f.name.Priority != urgent {
 		return 0
 	}
-	return f.credit.wish(f.unread)
+	return f.credit.wantedWindow(f.unread)
 }
 
-func (f *outflow) say(out frame.Frame) {
+func (f *outflow) send(out frame.Frame) {
 	out.Flow = f.number
 	f.wire.control(out)
 }
@@ -290,9 +291,9 @@ func (f *outflow) run(work, then func()) {
 }
 
 func (f *outflow) open() {
-	if len(f.byNumber) >= maxFlows && !f.makeWay() {
+	if len(f.byNumber) >= maxFlows && !f.closeOneFlow() {
 		f.blocked = fmt.Sprintf("%d other flows to %s are open, which is the limit", maxFlows, f.peer)
-		f.restUntil = f.loop.Now().Add(tick / 2)
+		f.reopenAt = f.loop.Now().Add(tick / 2)
 		return
 	}
 	epochs := f.source.Epochs()
@@ -300,13 +301,13 @@ func (f *outflow) open() {
 		epochs = append(epochs[:frame.MaxEpochs-1], epochs[len(epochs)-1])
 	}
 	f.last++
-	f.attempt = attempt{phase: opening, number: f.last, epochs: epochs, credit: allowance{limit: baseCredit}}
-	f.byNumber[f.number], f.announced = f, false
-	f.say(frame.Frame{Kind: frame.Open, Name: f.name, Epochs: epochs})
+	f.attempt = attempt{phase: opening, number: f.last, epochs: epochs, credit: senderCredit{limit: baseCredit}}
+	f.byNumber[f.number], f.drainedSent = f, false
+	f.send(frame.Frame{Kind: frame.Open, Name: f.name, Epochs: epochs})
 }
 
-// makeWay closes a flow that is idle or blocked, if there is one.
-func (s *Sender) makeWay() bool {
+// closeOneFlow closes a flow that is idle or blocked, if there is one.
+func (s *Sender) closeOneFlow() bool {
 	var stuck *outflow
 	for _, f := range s.flows {
 		switch {
@@ -319,32 +320,32 @@ func (s *Sender) makeWay() bool {
 		}
 	}
 	if stuck != nil {
-		stuck.say(frame.Frame{Kind: frame.Close})
-		stuck.retire()
-		stuck.lieDown()
+		stuck.send(frame.Frame{Kind: frame.Close})
+		stuck.endAttempt()
+		stuck.backOffReopen()
 		stuck.step()
 	}
 	return stuck != nil
 }
 
-// lieDown keeps a closed flow closed for a while, and longer each time.
-func (f *outflow) lieDown() {
-	f.rest = min(max(2*f.rest, minRest), maxRest)
-	f.restUntil = f.loop.Now().Add(f.rest)
+// backOffReopen keeps a closed flow closed for a while, and longer each time.
+func (f *outflow) backOffReopen() {
+	f.reopenDelay = min(max(2*f.reopenDelay, minReopenDelay), maxReopenDelay)
+	f.reopenAt = f.loop.Now().Add(f.reopenDelay)
 }
 
 func (f *outflow) resume() {
 	marks := f.marks
 	f.phase, f.epochs, f.marks = resuming, nil, nil
-	f.shown = "" // Resume clears it
+	f.reportedReason = "" // Resume clears it
 	f.run(func() { f.source.Resume(marks) }, func() { f.phase, f.unread = open, f.source.Unread() })
 }
 
-// retire ends the attempt. What the peer has acknowledged is still to be removed.
-func (f *outflow) retire() {
+// endAttempt ends the attempt. What the peer has acknowledged is still to be removed.
+func (f *outflow) endAttempt() {
 	delete(f.byNumber, f.number)
-	for _, o := range f.asked {
-		f.uploads.Leave(o.upload)
+	for _, b := range f.asked {
+		f.uploads.Leave(b.upload)
 	}
 	f.attempt = attempt{sent: f.acked, acked: f.acked, removed: f.removed, blocked: f.blocked}
 }
@@ -352,9 +353,9 @@ func (f *outflow) retire() {
 // close forgets a flow that has no job.
 func (f *outflow) close() {
 	if f.phase != closed {
-		f.say(frame.Frame{Kind: frame.Close})
+		f.send(frame.Frame{Kind: frame.Close})
 	}
-	f.retire()
+	f.endAttempt()
 	f.scheduler.set(f, false, false)
 	f.source.Detach()
 	delete(f.bySource, f.source)
@@ -363,30 +364,30 @@ func (f *outflow) close() {
 
 // abandon has a message that was sent dead-lettered, if it is still there, and then passed over by the peer.
 func (f *outflow) abandon(seq uint64, reason string) {
-	f.leaving = append(f.leaving, leaver{seq, reason})
+	f.withdrawals = append(f.withdrawals, withdrawal{seq, reason})
 	f.withdraw(seq)
 }
 
-// checkBlocker withdraws the message that the peer is waiting to store, if that has expired or was purged.
-func (f *outflow) checkBlocker() {
+// dropRemovedBlocker withdraws the message that the peer is waiting to store, if that has expired or was purged.
+func (f *outflow) dropRemovedBlocker() {
 	if seq := f.blockedSeq; seq > f.acked && !f.source.Holds(seq) {
 		f.blockedSeq = 0
 		f.abandon(seq, "")
 	}
 }
 
-// dropLeavers tells the peer only after the commit: once its mark has passed a message, a crash here must not bring
+// commitWithdrawals tells the peer only after the commit: once its mark has passed a message, a crash here must not bring
 // that message back, because it would then be taken for delivered.
-func (f *outflow) dropLeavers() {
-	leaving := f.leaving
-	f.leaving = nil
+func (f *outflow) commitWithdrawals() {
+	withdrawals := f.withdrawals
+	f.withdrawals = nil
 	var err error
 	f.run(func() {
-		results := make(chan error, len(leaving))
-		for _, l := range leaving {
+		results := make(chan error, len(withdrawals))
+		for _, l := range withdrawals {
 			f.source.Abandon(l.seq, l.reason, func(err error) { results <- err })
 		}
-		for range leaving {
+		for range withdrawals {
 			if failed := <-results; failed != nil {
 				err = failed
 			}
@@ -396,8 +397,8 @@ func (f *outflow) dropLeavers() {
 			f.blocked = err.Error()
 			return
 		}
-		for _, l := range leaving {
-			f.say(frame.Frame{Kind: frame.Gone, Seq: l.seq})
+		for _, l := range withdrawals {
+			f.send(frame.Frame{Kind: frame.Gone, Seq: l.seq})
 		}
 	})
 }
@@ -420,8 +421,8 @@ func (s *Sender) tick() {
 			f.tick(now)
 		}
 	}
-	if !s.announced && !slices.ContainsFunc(s.flows, func(f *outflow) bool { return f.source.Held() > 0 }) {
-		s.announced = true
+	if !s.drainedSent && !slices.ContainsFunc(s.flows, func(f *outflow) bool { return f.source.Held() > 0 }) {
+		s.drainedSent = true
 		s.wire.control(frame.Frame{Kind: frame.Drained})
 	}
 	s.ticking = false
@@ -432,9 +433,9 @@ func (s *Sender) tick() {
 
 func (f *outflow) tick(now time.Time) {
 	if !f.idle() {
-		f.unread, f.dry = f.source.Unread(), false // a purge or a pause gives no notice
-		f.checkBlocker()
-		f.checkOffers()
+		f.unread, f.exhausted = f.source.Unread(), false // a purge or a pause gives no notice
+		f.dropRemovedBlocker()
+		f.dropRemovedBodies()
 	}
 	// A paused queue is idle and yet holds messages. It stays, so that the peer keeps their parts.
 	unused := f.idle() && now.Sub(f.usedAt) > closeAfter || f.phase == closed || f.phase == opening && f.blocked != ""
@@ -446,8 +447,8 @@ func (f *outflow) tick(now time.Time) {
 		if f.unread == 0 {
 			f.credit.next = 0
 		}
-		if want, due := f.credit.giveBack(f.wish()); due {
-			f.say(want)
+		if want, due := f.credit.returnUnused(f.wantedWindow()); due {
+			f.send(want)
 		}
 		f.credit.used, f.credit.usedBefore = 0, f.credit.used
 	}

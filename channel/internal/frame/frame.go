@@ -210,7 +210,10 @@ func (c *coder) flag(v *bool) {
 func (c *coder) text(v *string, maxBytes int) {
 	if !c.reading {
 		c.out = binenc.AppendBytes(c.out, *v)
-	} else if *v = c.in.Text(); len(*v) > maxBytes {
+		return
+	}
+	*v = c.in.Text()
+	if len(*v) > maxBytes {
 		c.in.Fail()
 	}
 }

@@ -57,29 +57,3 @@ func (b *bucket) pieceBytes() int {
 	}
 	return int(min(b.rate/50, math.MaxInt32))
 }
-
-// overCap reports whether the cap's debt is over allowedBytes, and if so has
-// the owner woken in time to ask again.
-func (l *Link) overCap(allowedBytes int) bool {
-	if l.bucket.rate == 0 {
-		return false
-	}
-	now := time.Now()
-	wait := l.bucket.wait(now, allowedBytes)
-	if wait == 0 {
-		return false
-	}
-	if due := now.Add(wait); l.capTimer == nil || due.Before(l.capDue) {
-		if l.capTimer != nil {
-			l.capTimer.Stop()
-		}
-		l.capDue = due
-		l.capTimer = time.AfterFunc(wait, func() {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.capTimer = nil
-			l.wakeOwner()
-		})
-	}
-	return true
-}

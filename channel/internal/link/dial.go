@@ -5,15 +5,23 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
+	"strings"
 	"time"
 
 	"github.com/quic-go/quic-go"
+
+	"github.com/postroad-mq/postroad/channel/internal/stagger"
 )
 
 const (
 	defaultStripes = 64
 	// quicHeadStart is how long Auto waits for QUIC before it tries TCP as well.
 	quicHeadStart = 300 * time.Millisecond
+	// addressHeadStart is how long one address of a name is tried alone, before the next is tried beside it.
+	addressHeadStart = 500 * time.Millisecond
+	// maxAddresses is how many IPv4 addresses of a name are tried, and how many IPv6 ones.
+	maxAddresses = 8
 )
 
 // Target says whom to dial, and how.
@@ -44,11 +52,11 @@ func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
 	// Stripes must show their link's certificate, also after a reload.
 	own := ownCertificate(config)
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
-	c, err := e.connect(ctx, target, config)
+	c, err := e.connectByName(ctx, target, config)
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", target.Address, err)
 	}
-	l, err := e.hello(ctx, c, target, config)
+	l, err := e.sendHello(ctx, c, target, config)
 	if err != nil {
 		c.close("")
 		return nil, fmt.Errorf("dial %s: %w", target.Address, explainHandshake(err, config))
@@ -56,10 +64,53 @@ func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
 	return l, nil
 }
 
+// connectByName tries each address of the target's host name.
+func (e *Endpoint) connectByName(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
+	addresses, err := resolve(ctx, target.Address)
+	if err != nil {
+		return nil, err
+	}
+	return e.connectToAny(ctx, addresses, target.Transport, config)
+}
+
+// resolve returns the IP:port addresses of a host:port. IPv4 comes first, because listening prefers it too.
+func resolve(ctx context.Context, address string) ([]string, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil || host == "" {
+		return []string{address}, err
+	}
+	ips, err := net.DefaultResolver.LookupHost(ctx, host)
+	if err != nil {
+		return nil, err
+	}
+	var v4, v6 []string
+	for _, ip := range ips {
+		if strings.Contains(ip, ":") {
+			v6 = append(v6, net.JoinHostPort(ip, port))
+		} else {
+			v4 = append(v4, net.JoinHostPort(ip, port))
+		}
+	}
+	return append(v4[:min(len(v4), maxAddresses)], v6[:min(len(v6), maxAddresses)]...), nil
+}
+
+// connectToAny returns the first connection that any address yields. Earlier addresses get a head start.
+func (e *Endpoint) connectToAny(ctx context.Context, addresses []string, transport Transport, config *tls.Config) (*connection, error) {
+	c, _, err := stagger.First(ctx, addresses, addressHeadStart, func(ctx context.Context, address string) (*connection, error) {
+		c, err := e.connect(ctx, Target{Address: address, Transport: transport}, config)
+		if err != nil && len(addresses) > 1 {
+			err = fmt.Errorf("at %s: %w", address, err)
+		}
+		return c, err
+	}, func(late *connection) { late.close("") })
+	return c, err
+}
+
+// connect makes a connection to one IP address.
 func (e *Endpoint) connect(ctx context.Context, target Target, config *tls.Config) (c *connection, err error) {
 	switch target.Transport {
 	case Auto, "":
-		return e.race(ctx, target, config)
+		return e.connectAuto(ctx, target, config)
 	case QUIC:
 		c, err = e.dialFirstQUIC(ctx, target.Address, config)
 	case TCP:
@@ -73,9 +124,9 @@ func (e *Endpoint) connect(ctx context.Context, target Target, config *tls.Confi
 	return c, nil
 }
 
-// race prefers QUIC, and takes TCP if QUIC fails or is far slower. Only the
+// connectAuto prefers QUIC, and takes TCP if QUIC fails or is far slower. Only the
 // winner says hello, so the peer sees one link.
-func (e *Endpoint) race(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
+func (e *Endpoint) connectAuto(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
 	type result struct {
 		c   *connection
 		err error
@@ -124,9 +175,9 @@ func (e *Endpoint) race(ctx context.Context, target Target, config *tls.Config) 
 	return tcp.c, tcp.err
 }
 
-// hello turns a connection into a link. A TLS 1.3 client finishes before the
+// sendHello turns a connection into a link. A TLS 1.3 client finishes before the
 // server has judged its certificate, so only the answer shows that it was accepted.
-func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, config *tls.Config) (*Link, error) {
+func (e *Endpoint) sendHello(ctx context.Context, c *connection, target Target, config *tls.Config) (*Link, error) {
 	stripes := min(target.MaxStripes, MaxStripes)
 	if stripes <= 0 {
 		stripes = defaultStripes
@@ -156,43 +207,38 @@ func (e *Endpoint) hello(ctx context.Context, c *connection, target Target, conf
 	if h.kind != kindWelcome {
 		return nil, fmt.Errorf("%w: it does not answer the hello", ErrProtocol)
 	}
-	l, key, err := e.newLink(c, stripes)
+	t, err := c.token()
 	if err != nil {
 		return nil, err
 	}
-	key.dialled = true
+	linkCtx, stop := context.WithCancel(context.Background())
+	l := e.startLink(c, second, t, stripes, &stripeDialer{
+		dial: func(transport Transport) (stream, error) { return e.dialStripe(linkCtx, c, transport, t, config) },
+		stop: stop, mixed: c.transport() == QUIC && target.Transport != QUIC,
+	})
 	l.receivedBytes.Add(headerBytes) // the welcome, which the peer counts as sent
 	if second != nil {
 		l.sentBytes.Add(headerBytes)
 	}
-	linkCtx, stop := context.WithCancel(context.Background())
-	l.dialer = &stripeDialer{
-		dial: func(transport Transport) (stream, error) {
-			return e.dialStripe(linkCtx, l, transport, key.token, config)
-		},
-		stop: stop, mixed: c.transport() == QUIC && target.Transport != QUIC,
-	}
-	control, first := c.pipes(second)
-	e.start(l, key, control, first)
 	return l, nil
 }
 
-// dialStripe opens one more connection to where l leads. It does not wait to be
+// dialStripe opens one more connection to where a link's first one leads. It does not wait to be
 // accepted: if it is not, its pieces go to the other stripes.
-func (e *Endpoint) dialStripe(ctx context.Context, l *Link, transport Transport, t token, config *tls.Config) (stream, error) {
+func (e *Endpoint) dialStripe(ctx context.Context, first *connection, transport Transport, t token, config *tls.Config) (stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	var c *connection
 	var err error
 	if transport == QUIC {
-		c, err = e.dialQUIC(ctx, l.remote, config)
+		c, err = e.dialQUIC(ctx, first.remote, config)
 	} else {
-		c, err = dialTCP(ctx, l.remote.String(), config)
+		c, err = dialTCP(ctx, first.remote.String(), config)
 	}
 	if err != nil {
 		return nil, explainHandshake(err, config)
 	}
-	if !l.PeerCertificate().Equal(c.state.PeerCertificates[0]) {
+	if !first.state.PeerCertificates[0].Equal(c.state.PeerCertificates[0]) {
 		err = fmt.Errorf("%w by this node: the peer's has changed since the link was opened", ErrCertificate)
 	} else {
 		_, err = c.Write(appendFrame(nil, header{kind: kindJoin}, t[:]))

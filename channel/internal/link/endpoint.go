@@ -54,15 +54,16 @@ type Endpoint struct {
 	listening *quic.Transport
 	accepted  chan *Link
 
-	serving sync.WaitGroup // listeners, greetings and calls to Dial
+	serving sync.WaitGroup // listeners, incoming handshakes and calls to Dial
 	running sync.WaitGroup // the links' goroutines
 
-	pendingQUIC, pendingTCP atomic.Int32
+	pendingQUIC atomic.Int32
+	pendingTCP  *pendingSockets
+	closing     sync.Once
 
-	mu      sync.Mutex
-	dialing *quic.Transport
+	mu      sync.Mutex      // guards the fields below, and orders Dial and Close
+	dialing *quic.Transport // opened on first use
 	links   map[linkKey]*Link
-	closing sync.Once
 }
 
 // token names a link to its stripes. It comes from the TLS exporter, so only the two ends know it.
@@ -84,7 +85,7 @@ type connection struct {
 
 // Open starts an endpoint, which listens if config.Listen is set.
 func Open(config Config) (*Endpoint, error) {
-	e := &Endpoint{config: config, accepted: make(chan *Link), links: map[linkKey]*Link{}}
+	e := &Endpoint{config: config, accepted: make(chan *Link), pendingTCP: newPendingSockets(), links: map[linkKey]*Link{}}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	if config.Listen == "" {
 		return e, nil
@@ -199,9 +200,9 @@ func (e *Endpoint) report(remote net.Addr, err error) {
 	e.config.OnHandshakeError(remote, explainHandshake(err, e.config.ServerTLS()))
 }
 
-// greet reads an incoming connection's first frame. It returns the new link, or
+// readHello reads an incoming connection's first frame. It returns the new link, or
 // nil if the connection joined one as a stripe.
-func (e *Endpoint) greet(ctx context.Context, c *connection) (*Link, error) {
+func (e *Endpoint) readHello(ctx context.Context, c *connection) (*Link, error) {
 	if len(c.state.PeerCertificates) == 0 {
 		return nil, fmt.Errorf("%w by this node: the caller has none", ErrCertificate)
 	}
@@ -221,17 +222,11 @@ func (e *Endpoint) greet(ctx context.Context, c *connection) (*Link, error) {
 			return nil, err
 		}
 	}
-	l, key, err := e.newLink(c, int(h.number))
+	t, err := c.token()
 	if err != nil {
 		return nil, err
 	}
-	control, first := c.pipes(second)
-	control.appendFrame(header{kind: kindWelcome})
-	e.start(l, key, control, first)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.flush(control) // only now, so that a stripe cannot arrive before its link is known
-	return l, nil
+	return e.startLink(c, second, t, int(h.number), nil), nil
 }
 
 func (e *Endpoint) join(c *connection, t token) error {
@@ -247,12 +242,12 @@ func (e *Endpoint) join(c *connection, t token) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.addStripe(newPipe(c.stream))
+	l.addStripe(newPipe(c.stream, false))
 	return nil
 }
 
-// offer hands a new link, if there is one, to Accept.
-func (e *Endpoint) offer(l *Link) {
+// handOver gives a new link, if there is one, to Accept.
+func (e *Endpoint) handOver(l *Link) {
 	if l == nil {
 		return
 	}
@@ -265,27 +260,34 @@ func (e *Endpoint) offer(l *Link) {
 	}
 }
 
-func (e *Endpoint) newLink(c *connection, maxStripes int) (*Link, linkKey, error) {
-	secret, err := c.state.ExportKeyingMaterial("EXPORTER-postroad-stripe", nil, len(token{}))
-	if err != nil {
-		return nil, linkKey{}, err
+// startLink makes a link of a connection. second is QUIC's second stream, and dialer is nil on the side that accepted.
+func (e *Endpoint) startLink(c *connection, second *quic.Stream, t token, maxStripes int, dialer *stripeDialer) *Link {
+	key := linkKey{t, dialer != nil}
+	control, first := c.pipes(second)
+	if dialer == nil {
+		control.appendFrame(header{kind: kindWelcome})
 	}
-	l := newLink(c.transport(), maxStripes, &e.running)
-	l.state, l.remote = c.state, c.remote
-	l.export = l.state.ExportKeyingMaterial
-	return l, linkKey{token: token(secret)}, nil
+	e.mu.Lock() // a stripe that follows the welcome waits here until its link is known
+	defer e.mu.Unlock()
+	l := startLink(setup{
+		transport: c.transport(), state: c.state, remote: c.remote, export: c.state.ExportKeyingMaterial,
+		control: control, dialer: dialer, running: &e.running,
+		onEnd: func() {
+			e.mu.Lock()
+			defer e.mu.Unlock()
+			delete(e.links, key)
+		},
+	}, first, maxStripes)
+	e.links[key] = l
+	return l
 }
 
-func (e *Endpoint) start(l *Link, key linkKey, control, first *pipe) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.links[key] = l
-	l.onEnd = func() {
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		delete(e.links, key)
+func (c *connection) token() (token, error) {
+	secret, err := c.state.ExportKeyingMaterial("EXPORTER-postroad-stripe", nil, len(token{}))
+	if err != nil {
+		return token{}, err
 	}
-	l.start(control, first)
+	return token(secret), nil
 }
 
 // readFirst reads one frame. If ctx ends first, it closes the connection.
@@ -302,8 +304,7 @@ func (c *connection) readFirst(ctx context.Context) (header, []byte, error) {
 func (c *connection) pipes(second *quic.Stream) (control, first *pipe) {
 	if s, ok := c.stream.(quicStream); ok {
 		s.SetPriority(0, false)
-		first = newPipe(quicStream{second, c.quic})
-		first.withControl = true
+		first = newPipe(quicStream{second, c.quic}, true)
 	}
-	return newPipe(c.stream), first
+	return newPipe(c.stream, false), first
 }

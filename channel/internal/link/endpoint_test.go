@@ -124,21 +124,79 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 	})
 }
 
-func TestPendingHandshakesAreBounded(t *testing.T) {
-	each(t, networks, func(t *testing.T, transport Transport) {
+func TestPendingQUICHandshakesAreBounded(t *testing.T) {
+	t.Parallel()
+	shop, hq := newNodes(t)
+	pending := &hq.pendingQUIC
+	pending.Add(maxPendingHandshakes)
+	if _, err := shop.Dial(t.Context(), Target{Peer: "hq", Address: hq.Addr(), Transport: QUIC}); err == nil {
+		t.Error("a handshake past the limit was taken")
+	}
+	until(t, "the refused handshake is not counted", func() bool { return pending.Load() == maxPendingHandshakes })
+	pending.Add(-10)
+	connect(t, shop, hq, hq.Addr(), QUIC)
+	until(t, "the finished handshakes are not counted", func() bool { return pending.Load() == maxPendingHandshakes-10 })
+}
+
+func TestSilentCallersHoldFewDescriptorsAndKeepNoPeerOut(t *testing.T) {
+	t.Parallel()
+	shop, hq := newNodes(t)
+	const limit, callers = 4, 20
+	pending := hq.pendingTCP
+	count := func() int {
+		pending.mu.Lock()
+		defer pending.mu.Unlock()
+		return len(pending.sockets)
+	}
+	pending.mu.Lock()
+	pending.limit = limit
+	pending.mu.Unlock()
+	closed := make(chan struct{}, callers)
+	for range callers {
+		caller := must(net.Dial("tcp", hq.Addr()))
+		defer caller.Close()
+		go func() {
+			_, _ = io.Copy(io.Discard, caller) // returns once either end hangs up
+			closed <- struct{}{}
+		}()
+	}
+	for range callers - limit {
+		await(t, closed, "refusal")
+	}
+	if n := count(); n != limit {
+		t.Fatalf("%d handshakes are pending, want %d", n, limit)
+	}
+	pending.mu.Lock()
+	for i := range pending.sockets {
+		pending.sockets[i].since = time.Now().Add(-handshakeGrace)
+	}
+	pending.mu.Unlock()
+	connect(t, shop, hq, hq.Addr(), TCP)
+	until(t, "the finished handshakes are not counted", func() bool { return count() < limit })
+}
+
+func TestEveryAddressOfANameIsTried(t *testing.T) {
+	each(t, []Transport{QUIC, TCP, Auto}, func(t *testing.T, transport Transport) {
 		shop, hq := newNodes(t)
-		pending := &hq.pendingTCP
-		if transport == QUIC {
-			pending = &hq.pendingQUIC
+		tcp, udp, err := listenBoth("127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
 		}
-		pending.Add(maxPendingHandshakes)
-		if _, err := shop.Dial(t.Context(), Target{Peer: "hq", Address: hq.Addr(), Transport: transport}); err == nil {
-			t.Error("a handshake past the limit was taken")
+		defer tcp.Close()
+		defer udp.Close()
+		silent, refusing, otherNode := tcp.Addr().String(), rig.Address(), newNode(t, "depot", "127.0.0.1:0").Addr()
+		config := forLink(shop.config.ClientTLS("hq"))
+		c, err := shop.connectToAny(t.Context(), []string{silent, refusing, otherNode, hq.Addr()}, transport, config)
+		if err != nil || c.remote.String() != hq.Addr() {
+			t.Fatalf("got %v", err)
 		}
-		until(t, "the refused handshake is not counted", func() bool { return pending.Load() == maxPendingHandshakes })
-		pending.Add(-10)
-		connect(t, shop, hq, hq.Addr(), transport)
-		until(t, "the finished handshakes are not counted", func() bool { return pending.Load() == maxPendingHandshakes-10 })
+		c.close("")
+		_, err = shop.connectToAny(t.Context(), []string{refusing, otherNode}, transport, config)
+		if !errors.Is(err, errNoListener) || !errors.Is(err, ErrCertificate) || !strings.Contains(err.Error(), otherNode) {
+			t.Errorf("with no good address: %v", err)
+		}
+		_, port, _ := net.SplitHostPort(hq.Addr())
+		connect(t, shop, hq, "localhost:"+port, transport)
 	})
 }
 

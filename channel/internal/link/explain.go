@@ -101,7 +101,7 @@ func diagnoseOwn(config *tls.Config, now time.Time) string {
 	return "this node's certificate is from another CA than the peer's, is revoked, or has another name than the peer expects; the peer's log says which"
 }
 
-// verifyError marks an error from the owner's own check of a certificate.
+// verifyError wraps an error from the owner's own check of a certificate.
 type verifyError struct{ error }
 
 func (e *verifyError) Unwrap() error { return e.error }
@@ -112,17 +112,17 @@ func forLink(config *tls.Config) *tls.Config {
 	config.MinVersion = tls.VersionTLS13
 	config.NextProtos = []string{protocolName}
 	config.SessionTicketsDisabled = true // every connection proves its certificate afresh
-	mark := func(err error) error {
+	wrap := func(err error) error {
 		if err == nil {
 			return nil
 		}
 		return &verifyError{err}
 	}
 	if verify := config.VerifyConnection; verify != nil {
-		config.VerifyConnection = func(state tls.ConnectionState) error { return mark(verify(state)) }
+		config.VerifyConnection = func(state tls.ConnectionState) error { return wrap(verify(state)) }
 	}
 	if verify := config.VerifyPeerCertificate; verify != nil {
-		config.VerifyPeerCertificate = func(raw [][]byte, chains [][]*x509.Certificate) error { return mark(verify(raw, chains)) }
+		config.VerifyPeerCertificate = func(raw [][]byte, chains [][]*x509.Certificate) error { return wrap(verify(raw, chains)) }
 	}
 	return config
 }

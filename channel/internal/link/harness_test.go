@@ -134,7 +134,7 @@ func linked(t testing.TB, transport Transport) (dialled, accepted *Link) {
 	// A busy machine may never show how short loopback is. The window would then shrink, and stripes come and go.
 	for _, l := range []*Link{dialled, accepted} {
 		l.mu.Lock()
-		l.window.near = true
+		l.congestion.window.near = true
 		l.mu.Unlock()
 	}
 	return dialled, accepted

@@ -35,6 +35,7 @@
 package link
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -44,6 +45,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
@@ -94,16 +97,13 @@ type PeerClosedError struct {
 func (e *PeerClosedError) Error() string { return "closed by the peer: " + e.Reason }
 
 // Link is one authenticated session with a peer.
+//
+// Three types hold its state and make its decisions: [stripes], [congestion] and [liveness]. The link gives them its
+// events and does what they decide, in send.go, receive.go and timers.go.
 type Link struct {
-	transport Transport
-	state     tls.ConnectionState
-	remote    net.Addr
-	export    func(label string, context []byte, length int) ([]byte, error)
-	dialer    *stripeDialer   // nil on the side that accepted
-	running   *sync.WaitGroup // counts this link's goroutines
-	onEnd     func()
+	setup
 
-	wake     chan struct{}
+	wake     wake.Signal
 	controls chan Frame
 	pieces   chan Frame
 	done     chan struct{}
@@ -111,54 +111,53 @@ type Link struct {
 	sentBytes, receivedBytes atomic.Int64
 	blockedReaders           atomic.Int32 // readers that wait for the owner to take a frame
 
+	// mu guards the fields below, and the state of the pipes and the dialer. Every unexported method of Link needs it
+	// held, unless it says otherwise. Endpoint.mu may be held while it is taken, and never the other way round.
 	mu         sync.Mutex
 	err        error
-	control    *pipe
-	stripes    []*pipe // oldest first
-	maxStripes int
-	stripedAt  time.Time // when there last was a stripe
-	askedAt    time.Time // when more stripes were last asked for
-	out        outbox
-	seen       seenSet
-	urgent     urgentWindow
-	window     window
-	bucket     bucket
-	live       liveness
-	waiting    bool        // the owner was refused room, and is owed a wake-up
-	capTimer   *time.Timer // set while it is running
-	capDue     time.Time
+	stripes    stripes
+	congestion congestion
+	liveness   liveness
+	waiting    bool // the owner was refused room, and is owed a wake-up
+
+	tickAlarm, capAlarm, lossAlarm alarm
 }
 
-func newLink(transport Transport, maxStripes int, running *sync.WaitGroup) *Link {
-	return &Link{
-		transport:  transport,
-		maxStripes: maxStripes,
-		running:    running,
-		onEnd:      func() {},
-		wake:       make(chan struct{}, 1),
+// setup is the part of a link that never changes.
+type setup struct {
+	transport Transport
+	state     tls.ConnectionState
+	remote    net.Addr
+	export    func(label string, context []byte, length int) ([]byte, error)
+	control   *pipe
+	dialer    *stripeDialer   // nil on the side that accepted
+	running   *sync.WaitGroup // counts this link's goroutines
+	onEnd     func()
+}
+
+// startLink returns a link that is at work. A TCP link has no first stripe yet, and dials one.
+func startLink(s setup, first *pipe, maxStripes int) *Link {
+	now := time.Now()
+	l := &Link{
+		setup:      s,
+		wake:       wake.New(),
 		controls:   make(chan Frame, controlQueueFrames),
 		pieces:     make(chan Frame, pieceQueueFrames),
 		done:       make(chan struct{}),
+		stripes:    stripes{most: maxStripes, lastOpenAt: now},
+		congestion: newCongestion(now, s.control.path(), s.transport),
+		liveness:   newLiveness(now, s.dialer != nil),
 	}
-}
-
-// start puts the link to work. A TCP link has no first stripe yet, and dials one.
-func (l *Link) start(control, first *pipe) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Now()
-	l.control, l.stripedAt = control, now
-	path := control.path()
-	l.window = newWindow(now, path.smoothedRTT)
-	l.window.overTCP = l.transport == TCP
-	l.window.noteRTT(path.minRTT)
-	l.urgent.limitBytes = initialUrgentBytes
-	l.startLiveness(now)
-	l.running.Go(func() { l.read(control) })
+	l.setAlarm(&l.tickAlarm, heartbeatEvery, l.tick)
+	l.running.Go(func() { l.read(l.control) })
+	l.flush(l.control)
 	if first != nil {
 		l.addStripe(first)
 	}
 	l.openStripes(1)
+	return l
 }
 
 // Transport returns QUIC, TCP or Memory.
@@ -197,7 +196,7 @@ type Stats struct {
 func (l *Link) Stats() Stats {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return Stats{RTT: l.rtt(), Stripes: len(l.stripes), SentBytes: l.sentBytes.Load(), ReceivedBytes: l.receivedBytes.Load()}
+	return Stats{RTT: l.rtt(), Stripes: l.stripes.count(), SentBytes: l.sentBytes.Load(), ReceivedBytes: l.receivedBytes.Load()}
 }
 
 // Control delivers the peer's control frames, in order. It is never closed.
@@ -225,7 +224,7 @@ func (l *Link) Err() error {
 func (l *Link) SetBandwidth(bytesPerSecond int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.bucket.setRate(time.Now(), float64(bytesPerSecond))
+	l.congestion.bucket.setRate(time.Now(), float64(bytesPerSecond))
 	l.wakeOwner()
 }
 
@@ -243,8 +242,7 @@ func (l *Link) Close(reason string) {
 	l.end(fmt.Errorf("%w: %s", ErrClosed, reason), reason, time.Second+3*l.rtt())
 }
 
-// fail ends the link without waiting for the peer. Like every unexported method
-// of Link that does not say otherwise, it needs l.mu held.
+// fail ends the link without waiting for the peer.
 func (l *Link) fail(err error) {
 	if l.err == nil {
 		l.end(err, cleanReason(err.Error()), 0)
@@ -255,16 +253,13 @@ func (l *Link) fail(err error) {
 func (l *Link) end(err error, reason string, linger time.Duration) {
 	l.err = err
 	close(l.done)
-	l.live.timer.Stop()
-	l.out.stopTimer()
-	if l.capTimer != nil {
-		l.capTimer.Stop()
-	}
+	l.tickAlarm.stop()
+	l.capAlarm.stop()
+	l.lossAlarm.stop()
 	if l.dialer != nil {
 		l.dialer.stop()
 	}
-	stripes := l.stripes
-	l.stripes = nil
+	stripes := l.stripes.removeAll()
 	l.running.Go(func() {
 		select {
 		case <-l.control.readEnded:
@@ -278,16 +273,7 @@ func (l *Link) end(err error, reason string, linger time.Duration) {
 	})
 }
 
-func (l *Link) wakeOwner() {
-	if !l.waiting {
-		return
-	}
-	l.waiting = false
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
-}
+func (l *Link) rtt() time.Duration { return cmp.Or(l.control.path().smoothedRTT, l.liveness.pingRTT) }
 
 // cleanReason makes text from either side safe for one line of a log.
 func cleanReason(s string) string {

@@ -166,7 +166,7 @@ func TestAPeerThatBreaksTheProtocolEndsItsLink(t *testing.T) {
 	} {
 		a, b := linked(t, Memory)
 		a.mu.Lock()
-		a.sendFrame(a.stripes[0], h)
+		a.sendFrame(a.stripes.open[0], h)
 		a.mu.Unlock()
 		await(t, b.Done(), "end")
 		if !errors.Is(b.Err(), ErrProtocol) {

@@ -1,7 +1,6 @@
 package link
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -17,161 +16,101 @@ const (
 	maxSilence  = time.Minute
 )
 
-// heartbeatPadding makes a heartbeat's packet large enough that a restarted
-// peer answers it with a stateless reset.
-var heartbeatPadding [64 - headerBytes]byte
-
-var processStart = time.Now()
-
-// liveness is what a link knows of its peer's health.
+// liveness is what a link knows of its peer's health. It decides when to ping, and when the peer is silent or what is
+// sent does not reach it. It does no I/O and reads no clock.
 type liveness struct {
-	timer     *time.Timer
-	origin    time.Time // pings carry the time since this
-	dueAt     time.Time // of the next tick
+	dialled bool
+	origin  time.Time // a ping's number is the time since this
+
 	heardAt   time.Time // any frame on any connection
 	pongAt    time.Time // on the control connection
 	controlAt time.Time // the last control frame sent; zero once it is known to have arrived
-	excusedAt time.Time // the last time that one side was known to be too busy to read
+	busyAt    time.Time // the last time that one side was known to be too busy to read
 	pingRTT   time.Duration
-	pings     []pendingPing
+	waiters   []pingWaiter
 }
 
-type pendingPing struct {
+type pingWaiter struct {
 	number   uint64
 	answered chan struct{}
 }
 
-func (l *Link) startLiveness(now time.Time) {
-	l.live = liveness{origin: now, heardAt: now, pongAt: now, dueAt: now.Add(heartbeatEvery)}
-	l.live.timer = time.AfterFunc(heartbeatEvery, l.tick)
+func newLiveness(now time.Time, dialled bool) liveness {
+	return liveness{dialled: dialled, origin: now, heardAt: now, pongAt: now}
 }
 
-// Ping returns nil once the peer has answered a new heartbeat.
-func (l *Link) Ping(ctx context.Context) error {
+func (v *liveness) pingNumber(now time.Time) uint64 { return uint64(now.Sub(v.origin)) }
+
+// awaitPong returns a channel that is closed when the ping with this number, or a later one, is answered.
+func (v *liveness) awaitPong(number uint64) <-chan struct{} {
 	answered := make(chan struct{})
-	l.mu.Lock()
-	if l.err == nil {
-		l.live.pings = append(l.live.pings, pendingPing{l.ping(l.control, time.Now()), answered})
-	}
-	l.mu.Unlock()
-	select {
-	case <-answered:
-		return nil
-	case <-l.done:
-		return l.Err()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	v.waiters = append(v.waiters, pingWaiter{number, answered})
+	return answered
 }
 
-func (l *Link) ping(p *pipe, now time.Time) uint64 {
-	number := uint64(now.Sub(l.live.origin))
-	l.sendFrame(p, header{kind: kindPing, number: number}, heartbeatPadding[:])
-	return number
-}
+func (v *liveness) onHeard(now time.Time)       { v.heardAt = now }
+func (v *liveness) onControlSent(now time.Time) { v.controlAt = now }
+func (v *liveness) onBusy(now time.Time)        { v.busyAt = now }
 
-func (l *Link) onPong(p *pipe, number uint64, now time.Time) {
-	age := uint64(now.Sub(l.live.origin))
-	if p != l.control || number > age {
-		return
+// onOwnStall says that this process was stopped or starved, so that the peer's frames may lie unread.
+func (v *liveness) onOwnStall(now time.Time) { v.heardAt, v.busyAt = now, now }
+
+// onControlUnread says that heartbeats may lie unread behind control frames that the owner has not taken.
+func (v *liveness) onControlUnread(now time.Time) { v.heardAt, v.pongAt = now, now }
+
+// onPong takes an answer on the control connection, and returns its round trip unless no such ping can have been sent.
+func (v *liveness) onPong(number uint64, now time.Time) (rtt time.Duration, ok bool) {
+	age := v.pingNumber(now)
+	if number > age {
+		return 0, false
 	}
-	l.live.pongAt, l.live.pingRTT = now, time.Duration(age-number)
-	if l.live.origin.Add(time.Duration(number)).After(l.live.controlAt) {
-		l.live.controlAt = time.Time{}
+	v.pongAt, v.pingRTT = now, time.Duration(age-number)
+	if v.origin.Add(time.Duration(number)).After(v.controlAt) {
+		v.controlAt = time.Time{}
 	}
-	l.window.noteRTT(l.live.pingRTT)
-	l.onControlArrived(number, l.live.pingRTT)
-	l.live.pings = slices.DeleteFunc(l.live.pings, func(w pendingPing) bool {
+	v.waiters = slices.DeleteFunc(v.waiters, func(w pingWaiter) bool {
 		if w.number <= number {
 			close(w.answered)
 		}
 		return w.number <= number
 	})
+	return v.pingRTT, true
 }
 
-func (l *Link) rtt() time.Duration {
-	if rtt := l.control.path().smoothedRTT; rtt > 0 {
-		return rtt
-	}
-	return l.live.pingRTT
+func (v *liveness) slack(rtt time.Duration) time.Duration {
+	return 8 * max(rtt, min(v.pingRTT, time.Second))
 }
 
-// tick does a link's periodic work. It takes l.mu itself.
-func (l *Link) tick() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.err != nil {
-		return
-	}
-	now, live := time.Now(), &l.live
-	if now.Sub(live.dueAt) > heartbeatEvery/2 {
-		// This process was stopped or starved, so the peer's frames may lie unread.
-		live.heardAt, live.excusedAt = now, now
-	}
-	if l.blockedReaders.Load() > 0 {
-		if len(l.controls) == cap(l.controls) {
-			live.heardAt, live.pongAt = now, now // heartbeats lie unread behind control frames
-		}
-		live.excusedAt = now
-		l.sendFrame(l.control, header{kind: kindBusy})
-	}
-	for _, p := range l.stripes {
-		l.flush(p) // acknowledges quiet pieces
-	}
-	next := heartbeatEvery
-	if l.transport != Memory {
-		next = l.checkPeer(now)
-		if l.err != nil {
-			return
-		}
-		l.tendStripes(now)
-	}
-	live.dueAt = now.Add(next)
-	live.timer.Reset(next)
-}
-
-// checkPeer sends heartbeats, ends a link that is silent or stalled, and
-// returns the time until the next check.
-func (l *Link) checkPeer(now time.Time) time.Duration {
-	live := &l.live
-	slack := 8 * max(l.rtt(), min(live.pingRTT, time.Second))
-	silence, allowed := now.Sub(live.heardAt), min(baseSilence+slack, maxSilence)
+// checkSilence returns how much longer the peer may stay silent, or an ErrSilent.
+func (v *liveness) checkSilence(now time.Time, rtt time.Duration) (time.Duration, error) {
+	silence, allowed := now.Sub(v.heardAt), min(baseSilence+v.slack(rtt), maxSilence)
 	if silence >= allowed {
-		l.fail(fmt.Errorf("%w: nothing heard for %v; it is down, or the line is cut", ErrSilent, silence.Round(100*time.Millisecond)))
-		return 0
+		return 0, fmt.Errorf("%w: nothing heard for %v; it is down, or the line is cut", ErrSilent, silence.Round(100*time.Millisecond))
 	}
+	return allowed - silence, nil
+}
 
-	stall := baseStall + 3*slack
-	stalled := func(since time.Time) bool { return now.Sub(since) > stall && now.Sub(live.excusedAt) > stall }
-	if l.dialer == nil && live.controlAt.IsZero() {
-		live.pongAt = now // nothing of this side's is in doubt
-	}
-	stuck := stalled(live.pongAt)
-	for _, p := range slices.Clone(l.stripes) {
-		switch {
-		case len(p.unacked) == 0 || !stalled(p.progressAt):
-		case p.withControl:
-			stuck = true
-		default:
-			l.dropStripe(p, ErrStalled)
-		}
-	}
-	if len(l.stripes) > 0 {
-		l.stripedAt = now
-	}
-	if stuck || now.Sub(l.stripedAt) > stall {
-		l.fail(fmt.Errorf("%w for %v, though it is heard; the path may drop large packets", ErrStalled, stall.Round(time.Second)))
-		return 0
-	}
+// stallLimit is how long something that was sent may go unanswered.
+func (v *liveness) stallLimit(rtt time.Duration) time.Duration { return baseStall + 3*v.slack(rtt) }
 
-	// The dialler's pings and their answers keep both sides informed, so the
-	// other side adds only enough to check that its control frames arrive.
-	if l.dialer != nil || silence > worryAfter || now.Sub(live.pongAt) > baseStall/3 {
-		l.ping(l.control, now)
+// stalled reports whether a wait that began at since has passed the limit, with neither side too busy to read.
+func (v *liveness) stalled(now, since time.Time, limit time.Duration) bool {
+	return now.Sub(since) > limit && now.Sub(v.busyAt) > limit
+}
+
+// controlStalled reports whether control frames fail to reach the peer. It must be called at each tick.
+func (v *liveness) controlStalled(now time.Time, limit time.Duration) bool {
+	if !v.dialled && v.controlAt.IsZero() {
+		v.pongAt = now // this side waits for no answer
 	}
-	if carriers := l.carriers(); silence > worryAfter && len(carriers) > 0 && !carriers[0].withControl {
-		l.ping(carriers[0], now) // the control connection may be waiting to send a lost packet again
-	}
-	// All of a process's links tick together, so that it wakes once for them.
-	return min(heartbeatEvery-now.Sub(processStart)%heartbeatEvery, allowed-silence)
+	return v.stalled(now, v.pongAt, limit)
+}
+
+// worried reports whether the peer's heartbeat is overdue.
+func (v *liveness) worried(now time.Time) bool { return now.Sub(v.heardAt) > worryAfter }
+
+// pingDue is asked at each tick. The dialler's pings and their answers keep both sides informed, so the other side
+// adds only enough to check that its control frames arrive.
+func (v *liveness) pingDue(now time.Time) bool {
+	return v.dialled || v.worried(now) || now.Sub(v.pongAt) > baseStall/3
 }

@@ -14,15 +14,13 @@ import (
 func Pair() (*Link, *Link) {
 	secret := []byte(rand.Text())
 	newEnd := func(control, stripe net.Conn) *Link {
-		l := newLink(Memory, 1, new(sync.WaitGroup))
-		l.remote = control.RemoteAddr()
-		l.export = func(label string, context []byte, length int) ([]byte, error) {
-			return hkdf.Key(sha256.New, secret, context, label, length)
-		}
-		first := newPipe(memoryStream{stripe})
-		first.withControl = true
-		l.start(newPipe(memoryStream{control}), first)
-		return l
+		return startLink(setup{
+			transport: Memory, remote: control.RemoteAddr(), control: newPipe(memoryStream{control}, false),
+			export: func(label string, context []byte, length int) ([]byte, error) {
+				return hkdf.Key(sha256.New, secret, context, label, length)
+			},
+			running: new(sync.WaitGroup), onEnd: func() {},
+		}, newPipe(memoryStream{stripe}, true), 1)
 	}
 	controlA, controlB := net.Pipe()
 	stripeA, stripeB := net.Pipe()

@@ -46,7 +46,7 @@ func withSmallPacketsOnly(t *testing.T, transport Transport) {
 func whenLargePacketsStop(t *testing.T, transport Transport) {
 	a, b, p := proxied(t, transport, path{}, nil)
 	a.mu.Lock()
-	a.maxStripes = 1 // a new stripe starts with small packets, and would get through
+	a.stripes.most = 1 // a new stripe starts with small packets, and would get through
 	a.mu.Unlock()
 	go pump(a, 1<<30, 16<<10)
 	go discard(b) // a peer that does not read is excused

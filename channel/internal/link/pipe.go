@@ -1,9 +1,6 @@
 package link
 
 import (
-	"bufio"
-	"errors"
-	"fmt"
 	"io"
 	"time"
 )
@@ -58,14 +55,20 @@ type pipe struct {
 	receivedCount, reportedCount uint64
 }
 
-func newPipe(s stream) *pipe {
-	return &pipe{stream: s, readEnded: make(chan struct{})}
+func newPipe(s stream, withControl bool) *pipe {
+	return &pipe{stream: s, withControl: withControl, readEnded: make(chan struct{})}
 }
 
-// sendFrame queues any frame but a piece.
-func (l *Link) sendFrame(p *pipe, h header, parts ...[]byte) {
-	p.appendFrame(h, parts...)
-	l.flush(p)
+// enqueue adds a piece to what the writer has to send, and to what the peer has to acknowledge.
+func (p *pipe) enqueue(pc *piece, now time.Time) {
+	if len(p.unacked) == 0 {
+		p.progressAt = now
+	}
+	pc.refs++
+	p.usedAt = now
+	p.loadBytes += pc.size
+	p.queue = append(p.queue, pc)
+	p.unacked = append(p.unacked, pc)
 }
 
 func (p *pipe) appendFrame(h header, parts ...[]byte) {
@@ -86,149 +89,6 @@ func (p *pipe) gather() {
 		p.frames = append(p.frames, pc.Data...)
 		pc.unref()
 	}
-}
-
-// flush sees to it that all that waits on p gets written.
-func (l *Link) flush(p *pipe) {
-	if p.writing || p.dropped {
-		return
-	}
-	p.gather()
-	// A write that cannot block would hide that a stripe is busy, which matters
-	// on a long path. On a short one, the hand-off to a goroutine matters more.
-	direct := len(p.unacked) == 0 || l.window.near
-	if n := len(p.frames); len(p.queue) == 0 && (n == 0 || direct && n <= packetBytes && p.tryWrite(p.frames)) {
-		l.sentBytes.Add(int64(n))
-		p.frames, p.loadBytes = p.frames[:0], 0
-		return
-	}
-	p.writing = true
-	l.running.Go(func() { l.write(p) })
-}
-
-// write runs until nothing waits on p. It takes l.mu itself.
-func (l *Link) write(p *pipe) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var spare []byte
-	for p.gather(); !p.dropped && len(p.frames)+len(p.queue) > 0; p.gather() {
-		var pc *piece
-		data := p.frames
-		if len(data) > 0 {
-			p.frames = spare[:0]
-		} else {
-			pc = shift(&p.queue)
-			data = pc.Data
-		}
-		l.mu.Unlock()
-		_, err := p.Write(data)
-		l.mu.Lock()
-		if err != nil {
-			// The reader fails too, and knows better why: it may yet find the peer's reason.
-			return
-		}
-		l.sentBytes.Add(int64(len(data)))
-		p.loadBytes -= len(data)
-		if pc != nil {
-			pc.unref()
-		} else {
-			spare = data
-		}
-		l.offerRoom()
-	}
-	if cap(p.frames) == 0 {
-		p.frames = spare[:0]
-	}
-	if cap(p.frames) > 4*packetBytes {
-		p.frames = nil // an idle link keeps no large buffer
-	}
-	p.writing = false
-}
-
-// read runs until p fails or is closed. It takes l.mu itself.
-func (l *Link) read(p *pipe) {
-	defer close(p.readEnded)
-	r := bufio.NewReaderSize(p, readBufferBytes)
-	var scratch [headerBytes]byte
-	for {
-		h, f, err := readFrame(r, &scratch)
-		if err == nil {
-			l.receivedBytes.Add(int64(headerBytes + h.size))
-			err = l.receive(p, h, f)
-		}
-		if err == nil {
-			continue
-		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		switch {
-		case p == l.control || errors.Is(err, ErrProtocol):
-			l.fail(explainLoss(err))
-		case !p.withControl: // otherwise the control stream fails too
-			l.dropStripe(p, err)
-		}
-		return
-	}
-}
-
-// receive acts on one frame. It takes l.mu itself.
-func (l *Link) receive(p *pipe, h header, f Frame) error {
-	l.mu.Lock()
-	to, err := l.apply(p, h, f.Data, time.Now())
-	l.mu.Unlock()
-	if to == nil {
-		f.Release()
-		return err
-	}
-	select {
-	case to <- f:
-		return nil
-	default:
-	}
-	l.blockedReaders.Add(1)
-	defer l.blockedReaders.Add(-1)
-	select {
-	case to <- f:
-	case <-l.done:
-	}
-	return nil
-}
-
-// apply updates the link for a frame, and returns where the owner gets it, if at all.
-func (l *Link) apply(p *pipe, h header, body []byte, now time.Time) (chan<- Frame, error) {
-	if h.kind == kindClose && p == l.control {
-		return nil, &PeerClosedError{Reason: cleanReason(string(body))}
-	}
-	if l.err != nil || p.dropped {
-		return nil, nil
-	}
-	l.live.heardAt = now
-	switch {
-	case h.kind == kindControl && p == l.control:
-		return l.controls, nil
-	case (h.kind == kindPiece || h.kind == kindPieceQuiet) && p != l.control:
-		fresh, err := l.onPiece(p, h, now)
-		if !fresh {
-			return nil, err
-		}
-		return l.pieces, nil
-	case h.kind == kindAck:
-		return nil, l.onAck(p, h.number, now)
-	case h.kind == kindPing:
-		if p.loadBytes > maxControlBacklogBytes {
-			return nil, fmt.Errorf("%w: it pings and does not read", ErrProtocol)
-		}
-		l.sendFrame(p, header{kind: kindPong, number: h.number}, heartbeatPadding[:])
-	case h.kind == kindPong:
-		l.onPong(p, h.number, now)
-	case h.kind == kindBusy:
-		l.live.excusedAt = now
-	case h.kind == kindWant:
-		l.openStripes(int(min(h.number, MaxStripes)))
-	default:
-		return nil, fmt.Errorf("%w: unexpected frame of kind %d", ErrProtocol, h.kind)
-	}
-	return nil, nil
 }
 
 // shift removes the first piece of a list.

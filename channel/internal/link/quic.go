@@ -75,12 +75,12 @@ func (e *Endpoint) listenQUIC(socket *net.UDPConn) error {
 	e.serving.Go(func() {
 		defer listener.Close()
 		for {
-			// The library's queue is short, so greeting happens elsewhere.
+			// The library's queue is short, so the hello is read elsewhere.
 			conn, err := listener.Accept(e.ctx)
 			if err != nil {
 				return
 			}
-			e.serving.Go(func() { e.greetQUIC(conn) })
+			e.serving.Go(func() { e.acceptQUICConn(conn) })
 		}
 	})
 	return nil
@@ -104,13 +104,13 @@ func (e *Endpoint) admitQUIC(ctx context.Context, info *quic.ClientInfo) (contex
 	return context.WithValue(ctx, handshakeKey{}, quicHandshake{settle}), nil
 }
 
-func (e *Endpoint) greetQUIC(conn *quic.Conn) {
+func (e *Endpoint) acceptQUICConn(conn *quic.Conn) {
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
 	var l *Link
 	first, err := conn.AcceptStream(ctx)
 	if err == nil {
-		l, err = e.greet(ctx, quicConnection(conn, first))
+		l, err = e.readHello(ctx, quicConnection(conn, first))
 	}
 	if h, ok := conn.Context().Value(handshakeKey{}).(quicHandshake); ok {
 		h.settle(err)
@@ -119,7 +119,7 @@ func (e *Endpoint) greetQUIC(conn *quic.Conn) {
 		_ = conn.CloseWithError(0, cleanReason(err.Error()))
 		return
 	}
-	e.offer(l)
+	e.handOver(l)
 }
 
 func (e *Endpoint) resetKey() *quic.StatelessResetKey {
@@ -161,11 +161,11 @@ func (e *Endpoint) dialQUIC(ctx context.Context, addr net.Addr, config *tls.Conf
 	return quicConnection(conn, first), nil
 }
 
-// dialFirstQUIC resolves the address, and gives up at once if nothing listens
-// there. QUIC's shared socket never hears of a closed port, so a connected
+// dialFirstQUIC gives up at once if nothing listens at the address.
+// QUIC's shared socket never hears of a closed port, so a connected
 // socket sends one byte, which a listener ignores.
 func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, config *tls.Config) (*connection, error) {
-	probe, err := dialProbe(ctx, address)
+	probe, err := new(net.Dialer).DialContext(ctx, "udp", address)
 	if err != nil {
 		return nil, err
 	}
@@ -190,13 +190,4 @@ func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, config *tl
 		err = context.Cause(ctx)
 	}
 	return c, err
-}
-
-// dialProbe prefers IPv4 for a name that has both kinds of address, as listening does.
-func dialProbe(ctx context.Context, address string) (net.Conn, error) {
-	var d net.Dialer
-	if probe, err := d.DialContext(ctx, "udp4", address); err == nil {
-		return probe, nil
-	}
-	return d.DialContext(ctx, "udp", address)
 }

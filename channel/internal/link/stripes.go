@@ -1,108 +1,35 @@
 package link
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 )
 
-const (
-	stripeIdle = 2 * time.Second
-	// tcpStripes is the most stripes over TCP, where BBR does not mistake loss
-	// for congestion and a few connections fill a path.
-	tcpStripes = 16
-	// One in mixEvery of a mixed link's stripes uses TCP.
-	mixEvery = 4
-	// mixAgainAfter is how long a QUIC link does without TCP stripes once one has failed.
-	mixAgainAfter = 5 * time.Minute
-)
+// stripeIdle is how long an extra stripe stays open without a piece, beyond four round trips.
+const stripeIdle = 2 * time.Second
 
-// stripeDialer opens stripes for the side that dialled. Link.mu guards the fields below stop.
-type stripeDialer struct {
-	dial func(Transport) (stream, error)
-	stop context.CancelFunc
+// stripes are the connections that carry a link's pieces. The type chooses a stripe for each piece, and keeps the piece
+// until it is acknowledged. It writes nothing and reads no clock.
+type stripes struct {
+	open       []*pipe // oldest first
+	most       int
+	lastOpenAt time.Time // when there last was a stripe
 
-	mixed      bool      // a QUIC link may add stripes over TCP
-	mixAt      time.Time // but not before this
-	opening    int
-	openingTCP int
-	retryAt    time.Time
+	nextPiece uint64
+	acked     seenSet  // pieces that the peer has
+	orphans   []*piece // pieces that wait for a stripe to open
+	received  seenSet
 }
+
+func (s *stripes) count() int { return len(s.open) }
 
 // wide reports whether loss has called for many stripes.
-func (l *Link) wide() bool { return len(l.stripes) > cleanPathStripes }
+func (s *stripes) wide() bool { return len(s.open) > cleanPathStripes }
 
-// considerStripes tells the window of lost packets, and asks for more stripes if it calls for them.
-func (l *Link) considerStripes(now time.Time) {
-	have := len(l.stripes)
-	if have == 0 || l.window.near {
-		return
-	}
-	congestionBytes, lost := 0, false
-	for _, p := range l.stripes {
-		path := p.path()
-		congestionBytes += path.congestionBytes
-		lost = lost || path.lostPackets > p.lostPackets
-		p.lostPackets = path.lostPackets
-	}
-	l.window.wide = l.wide()
-	if lost {
-		l.window.onLoss(now)
-	}
-	want := min(l.window.wantStripes(now, have, congestionBytes/have), l.maxStripes)
-	// New stripes need a handshake and a round trip of use to show their effect.
-	if want <= have || !l.window.starting && now.Sub(l.askedAt) < 2*l.window.rtt {
-		return
-	}
-	l.askedAt = now
-	if l.dialer == nil {
-		l.sendFrame(l.control, header{kind: kindWant, number: uint64(want)})
-	}
-	l.openStripes(want)
-}
-
-// openStripes dials until there are want stripes, if this side can.
-func (l *Link) openStripes(want int) {
-	d := l.dialer
-	if d == nil || l.err != nil || time.Now().Before(d.retryAt) {
-		return
-	}
-	for ; len(l.stripes)+d.opening < min(want, l.maxStripes); d.opening++ {
-		transport := l.nextTransport()
-		if transport == TCP {
-			d.openingTCP++
-		}
-		l.running.Go(func() {
-			s, err := d.dial(transport)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			d.opening--
-			if transport == TCP {
-				d.openingTCP--
-			}
-			if err != nil {
-				l.stripeFailed(transport, err)
-				return
-			}
-			l.addStripe(newPipe(s))
-		})
-	}
-}
-
-// nextTransport makes a quarter of a mixed link's stripes TCP once loss has called for many. QUIC stripes start sooner,
-// but each yields less the more is lost, and BBR takes up what they leave.
-func (l *Link) nextTransport() Transport {
-	d := l.dialer
-	if d.mixed && time.Now().After(d.mixAt) && l.tcpCount()+d.openingTCP < min((len(l.stripes)+d.opening)/mixEvery, tcpStripes) {
-		return TCP
-	}
-	return l.transport
-}
-
-func (l *Link) tcpCount() (n int) {
-	for _, p := range l.stripes {
+func (s *stripes) tcpCount() (n int) {
+	for _, p := range s.open {
 		if p.transport() == TCP {
 			n++
 		}
@@ -110,68 +37,155 @@ func (l *Link) tcpCount() (n int) {
 	return n
 }
 
-func (l *Link) stripeFailed(transport Transport, err error) {
-	switch d := l.dialer; {
-	case d != nil && transport != l.transport: // the TCP port may be closed, or lead somewhere else
-		d.mixAt = time.Now().Add(mixAgainAfter)
-	case errors.Is(err, ErrCertificate):
-		// No stripe will ever open again, and a new link starts from the certificates of today.
-		l.fail(fmt.Errorf("open another connection: %w", err))
-	case d != nil:
-		d.retryAt = time.Now().Add(heartbeatEvery / 2)
-	}
-}
-
-func (l *Link) addStripe(p *pipe) {
+// add takes a new stripe, unless there are too many. It returns the pieces that were waiting for one.
+func (s *stripes) add(p *pipe, now time.Time) (orphans []*piece, ok bool) {
 	// The dialler may replace stripes before this side has seen them fail.
-	if l.err != nil || len(l.stripes) >= 2*l.maxStripes {
-		l.running.Go(func() { p.close("no more stripes are wanted") })
-		return
+	if len(s.open) >= 2*s.most {
+		return nil, false
 	}
-	now := time.Now()
 	p.usedAt = now
-	l.stripes = append(l.stripes, p)
-	l.running.Go(func() { l.read(p) })
-	for len(l.out.orphans) > 0 {
-		if pc := shift(&l.out.orphans); !pc.acked {
-			l.place(pc, now)
-		}
-	}
-	l.offerRoom()
+	s.open = append(s.open, p)
+	orphans, s.orphans = s.orphans, nil
+	return orphans, true
 }
 
-// dropStripe closes a stripe, and gives what it had in flight to the others.
-func (l *Link) dropStripe(p *pipe, cause error) {
-	if p.dropped || l.err != nil {
-		return
-	}
-	p.dropped = true
-	l.stripes = slices.DeleteFunc(l.stripes, func(q *pipe) bool { return q == p })
-	l.running.Go(func() { p.close("the stripe is no longer used") })
-	now := time.Now()
-	for _, pc := range p.unacked {
-		if !pc.acked {
-			l.place(pc, now)
-		}
-	}
-	p.unacked, p.queue = nil, nil
-	if refusedByPeer(cause) {
-		l.stripeFailed(p.transport(), fmt.Errorf("%w by the peer: %w", ErrCertificate, cause))
-	} else if cause != nil && p.transport() != l.transport {
-		l.stripeFailed(p.transport(), cause)
-	}
-	l.offerRoom()
+// remove forgets a stripe, and returns the pieces that it had in flight.
+func (s *stripes) remove(p *pipe) (unacked []*piece) {
+	s.open = slices.DeleteFunc(s.open, func(q *pipe) bool { return q == p })
+	unacked = p.unacked
+	p.dropped, p.unacked, p.queue = true, nil, nil
+	return unacked
 }
 
-// tendStripes closes extra stripes that are idle, and replaces a missing first one.
-func (l *Link) tendStripes(now time.Time) {
-	if l.dialer == nil {
-		return
+// removeAll forgets every stripe, and returns them.
+func (s *stripes) removeAll() []*pipe {
+	open := s.open
+	s.open = nil
+	return open
+}
+
+// carriers returns the stripes that take new pieces. Once there are many, the
+// control connection is left out, so that its congestion window is always open.
+func (s *stripes) carriers() []*pipe {
+	if s.wide() && s.open[0].withControl {
+		return s.open[1:]
 	}
-	for i := len(l.stripes) - 1; i > 0; i-- {
-		if p := l.stripes[i]; len(p.unacked) == 0 && now.Sub(p.usedAt) > stripeIdle+4*l.rtt() {
-			l.dropStripe(p, nil)
+	return s.open
+}
+
+// free returns the oldest stripe that can take a piece, so that those which are not needed fall idle. It may be nil.
+func (s *stripes) free(pieceBytes int) *pipe {
+	limit := pieceBytes / 2
+	if len(s.open) == 1 {
+		limit *= 3 // the owner prepares a piece while the last one is written
+	}
+	for _, p := range s.carriers() {
+		if p.loadBytes < limit {
+			return p
 		}
 	}
-	l.openStripes(1)
+	return nil
+}
+
+// choose returns a free stripe for pc, or else the least loaded. With no stripe at all, it keeps pc and returns nil.
+func (s *stripes) choose(pc *piece, pieceBytes int) *pipe {
+	if p := s.free(pieceBytes); p != nil {
+		return p
+	}
+	if len(s.open) == 0 {
+		s.orphans = append(s.orphans, pc)
+		return nil
+	}
+	return slices.MinFunc(s.carriers(), func(a, b *pipe) int { return a.loadBytes - b.loadBytes })
+}
+
+// takeNumber returns the number of a new piece.
+func (s *stripes) takeNumber() uint64 {
+	s.nextPiece++
+	return s.nextPiece - 1
+}
+
+// tooFarAhead reports whether new pieces must wait for the oldest one to be acknowledged.
+func (s *stripes) tooFarAhead() bool { return s.nextPiece-s.acked.next >= maxPieceSpan/2 }
+
+// onAck takes the peer's count of the pieces that it has had from p. It returns the bytes that are newly acknowledged.
+func (s *stripes) onAck(p *pipe, count uint64, now time.Time) (bytes int, err error) {
+	if count < p.ackedCount || count-p.ackedCount > uint64(len(p.unacked)) {
+		return 0, fmt.Errorf("%w: it acknowledges pieces that were not sent", ErrProtocol)
+	}
+	for ; p.ackedCount < count; p.ackedCount++ {
+		p.progressAt = now
+		pc := shift(&p.unacked)
+		if pc.acked {
+			continue
+		}
+		pc.acked = true
+		pc.unref()
+		bytes += pc.size
+		s.acked.add(pc.number)
+	}
+	return bytes, nil
+}
+
+// onPiece notes a piece's arrival on p, and reports whether it is the first copy.
+func (s *stripes) onPiece(p *pipe, number uint64, now time.Time) (bool, error) {
+	if number >= s.received.next+maxPieceSpan {
+		return false, fmt.Errorf("%w: piece %d is too far ahead of piece %d", ErrProtocol, number, s.received.next)
+	}
+	p.usedAt = now
+	p.receivedCount++
+	return s.received.add(number), nil
+}
+
+// measure returns the mean of the transports' own windows, and whether a packet was lost since the last call.
+// There must be a stripe.
+func (s *stripes) measure() (congestionBytes int, lost bool) {
+	for _, p := range s.open {
+		path := p.path()
+		congestionBytes += path.congestionBytes
+		lost = lost || path.lostPackets > p.lostPackets
+		p.lostPackets = path.lostPackets
+	}
+	return congestionBytes / len(s.open), lost
+}
+
+// idle returns the extra stripes that are no longer needed, newest first.
+func (s *stripes) idle(now time.Time, rtt time.Duration) (idle []*pipe) {
+	for i, p := range slices.Backward(s.open) {
+		if i > 0 && len(p.unacked) == 0 && now.Sub(p.usedAt) > stripeIdle+4*rtt {
+			idle = append(idle, p)
+		}
+	}
+	return idle
+}
+
+// missingFor returns how long there has been no stripe. It must be called at each tick.
+func (s *stripes) missingFor(now time.Time) time.Duration {
+	if len(s.open) > 0 {
+		s.lastOpenAt = now
+	}
+	return now.Sub(s.lastOpenAt)
+}
+
+// lateCopies pairs each idle stripe with a piece that was sent before late and is still in flight. If those are sent
+// again, a transfer does not end at the pace of its unluckiest stripe. A piece is paired only once.
+func (s *stripes) lateCopies(late time.Time) iter.Seq2[*pipe, *piece] {
+	idle := slices.DeleteFunc(slices.Clone(s.carriers()), func(p *pipe) bool { return len(p.unacked) > 0 })
+	return func(yield func(*pipe, *piece) bool) {
+		for _, p := range s.open {
+			for _, pc := range p.unacked {
+				if len(idle) == 0 {
+					return
+				}
+				if pc.acked || pc.copied || pc.quiet || !pc.sentAt.Before(late) {
+					continue
+				}
+				pc.copied = true
+				if !yield(idle[0], pc) {
+					return
+				}
+				idle = idle[1:]
+			}
+		}
+	}
 }

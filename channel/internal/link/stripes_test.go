@@ -27,7 +27,7 @@ func widenTo(t *testing.T, a, b *Link, stripes int) {
 func breakStripe(l *Link) (hadPieces bool) {
 	l.mu.Lock()
 	var victim *pipe
-	for _, p := range l.stripes {
+	for _, p := range l.stripes.open {
 		if !p.withControl && (victim == nil || len(p.unacked) > len(victim.unacked)) {
 			victim, hadPieces = p, len(p.unacked) > 0
 		}
@@ -43,7 +43,7 @@ func TestAFailingStripeLosesNothing(t *testing.T) {
 	each(t, networks, func(t *testing.T, transport Transport) {
 		for _, reverse := range []bool{false, true} {
 			a, b, _ := proxied(t, transport, path{delay: 2 * time.Millisecond}, nil)
-			stripes := min(8, a.maxStripes)
+			stripes := min(8, a.stripes.most)
 			widenTo(t, a, b, stripes)
 			from, to := a, b
 			if reverse {
@@ -87,7 +87,7 @@ func TestStripesAreCappedAndCloseWhenIdle(t *testing.T) {
 func stripesOverTCP(l *Link) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.tcpCount()
+	return l.stripes.tcpCount()
 }
 
 func TestAQuarterOfManyStripesUseTCPWhereTheyMay(t *testing.T) {
@@ -128,7 +128,7 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 
 		other := newNode(t, "depot", "")
 		secret := must(a.ExportKey("EXPORTER-postroad-stripe", nil, len(token{})))
-		s := must(other.dialStripe(t.Context(), a, transport, token(secret), forLink(other.config.ClientTLS("hq"))))
+		s := must(other.dialStripe(t.Context(), &connection{state: a.state, remote: a.remote}, transport, token(secret), forLink(other.config.ClientTLS("hq"))))
 		defer s.close("")
 		if err := await(t, hq.failures, "report"); !errors.Is(err, ErrCertificate) || b.Stats().Stripes != 1 || b.Err() != nil {
 			t.Errorf("got %v, and %+v", err, b.Stats())
@@ -157,13 +157,14 @@ func TestTheWatchdogActsOnPiecesThatMakeNoProgress(t *testing.T) {
 		defer a.mu.Unlock()
 		// The peer is heard all along. Over TCP, the first check gives up the
 		// stripe, and the second finds that none has taken its place.
-		for later, i := time.Now(), 0; i < 2 && a.err == nil; i++ {
+		var err error
+		for later, i := time.Now(), 0; i < 2 && err == nil; i++ {
 			later = later.Add(time.Hour)
-			a.live.heardAt, a.live.pongAt = later, later
-			a.checkPeer(later)
+			a.liveness.heardAt, a.liveness.pongAt = later, later
+			_, err = a.checkPeer(later)
 		}
-		if !errors.Is(a.err, ErrStalled) {
-			t.Errorf("got %v", a.err)
+		if !errors.Is(err, ErrStalled) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -17,11 +17,11 @@ func (tcpStream) transport() Transport { return TCP }
 func (tcpStream) tryWrite([]byte) bool { return false }
 func (s tcpStream) path() pathState    { return tcpPath(s.socket) }
 
-// close skips TLS's closing alert, which could block; frames mark their own ends.
+// close skips TLS's closing alert, which could block; each frame states its own length.
 func (s tcpStream) close(string) { s.socket.Close() }
 
-// shakeHands runs TLS over a new socket, as its client or its server.
-func shakeHands(ctx context.Context, socket *net.TCPConn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*connection, error) {
+// handshakeTLS runs TLS over a new socket, as its client or its server.
+func handshakeTLS(ctx context.Context, socket *net.TCPConn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*connection, error) {
 	tuneTCP(socket)
 	conn := side(socket, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
@@ -37,7 +37,7 @@ func dialTCP(ctx context.Context, address string, config *tls.Config) (*connecti
 	} else if err != nil {
 		return nil, err
 	}
-	c, err := shakeHands(ctx, conn.(*net.TCPConn), tls.Client, config)
+	c, err := handshakeTLS(ctx, conn.(*net.TCPConn), tls.Client, config)
 	if err != nil {
 		conn.Close()
 	}
@@ -56,26 +56,25 @@ func (e *Endpoint) acceptTCP() {
 			}
 			continue
 		}
-		if e.pendingTCP.Add(1) > maxPendingHandshakes {
-			e.pendingTCP.Add(-1)
+		if !e.pendingTCP.admit(socket, time.Now()) {
 			socket.Close()
 			continue
 		}
 		e.serving.Go(func() {
-			l := e.greetTCP(socket, config)
-			e.pendingTCP.Add(-1)
-			e.offer(l)
+			l := e.acceptTCPConn(socket, config)
+			e.pendingTCP.remove(socket)
+			e.handOver(l)
 		})
 	}
 }
 
-func (e *Endpoint) greetTCP(socket *net.TCPConn, config *tls.Config) *Link {
+func (e *Endpoint) acceptTCPConn(socket *net.TCPConn, config *tls.Config) *Link {
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
 	var l *Link
-	c, err := shakeHands(ctx, socket, tls.Server, config)
+	c, err := handshakeTLS(ctx, socket, tls.Server, config)
 	if err == nil {
-		l, err = e.greet(ctx, c)
+		l, err = e.readHello(ctx, c)
 	}
 	if err != nil {
 		e.report(socket.RemoteAddr(), err)

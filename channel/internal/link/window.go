@@ -32,8 +32,8 @@ const (
 	// lossyStripeBytes is the congestion window below which loss, and not the
 	// path's capacity, is taken to hold a connection back.
 	lossyStripeBytes = 128 << 10
-	// leapFactor is how much a starting window grows in a round trip on a lossy path.
-	leapFactor = 4
+	// lossGrowth is how much a starting window grows in a round trip on a lossy path.
+	lossGrowth = 4
 	// minStripeBytes is the least share of the window that pays for a stripe's handshake.
 	minStripeBytes = 4 << 10
 )
@@ -64,10 +64,10 @@ type window struct {
 	roundsBusy   int // in a row, in which the stripes were the limit
 	roundsCalm   int // in a row, with next to no queue
 	randomLossAt time.Time
-	leaptAt      time.Time // when loss last opened the window
-	wide         bool      // Link.wide, as of the last look at the stripes
+	lossGrowthAt time.Time // when loss last opened the window
+	wide         bool      // stripes.wide, as of the last look at the stripes
 
-	over          standing
+	over          standingQueue
 	competeUntil  time.Time
 	competeTarget time.Duration
 
@@ -88,8 +88,8 @@ type round struct {
 
 func (r round) heldBack() bool { return r.filled || r.stripesBusy }
 
-// standing is a run of rounds with the queue over its target.
-type standing struct {
+// standingQueue is a run of rounds with the queue over its target.
+type standingQueue struct {
 	rounds          int
 	bytes           float64       // the window as it began
 	lowest, highest time.Duration // of the rounds' lowest round trips
@@ -206,13 +206,15 @@ func (w *window) sample(now time.Time, rtt time.Duration) {
 	}
 }
 
-// contested reports whether another flow's queue was seen a short while ago.
-func (w *window) contested(now time.Time) bool { return now.Before(w.competeUntil.Add(2 * competeFor)) }
+// sharedLately reports whether another flow's queue was seen a short while ago.
+func (w *window) sharedLately(now time.Time) bool {
+	return now.Before(w.competeUntil.Add(2 * competeFor))
+}
 
 // minRTTLifetime is longer beside another flow, whose queue a drain would take
 // for a part of the path.
 func (w *window) minRTTLifetime(now time.Time) time.Duration {
-	if w.contested(now) {
+	if w.sharedLately(now) {
 		return time.Minute
 	}
 	return 10 * time.Second
@@ -287,7 +289,7 @@ func (w *window) endRound(now time.Time) {
 	}
 	queued := r.lowestRTT-w.minRTT > w.baseTarget()/2
 	if w.starting && queued && w.wide {
-		w.bytes = min(w.bytes, w.used()) // the last leap went further than the stripes did
+		w.bytes = min(w.bytes, w.used()) // the last growth went further than the stripes did
 	}
 	w.starting = w.starting && !queued
 	// If the lowest round trip has fallen, what looked like no queue was one.
@@ -301,7 +303,7 @@ func (w *window) endRound(now time.Time) {
 // would starve it if it yielded further.
 func (w *window) watchStandingQueue(now time.Time, r round) {
 	if w.queue() <= w.target(now) {
-		w.over = standing{}
+		w.over = standingQueue{}
 		return
 	}
 	o := &w.over
@@ -326,7 +328,7 @@ func (w *window) watchStandingQueue(now time.Time, r round) {
 		w.bytes = o.bytes
 	case o.rounds >= competeRounds && w.bytes < o.bytes*2/3:
 		// It is another flow's queue. Aim above it for a while.
-		if !w.contested(now) {
+		if !w.sharedLately(now) {
 			o.bytes *= 0.6 // the window had the path to itself
 		}
 		w.bytes = max(w.bytes, o.bytes)
@@ -334,7 +336,7 @@ func (w *window) watchStandingQueue(now time.Time, r round) {
 	default:
 		return
 	}
-	w.over = standing{}
+	w.over = standingQueue{}
 }
 
 // onLoss says that packets have been lost since it was last called.
@@ -344,8 +346,8 @@ func (w *window) onLoss(now time.Time) {
 	}
 	w.randomLossAt = now
 	// Most of the window now waits behind gaps, so acknowledgements alone would open it slowly.
-	if w.starting && w.queue() < w.baseTarget()/2 && now.Sub(w.leaptAt) >= w.rtt {
-		w.bytes, w.leaptAt = max(w.bytes, min(leapFactor*w.used(), maxWindowBytes)), now
+	if w.starting && w.queue() < w.baseTarget()/2 && now.Sub(w.lossGrowthAt) >= w.rtt {
+		w.bytes, w.lossGrowthAt = max(w.bytes, min(lossGrowth*w.used(), maxWindowBytes)), now
 	}
 }
 
@@ -357,13 +359,13 @@ func (w *window) wantStripes(now time.Time, have, congestionBytes int) int {
 	switch {
 	case w.near || w.roundsCalm == 0 || now.Before(w.competeUntil):
 	case lossy && w.starting && congestionBytes < lossyStripeBytes && (w.round.heldBack() || w.last.heldBack()):
-		want = max(cleanPathStripes, int(leapFactor*w.used())/(2*minStripeBytes)) // for the window after the next leap
+		want = max(cleanPathStripes, int(lossGrowth*w.used())/(2*minStripeBytes)) // for the window after its next growth
 	case lossy && have >= cleanPathStripes && congestionBytes < lossyStripeBytes && w.roundsBusy > 0:
 		factor := max(2, int(w.bytes)/max(w.last.peakBytes, 1)) // as many as would fill the window
 		want = min(factor*have, int(w.bytes)/(2*minStripeBytes))
 	case lossy && have < cleanPathStripes && w.roundsBusy > 0:
 		want = cleanPathStripes
-	case w.roundsBusy >= 3 && !w.contested(now): // longer than a connection takes to open its own window
+	case w.roundsBusy >= 3 && !w.sharedLately(now): // longer than a connection takes to open its own window
 		want = min(2*have, cleanPathStripes)
 	}
 	return max(have, min(want, int(w.bytes)/minStripeBytes))

@@ -25,8 +25,8 @@ const (
 const (
 	minCompressBytes = 128
 	sampleBytes      = 2 << 10
-	paceWindow       = 250 * time.Millisecond
-	paceHold         = 5 * time.Second
+	autoWindow       = 250 * time.Millisecond
+	autoHold         = 5 * time.Second
 	// The share of its time that a sender may always spend compressing, and the share that it never should.
 	leastBusy, mostBusy = 0.02, 0.75
 )
@@ -56,7 +56,7 @@ func (p *Packer) choose() codecID {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.pace.codec(p.config.Now())
+	return p.autoCodec.codec(p.config.Now())
 }
 
 func (p *Packer) compress(block []byte) []byte {
@@ -76,7 +76,7 @@ func (p *Packer) compress(block []byte) []byte {
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.pace.spent(began, p.config.Now(), before, len(block))
+	p.autoCodec.spent(began, p.config.Now(), before, len(block))
 	return append(block, byte(id))
 }
 
@@ -88,10 +88,10 @@ func mayShrink(block []byte) bool {
 	return mayShrink(block[len(block)/4:][:sampleBytes]) || mayShrink(block[len(block)-sampleBytes:])
 }
 
-// pace chooses the codec of `compression: auto`. A sender that spends most of its time compressing is not waiting
-// for the link, so the link is faster than the codec. One that spends a larger share of its time than it saves of its
-// bytes gains nothing either. Both use the next cheaper codec for a while.
-type pace struct {
+// autoCodec chooses the codec of `compression: auto`. It steps to the next cheaper codec for a while in two cases:
+// when the sender spends most of its time compressing, because the link is then faster than the codec; and when
+// compression costs more time than it saves.
+type autoCodec struct {
 	since time.Time // when the window began
 	busy  time.Duration
 	step  int
@@ -100,23 +100,23 @@ type pace struct {
 	before, after int // the window's bytes
 }
 
-var paceSteps = [...]codecID{zstdID, s2ID, plain}
+var autoSteps = [...]codecID{zstdID, s2ID, plain}
 
-func (p *pace) codec(now time.Time) codecID {
+func (p *autoCodec) codec(now time.Time) codecID {
 	if p.step > 0 && now.After(p.until) {
-		*p = pace{step: p.step - 1, since: now, until: now.Add(paceHold)}
+		*p = autoCodec{step: p.step - 1, since: now, until: now.Add(autoHold)}
 	}
-	return paceSteps[p.step]
+	return autoSteps[p.step]
 }
 
-func (p *pace) spent(began, now time.Time, before, after int) {
+func (p *autoCodec) spent(began, now time.Time, before, after int) {
 	p.before, p.after = p.before+before, p.after+after
 	// One long call is a stalled process, and says nothing of the codec.
-	p.busy += min(now.Sub(began), paceWindow/25)
-	if window := now.Sub(p.since); window >= paceWindow {
+	p.busy += min(now.Sub(began), autoWindow/25)
+	if window := now.Sub(p.since); window >= autoWindow {
 		saved := 1 - float64(p.after)/float64(p.before)
-		if p.busy.Seconds() > window.Seconds()*min(max(saved, leastBusy), mostBusy) && p.step < len(paceSteps)-1 {
-			p.step, p.until = p.step+1, now.Add(paceHold)
+		if p.busy.Seconds() > window.Seconds()*min(max(saved, leastBusy), mostBusy) && p.step < len(autoSteps)-1 {
+			p.step, p.until = p.step+1, now.Add(autoHold)
 		}
 		p.since, p.busy, p.before, p.after = now, 0, 0, 0
 	}

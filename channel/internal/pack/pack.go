@@ -52,10 +52,10 @@ type Config struct {
 type Packer struct {
 	config Config
 
-	mu      sync.Mutex
-	counter uint64
-	nonce   []byte
-	pace    pace
+	mu        sync.Mutex // guards the fields below, and the cipher
+	counter   uint64
+	nonce     []byte
+	autoCodec autoCodec
 }
 
 // New returns a packer, unless the cipher does not keep to what package plugins asks of it.

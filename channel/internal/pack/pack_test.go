@@ -94,7 +94,7 @@ func TestABombTakesNoMemory(t *testing.T) {
 }
 
 func TestAutoFollowsTheLink(t *testing.T) {
-	var p pace
+	var p autoCodec
 	now := time.Unix(1e9, 0)
 	send := func(d, compressing, waiting time.Duration, percentLeft int) codecID {
 		for end := now.Add(d); now.Before(end); now = now.Add(compressing + waiting) {
@@ -110,7 +110,7 @@ func TestAutoFollowsTheLink(t *testing.T) {
 		want       codecID
 	}{
 		{time.Second, time.Millisecond, 20, zstdID}, {300 * time.Millisecond, 0, 20, s2ID}, {time.Second, 0, 20, plain},
-		{3 * paceHold, time.Millisecond, 20, zstdID},
+		{3 * autoHold, time.Millisecond, 20, zstdID},
 		// A small gain is worth having on a slow link only.
 		{time.Second, 100 * time.Millisecond, 96, zstdID}, {time.Second, 9 * time.Millisecond, 96, plain},
 	} {

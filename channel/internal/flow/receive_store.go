@@ -70,7 +70,7 @@ func (f *inflow) pop(n int, c *commit) {
 		}
 	}
 	clear(f.items[:n])
-	f.items, f.stuck, f.syncing = f.items[n:], false, append(f.syncing, c)
+	f.items, f.lookAheadBlocked, f.syncing = f.items[n:], false, append(f.syncing, c)
 	f.acknowledge()
 }
 
@@ -103,7 +103,7 @@ func (f *inflow) accept() {
 		it.Age, it.at = it.Age+now.Sub(it.at), now
 	}
 	var err error
-	f.try(func() {
+	f.tryForRoom(func() {
 		for _, r := range runs {
 			done := func(err error) { f.loop.Post(func() { f.synced(&r.commit, err) }) }
 			r.taken, err = f.intake.Accept(r.messages, done)
@@ -117,7 +117,7 @@ func (f *inflow) accept() {
 				f.pop(r.taken, &r.commit)
 			}
 		}
-		f.tried(runs[0].taken > 0, err)
+		f.recordTry(runs[0].taken > 0, err)
 	})
 }
 
@@ -133,9 +133,9 @@ func (f *inflow) synced(c *commit, err error) {
 	}
 }
 
-// try runs a job that may find no room. A flow that has found none before asks for notice first, so that it cannot
-// miss room that is made just after the attempt.
-func (f *inflow) try(work, then func()) {
+// tryForRoom runs a job that may find no room. A flow that is blocked asks to be woken before it tries, so
+// that it cannot miss room that is made just after the try.
+func (f *inflow) tryForRoom(work, then func()) {
 	blocked := f.reason != ""
 	f.run(func() {
 		if blocked {
@@ -145,11 +145,11 @@ func (f *inflow) try(work, then func()) {
 	}, then)
 }
 
-// tried takes the outcome of try. err is about the item that is now first.
-func (f *inflow) tried(progress bool, err error) {
-	f.futile++
+// recordTry takes the outcome of tryForRoom. err is about the item that is now first.
+func (f *inflow) recordTry(progress bool, err error) {
+	f.failedTries++
 	if progress {
-		f.futile = 0
+		f.failedTries = 0
 	}
 	switch {
 	case queue.Temporary(err):
@@ -187,7 +187,7 @@ func (f *inflow) refuse() {
 			it.err = errs[i]
 			if !it.gone && !it.refused {
 				it.refused = true
-				f.say(frame.Frame{Kind: frame.Refuse, Seq: it.Seq, Text: frame.Line(errs[i].Error())})
+				f.send(frame.Frame{Kind: frame.Refuse, Seq: it.Seq, Text: frame.Line(errs[i].Error())})
 			}
 		}
 	})
@@ -197,7 +197,7 @@ func (f *inflow) refuse() {
 func (f *inflow) withdraw(seq uint64) {
 	i, found := slices.BinarySearchFunc(f.items, seq, func(it *item, seq uint64) int { return cmp.Compare(it.Seq, seq) })
 	if found && !f.items[i].gone {
-		f.items[i].gone, f.stuck = true, false
+		f.items[i].gone, f.lookAheadBlocked = true, false
 		f.dropped = append(f.dropped, f.items[i])
 	}
 }

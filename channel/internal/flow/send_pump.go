@@ -46,7 +46,7 @@ func (s *Sender) Pump() (more bool) {
 			}
 			if len(out.Data) > 0 {
 				send(out)
-				f.touch()
+				f.noteActivity()
 			}
 			s.scheduler.charge(f, len(out.Data))
 		})
@@ -92,11 +92,11 @@ func (f *outflow) readBatch(buf []byte, maxBytes int) {
 		if m.Spooled {
 			var h message.Header
 			_ = m.Record.DecodeHeader(&h) // the store has checked it
-			f.offer(m.Seq, &h)
+			f.addBody(m.Seq, &h)
 		}
 		return true
 	})
-	f.unread, f.dry = f.source.Unread(), cost == 0 && f.credit.next == 0
+	f.unread, f.exhausted = f.source.Unread(), cost == 0 && f.credit.next == 0
 	if cost > 0 {
 		packed := f.packer.Pack(buf)
 		f.batch = frame.Frame{

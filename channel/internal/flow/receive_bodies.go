@@ -17,8 +17,8 @@ const (
 	maxSessionParts = 256
 )
 
-// A body is what a message with a spooled body has asked for.
-type body struct {
+// An inBody is what a message with a spooled body has asked for.
+type inBody struct {
 	transfer.Claim
 	arriving bool
 }
@@ -35,7 +35,7 @@ func (f *inflow) lookAhead() {
 			return
 		}
 		slots = max(slots, 1)
-	} else if f.stuck {
+	} else if f.lookAheadBlocked {
 		return
 	}
 	items, bodies := f.unprepared(slots)
@@ -46,8 +46,8 @@ func (f *inflow) lookAhead() {
 	needed := make([]bool, 0, len(items))
 	var err error
 	f.parts += bodies
-	f.pledged = bodies
-	f.try(func() {
+	f.reservedSlots = bodies
+	f.tryForRoom(func() {
 		for _, it := range items {
 			var need bool
 			need, err = f.intake.Reserve(it.Incoming, missingBytes(spool, it))
@@ -57,7 +57,7 @@ func (f *inflow) lookAhead() {
 			needed = append(needed, need)
 		}
 	}, func() {
-		f.unpledge()
+		f.releaseReservedSlots()
 		for i, need := range needed {
 			it := items[i]
 			it.reserved = true
@@ -67,18 +67,18 @@ func (f *inflow) lookAhead() {
 				f.claim(it, spool)
 			}
 		}
-		f.stuck = err != nil
-		if f.stuck && items[len(needed)] == first {
-			f.tried(false, err)
+		f.lookAheadBlocked = err != nil
+		if f.lookAheadBlocked && items[len(needed)] == first {
+			f.recordTry(false, err)
 		} else {
-			f.tried(true, nil)
+			f.recordTry(true, nil)
 		}
 	})
 }
 
-func (f *inflow) unpledge() {
-	f.parts -= f.pledged
-	f.pledged = 0
+func (f *inflow) releaseReservedSlots() {
+	f.parts -= f.reservedSlots
+	f.reservedSlots = 0
 }
 
 // unprepared returns the items that need room or a body, as far as the last of up to slots bodies.
@@ -117,14 +117,14 @@ func missingBytes(spool transfer.Spool, it *item) int64 {
 }
 
 func (f *inflow) claim(it *item, spool transfer.Spool) {
-	b := &body{arriving: true}
+	b := &inBody{arriving: true}
 	it.body = b
 	f.fetching++
 	f.parts++
 	intake, header := f.intake, it.Header
 	b.Begun = func() { intake.Announce(header) }
 	b.Fetch = func(number uint64, missing ranges.Set) {
-		f.say(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
+		f.send(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
 	}
 	b.Done = func(err error) {
 		f.arrived(b)
@@ -137,7 +137,7 @@ func (f *inflow) claim(it *item, spool transfer.Spool) {
 	f.downloads.Claim(&b.Claim, spool, it.Header.Hash, it.Header.Size)
 }
 
-func (f *inflow) arrived(b *body) {
+func (f *inflow) arrived(b *inBody) {
 	if b.arriving {
 		b.arriving = false
 		f.fetching--

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/channel/internal/link"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
@@ -29,69 +30,70 @@ var errCrossed = errors.New(reasonCrossed)
 const recheckEvery = time.Minute
 
 // admit answers the hello of a link that the peer has dialled.
-func (p *peer) admit(c *candidate) {
-	m := p.manager
-	c.channel = p.channel.Load()
-	if c.channel == nil || c.link.Err() != nil {
-		c.link.Close(reasonReconnect)
+func (p *peer) admit(l *link.Link, theirs peerHello) {
+	m, channel := p.manager, p.channel.Load()
+	if channel == nil || l.Err() != nil {
+		l.Close(reasonReconnect)
 		return
 	}
-	c.ours = m.greeting(c.channel, c.theirs.Line)
-	err := m.agree(c)
+	h, err := m.negotiate(exchange{link: l, channel: channel, ours: m.newHello(channel, theirs.Line), theirs: theirs})
 	if err == nil {
-		err = p.adopt(c)
+		err = p.startSession(h)
 	}
 	switch {
 	case err == nil:
 	case errors.Is(err, errCrossed) || p.paused.Load():
-		c.link.Close(err.Error())
+		l.Close(err.Error())
 	default:
-		m.turnAway(p.name, c.link, err)
+		m.refuseLink(p.name, l, err)
 	}
 }
 
-// adopt makes c the session, in the place of any other, or says why not.
-func (p *peer) adopt(c *candidate) error {
+// startSession makes h the session, in the place of any other, or says why not.
+func (p *peer) startSession(h *handshake) error {
 	m, channel := p.manager, p.channel.Load()
 	if channel == nil || p.paused.Load() {
 		return errors.New(reasonPaused(m.opts.Self))
 	}
-	if err := p.contest(c); err != nil {
+	if err := p.resolveDuplicateSession(h); err != nil {
 		return err
 	}
 	old := p.endSession(reasonReplaced)
-	if !c.dialled {
-		c.ours.Digest, c.ours.Clock = m.network.Load().Digest, time.Now().UnixMilli()
-		c.ours.send(c.link)
+	if !h.dialled {
+		answer := h.ours // the wait for the old session may have outdated it
+		answer.Digest, answer.Clock = m.network.Load().Digest, time.Now().UnixMilli()
+		answer.send(h.link)
 	}
-	s := m.newSession(p.name, c)
+	s := m.newSession(p.name, h)
 	p.dialAt = time.Now().Add(probeEvery)
-	p.review(s, channel, s.began)
+	p.applySettings(s, channel, s.began)
 	p.refusal.Store(nil)
-	p.update(func(v *view) { v.lastError, v.counting = "", s })
+	p.update(func(v *snapshot) { v.lastError, v.current, v.features = "", s, h.theirs.Features })
 	p.session.Store(s) // before the flows are listed, so that none which grows is missed
-	m.opts.Host.Greeted(p.name, Hello{Store: c.theirs.Store, Starts: c.theirs.Starts, Process: c.theirs.Process})
-	was := p.view.Load().state
+	m.opts.Host.Greeted(p.name, Hello{Store: h.theirs.Store, Starts: h.theirs.Starts, Process: h.theirs.Process})
+	was := p.snapshot.Load().state
 	p.setState(Up)
 	m.running.Go(func() { s.run(m.opts.Host.Flows(p.name)) })
-	// The routine calls of an on-demand channel are no news.
-	if was == Down || !channel.OnDemand && (old == nil || old.ours.Line != c.ours.Line) {
-		p.event(event.ChannelUp, "the channel to %s is up, over %s on the line %s", p.name, c.link.Transport(), c.ours.Line)
+	// The routine calls of an on-demand channel raise no event.
+	if was == Down || !channel.OnDemand && (old == nil || old.ours.Line != h.ours.Line) {
+		p.event(event.ChannelUp, "the channel to %s is up, over %s on the line %s", p.name, h.link.Transport(), h.ours.Line)
 	}
 	return nil
 }
 
-// contest decides between the session and a newcomer. The same process replaces its own session at once, since it
-// would not dial if that still worked. The exceptions are another process, and two dials that crossed, of which the
-// lower name's wins. There the session stays if it answers a ping.
-func (p *peer) contest(c *candidate) error {
+// resolveDuplicateSession returns an error if the running session stays and h has to go.
+//
+// Normally the new one wins, since the peer would not dial if the old one still worked. There are two exceptions, in
+// which the old one stays if it answers a ping: h comes from another process, or both ends dialled at once and the old
+// one was dialled by the lower name.
+func (p *peer) resolveDuplicateSession(h *handshake) error {
 	s := p.session.Load()
 	if s == nil {
 		return nil
 	}
-	twin := s.theirs.Process != c.theirs.Process
-	crossed := s.dialled != c.dialled && s.dialled == (p.manager.opts.Self < p.name)
-	if !twin && !crossed {
+	otherProcess := s.theirs.Process != h.theirs.Process
+	crossed := s.dialled != h.dialled && s.dialled == (p.manager.opts.Self < p.name)
+	if !otherProcess && !crossed {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(p.manager.ctx, min(500*time.Millisecond+4*s.link.Stats().RTT, helloTimeout/2))
@@ -99,11 +101,11 @@ func (p *peer) contest(c *candidate) error {
 	switch {
 	case s.link.Ping(ctx) != nil:
 		return nil
-	case !twin:
+	case !otherProcess:
 		return errCrossed
 	}
 	err := fmt.Errorf("two processes run as %s: one at %s, which has the channel to %s, and one at %s; stop the copy",
-		p.name, s.link.RemoteAddr(), p.manager.opts.Self, c.link.RemoteAddr())
+		p.name, s.link.RemoteAddr(), p.manager.opts.Self, h.link.RemoteAddr())
 	if p.manager.refusals.isNew(p.name, err.Error(), time.Now()) {
 		p.event(event.PeerReset, "%v", err)
 	}
@@ -119,14 +121,14 @@ func (p *peer) endSession(reason string) *session {
 	s.link.Close(reason)
 	<-s.ended
 	stats := s.link.Stats()
-	p.update(func(v *view) {
-		v.sent, v.received, v.counting = v.sent+stats.SentBytes, v.received+stats.ReceivedBytes, nil
+	p.update(func(v *snapshot) {
+		v.sent, v.received, v.current = v.sent+stats.SentBytes, v.received+stats.ReceivedBytes, nil
 	})
 	return s
 }
 
-// review applies what depends on the time: certificates, the schedule and hanging up.
-func (p *peer) review(s *session, channel *plan.Channel, now time.Time) {
+// applySettings applies what depends on the time: certificates, the schedule and hanging up.
+func (p *peer) applySettings(s *session, channel *plan.Channel, now time.Time) {
 	m := p.manager
 	_, err := m.opts.Identity.Verify(s.link.TLS().PeerCertificates, now)
 	if err == nil {
@@ -150,25 +152,25 @@ func (p *peer) review(s *session, channel *plan.Channel, now time.Time) {
 		}
 	}
 	// The side that dialled hangs up, so that the two never disagree about it.
-	p.quietAt = (time.Time{})
+	p.hangUpAt = time.Time{}
 	if !channel.OnDemand || !s.dialled {
 		return
 	}
 	idle := max(channel.Idle, 4*s.link.Stats().RTT, 100*time.Millisecond) // the peer must have time to open its flows
-	p.quietAt = s.began.Add(idle)
-	if p.quietAt.After(now) {
+	p.hangUpAt = s.began.Add(idle)
+	if p.hangUpAt.After(now) {
 		return
 	}
-	p.quietAt = s.quietSince().Add(idle)
-	if !p.quietAt.After(now) && !s.ending() {
+	p.hangUpAt = s.idleSince().Add(idle)
+	if !p.hangUpAt.After(now) && !s.ending() {
 		p.stopDial()
 		p.endSession(reasonIdle)
-		p.rest(false)
+		p.resetState(false)
 	}
 }
 
-// suits reports whether the session can go on under new settings.
-func (s *session) suits(channel *plan.Channel, self string) bool {
+// canContinueUnder reports whether the session can go on under new settings.
+func (s *session) canContinueUnder(channel *plan.Channel, self string) bool {
 	was := s.channel
 	return channel.Compression == was.Compression && channel.ExtraCipher == was.ExtraCipher &&
 		(!s.dialled || channel.Transport == was.Transport && channel.MaxStripes == was.MaxStripes &&
