@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/internal/wire"
 )
 
@@ -31,17 +32,17 @@ type Client struct {
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
 	workers sync.WaitGroup
-	wanted  chan struct{} // asks for a new round of attempts, after one has failed
+	wanted  wake.Signal // asks for a new round of attempts, after one has failed
 
 	// mu guards what follows, and the state of every link, receiver, delivery and pending put.
 	mu       sync.Mutex
 	link     *link // nil while disconnected
 	node     wire.Welcome
 	closed   bool
-	failures int    // rounds of attempts that have failed
-	failure  error  // of the last one
-	changed  signal // of the link, or by an answer to a numbered request or an asynchronous acknowledgement
-	lastID   uint64 // of a request; never used twice, so that one from an earlier link names nothing
+	failures int       // rounds of attempts that have failed
+	failure  error     // of the last one
+	changed  condition // of the link, or by an answer to a numbered request or an asynchronous acknowledgement
+	lastID   uint64    // of a request; never used twice, so that one from an earlier link names nothing
 	window   window
 	deferred error // the first failure for Flush to report
 	checkers map[string]chan *Delivery
@@ -57,7 +58,7 @@ func Dial(ctx context.Context, addresses string, o Options) (*Client, error) {
 	c := &Client{
 		target:    wire.Target{Addresses: addresses, User: o.User, Password: o.Password, CAFile: o.CAFile, TLS: o.TLS},
 		reconnect: cmp.Or(o.Reconnect, defaultReconnect),
-		wanted:    make(chan struct{}, 1),
+		wanted:    wake.New(),
 		window:    window{slots: make([]slot, cmp.Or(o.Window, defaultWindow))},
 		checkers:  map[string]chan *Delivery{},
 	}
@@ -109,7 +110,7 @@ func (c *Client) Close() error {
 		}
 	}
 	c.closed = true
-	c.changed.fire()
+	c.changed.broadcast()
 	c.mu.Unlock()
 
 	c.stop()
@@ -120,18 +121,18 @@ func (c *Client) Close() error {
 	return err
 }
 
-// A signal wakes the goroutines that wait for a change under the client's lock. It costs nothing while none does.
-type signal struct{ c chan struct{} }
+// A condition is like sync.Cond on the client's lock, except that a context can end the wait.
+type condition struct{ c chan struct{} }
 
-func (s *signal) fire() {
+func (s *condition) broadcast() {
 	if s.c != nil {
 		close(s.c)
 		s.c = nil
 	}
 }
 
-// wait unlocks c until s fires or ctx ends.
-func (c *Client) wait(ctx context.Context, s *signal) error {
+// wait unlocks c until the next broadcast of s, or the end of ctx.
+func (c *Client) wait(ctx context.Context, s *condition) error {
 	if s.c == nil {
 		s.c = make(chan struct{})
 	}

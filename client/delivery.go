@@ -165,7 +165,7 @@ func (d *Delivery) AckAsync() {
 	if tell {
 		d.stream.ack(d.tag)
 	}
-	d.client.postpone(err)
+	d.client.deferError(err)
 }
 
 // Extend starts the lease afresh. It does not wait for the node, so a lease that has already timed out is reported

@@ -62,7 +62,8 @@ func (d *Delivery) openBody(ctx context.Context, have io.Reader) (io.ReadCloser,
 		r.requested += n
 		if errors.Is(err, io.EOF) {
 			break
-		} else if err = cmp.Or(err, ctx.Err(), d.Extend()); err != nil {
+		}
+		if err := cmp.Or(err, ctx.Err(), d.Extend()); err != nil {
 			return nil, err
 		}
 	}
@@ -192,7 +193,7 @@ func (r *download) nextPiece() ([]byte, error) {
 		err = errLeaseEnded
 	}
 	if errors.Is(err, ErrLeaseLost) {
-		r.delivery.uncount()
+		r.delivery.refundLimit()
 	}
 	if err != nil {
 		return nil, err

@@ -45,12 +45,12 @@ func (c *Client) ask(ctx context.Context, l *link, id uint64, request wire.Frame
 type result struct {
 	done  bool
 	err   error
-	ready signal
+	ready condition
 }
 
 func (r *result) set(err error) {
 	r.done, r.err = true, err
-	r.ready.fire()
+	r.ready.broadcast()
 }
 
 // await returns r's outcome, or ctx's error if that comes first. c is locked.

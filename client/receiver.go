@@ -37,7 +37,7 @@ type Receiver struct {
 	arrivals int
 	handed   int
 	missed   int64
-	changed  signal
+	changed  condition
 }
 
 // OpenReceiver opens a queue of this node for receiving. ctx governs only the opening.
@@ -134,7 +134,7 @@ func (r *Receiver) consume(ctx context.Context, l *link) error {
 	})
 	err := c.await(ctx, &opened)
 	r.opening = false
-	r.changed.fire()
+	r.changed.broadcast()
 	if err == nil && !r.closed {
 		r.stream = s
 	} else {
@@ -193,7 +193,7 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 			return d, nil
 		}
 		r.client.mu.Lock()
-		d.uncount()
+		d.refundLimit()
 		if d.stream.lease == 0 {
 			r.missed++
 		}
@@ -207,8 +207,8 @@ func (r *Receiver) receive(ctx context.Context, wait bool) (*Delivery, error) {
 	}
 }
 
-// uncount takes a delivery whose content could not be read off the receiver's limit. The client is locked.
-func (d *Delivery) uncount() {
+// refundLimit takes a delivery whose content could not be read off the receiver's limit. The client is locked.
+func (d *Delivery) refundLimit() {
 	if !d.uncounted {
 		d.uncounted = true
 		d.stream.receiver.handed--

@@ -27,10 +27,7 @@ func (c *Client) connected(ctx context.Context) (*link, error) {
 		case c.failures != failures:
 			return nil, c.failure
 		}
-		select {
-		case c.wanted <- struct{}{}:
-		default:
-		}
+		c.wanted.Notify()
 		if err := c.wait(ctx, &c.changed); err != nil {
 			return nil, fmt.Errorf("%w: the connection to %s was lost and is not yet restored: %w",
 				ErrUnreachable, c.node.Node, err)
@@ -52,7 +49,7 @@ func (c *Client) attach(conn *wire.Conn, node wire.Welcome) *link {
 	for producer := range c.checkers {
 		conn.Send(&wire.Checks{ID: c.nextID(), Producer: producer})
 	}
-	c.changed.fire()
+	c.changed.broadcast()
 	return l
 }
 
@@ -70,13 +67,13 @@ func (c *Client) detach(l *link, cause error) {
 	if wire.IsRefusal(cause) && !errors.Is(cause, fault.Closed) {
 		c.abandon(cause) // Sending the same frames again would be refused again.
 	}
-	c.changed.fire()
+	c.changed.broadcast()
 }
 
 // redial returns the next link, or nil once the client is closed.
 func (c *Client) redial() *link {
 	for {
-		l, err := c.round()
+		l, err := c.dialUntilDeadline()
 		if err == nil {
 			return l
 		}
@@ -101,8 +98,8 @@ func (c *Client) redial() *link {
 	}
 }
 
-// round tries to connect until the reconnect window ends. While requests are in doubt only their node will do.
-func (c *Client) round() (*link, error) {
+// dialUntilDeadline tries to connect until the reconnect window ends. While requests are in doubt only their node will do.
+func (c *Client) dialUntilDeadline() (*link, error) {
 	deadline := time.Now().Add(c.reconnect)
 	for backoff := firstBackoff; ; backoff = min(2*backoff, maxBackoff) {
 		c.mu.Lock()

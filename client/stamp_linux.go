@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// changeTime gives away a writer that sets the modification time back.
+// changeTime returns the inode's change time, which shows a write even if the modification time was set back.
 func changeTime(info os.FileInfo) int64 {
 	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
 		return stat.Ctim.Nano()

@@ -82,8 +82,8 @@ func (s *stream) sendAcks() {
 	s.acks = s.acks[n:]
 	s.link.call(id, &wire.Settle{ID: id, Consumer: s.id, Tags: tags}, func(_ []byte, err error) {
 		s.acksAnswered += n
-		c.postpone(s.settleError(err))
-		c.changed.fire()
+		c.deferError(s.settleError(err))
+		c.changed.broadcast()
 		s.sendAcks()
 	})
 }
@@ -115,7 +115,7 @@ func (s *stream) end(cause error) {
 	}
 	clear(r.buffer[len(kept):])
 	r.buffer = kept
-	r.changed.fire()
+	r.changed.broadcast()
 }
 
 // delivered takes in a Deliver frame. The deliveries keep payload.
@@ -153,6 +153,6 @@ func (c *Client) delivered(l *link, payload []byte, batch *message.Batch) error 
 		s.probing = false
 		s.drains++
 	}
-	r.changed.fire()
+	r.changed.broadcast()
 	return nil
 }

@@ -51,8 +51,11 @@ func (c *Client) Commit(ctx context.Context, t Transaction) (ids []string, err e
 		if large != nil {
 			large.header.ID, large.header.OwnID, large.token = h.ID, h.OwnID, rand.Text() // The same file may be in it twice.
 			uploads, uploaded = append(uploads, large), append(uploaded, put)
-		} else if put.Record, err = message.Encode(&h, body); err != nil {
-			return nil, err
+		} else {
+			put.Record, err = message.Encode(&h, body)
+			if err != nil {
+				return nil, err
+			}
 		}
 		room -= int64(len(body))
 	}

@@ -123,7 +123,7 @@ func (c *Client) confirm(a wire.Answer) {
 	for !w.empty() && len(w.at(w.oldest).frame) == 0 {
 		w.oldest++
 	}
-	c.changed.fire()
+	c.changed.broadcast()
 }
 
 func (c *Client) finish(s *slot, id string, err error) {
@@ -131,7 +131,7 @@ func (c *Client) finish(s *slot, id string, err error) {
 		s.pending.id = id
 		s.pending.set(err)
 	} else {
-		c.postpone(err)
+		c.deferError(err)
 	}
 	c.window.bytes -= len(s.frame)
 	*s = slot{frame: s.frame[:0]}
@@ -140,8 +140,8 @@ func (c *Client) finish(s *slot, id string, err error) {
 	}
 }
 
-// postpone keeps a failure that has no caller waiting, for Flush.
-func (c *Client) postpone(err error) {
+// deferError keeps a failure that has no caller waiting, for Flush.
+func (c *Client) deferError(err error) {
 	if c.deferred == nil {
 		c.deferred = err
 	}
@@ -161,7 +161,7 @@ func (c *Client) abandon(cause error) {
 		}
 	}
 	w.source, w.base = message.NewSource(), w.next
-	c.changed.fire()
+	c.changed.broadcast()
 }
 
 // Flush waits until every earlier put and AckAsync has been answered. It returns the first failure of a Send or an

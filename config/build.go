@@ -35,7 +35,7 @@ func (p *parser) build() *plan.Network {
 
 	drafts := p.readNodes()
 	p.connect(drafts)
-	if !p.spend() {
+	if !p.countValue() {
 		return nil
 	}
 	f.network.PKIDir = expand(f.pki, "ca")
@@ -69,7 +69,7 @@ func (p *parser) readNodes() []*draft {
 }
 
 func (p *parser) checkRole(at *yaml.Node, name string) {
-	if p.roles[name] == nil && p.listens(at) {
+	if p.roles[name] == nil && p.canReport(at) {
 		p.fail(at, "unknown role %q%s", name, cmp.Or(names.Suggest(name, slices.Sorted(maps.Keys(p.roles))), "; add it under roles"))
 		p.silence(at)
 	}

@@ -155,7 +155,7 @@ func (p *parser) checkQueue(n *plan.Network, node *plan.Node, q *plan.Queue) {
 
 // resolve reports an address that leads nowhere. An empty one was refused already.
 func (p *parser) resolve(n *plan.Network, node, address string, at *yaml.Node) (plan.Destination, bool) {
-	if address == "" || !p.listens(at) {
+	if address == "" || !p.canReport(at) {
 		return plan.Destination{}, false
 	}
 	d, err := n.Resolve(node, address)
@@ -167,7 +167,7 @@ func (p *parser) resolve(n *plan.Network, node, address string, at *yaml.Node) (
 }
 
 func (p *parser) checkUnit(n *plan.Network, name *string) {
-	if n.Unit(*name) != nil || !p.listens(p.at(name)) {
+	if n.Unit(*name) != nil || !p.canReport(p.at(name)) {
 		return
 	}
 	var known []string
@@ -186,7 +186,7 @@ func (p *parser) checkNodePatterns(n *plan.Network, patterns []string) {
 func (p *parser) checkNodePattern(n *plan.Network, pattern string, at *yaml.Node) {
 	if role, ok := strings.CutPrefix(pattern, "role:"); ok {
 		p.checkRole(at, role)
-	} else if pattern != "" && !strings.Contains(pattern, "*") && p.listens(at) {
+	} else if pattern != "" && !strings.Contains(pattern, "*") && p.canReport(at) {
 		if _, err := n.FindNode(pattern); err != nil {
 			p.fail(at, "%v", err)
 			p.silence(at)

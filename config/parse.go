@@ -15,7 +15,7 @@ import (
 
 const (
 	maxProblems = 200
-	// maxProblemsAtOnePlace keeps a mistake in a role from being told for each of its nodes.
+	// maxProblemsAtOnePlace keeps a mistake in a role from being reported for each of its nodes.
 	maxProblemsAtOnePlace = 3
 	// maxValues bounds the file once its roles and aliases are written out.
 	maxValues = 2_000_000
@@ -27,7 +27,7 @@ type parser struct {
 	file     *file
 	roles    map[string]*yaml.Node
 	problems []Problem
-	told     map[*yaml.Node][]string
+	reported map[*yaml.Node][]string
 
 	key    string // The key being read, for messages.
 	values int
@@ -45,13 +45,17 @@ func parse(path string, data []byte) (*plan.Network, []Problem) {
 	if err != nil {
 		return nil, []Problem{{Cause: unreadable(err)}}
 	}
-	top, problems := document(plainText(data))
+	text, err := plainText(data)
+	if err != nil {
+		return nil, []Problem{{1, 1, saveAsUTF8}}
+	}
+	top, problems := document(text)
 	if top == nil {
 		return nil, problems
 	}
 	p := &parser{
 		top: top, file: newFile(absolute), key: "the file",
-		told: map[*yaml.Node][]string{}, merged: map[*yaml.Node][]pair{},
+		reported: map[*yaml.Node][]string{}, merged: map[*yaml.Node][]pair{},
 		source: map[any]*yaml.Node{}, refused: map[any]bool{},
 	}
 	network := p.build()
@@ -69,25 +73,25 @@ func sortProblems(problems []Problem) {
 // fail reports a mistake at n.
 func (p *parser) fail(n *yaml.Node, format string, args ...any) {
 	cause := fmt.Sprintf(format, args...)
-	if !p.listens(n) || slices.Contains(p.told[n], cause) {
+	if !p.canReport(n) || slices.Contains(p.reported[n], cause) {
 		return
 	}
 	if len(p.problems) == maxProblems {
 		cause = fmt.Sprintf("stopped after %d mistakes; correct them and check again", maxProblems)
 	}
-	p.told[n] = append(p.told[n], cause)
+	p.reported[n] = append(p.reported[n], cause)
 	p.problems = append(p.problems, Problem{n.Line, n.Column, cause})
 }
 
-// listens reports whether a mistake at n would still be told. Checks ask before
+// canReport says whether a mistake at n would still be reported. Checks ask before
 // they search many names for a suggestion.
-func (p *parser) listens(n *yaml.Node) bool {
-	return len(p.problems) <= maxProblems && len(p.told[n]) < maxProblemsAtOnePlace
+func (p *parser) canReport(n *yaml.Node) bool {
+	return len(p.problems) <= maxProblems && len(p.reported[n]) < maxProblemsAtOnePlace
 }
 
 // silence ends the reports at n. A role's mistake reads the same for each of its
 // nodes, so one search for a suggestion is enough.
-func (p *parser) silence(n *yaml.Node) { p.told[n] = make([]string, maxProblemsAtOnePlace) }
+func (p *parser) silence(n *yaml.Node) { p.reported[n] = make([]string, maxProblemsAtOnePlace) }
 
 // at returns where the first of these parts that the file sets was written.
 func (p *parser) at(parts ...any) *yaml.Node {
@@ -99,8 +103,8 @@ func (p *parser) at(parts ...any) *yaml.Node {
 	return p.top
 }
 
-// spend counts one value against maxValues.
-func (p *parser) spend() bool {
+// countValue counts one value against maxValues.
+func (p *parser) countValue() bool {
 	p.values++
 	if p.values == maxValues {
 		p.fail(p.top, "the file has over %d values once roles and aliases are written out; make it smaller", maxValues)
@@ -118,7 +122,7 @@ func (p *parser) pairs(n *yaml.Node) []pair {
 		return nil
 	}
 	if n.Kind != yaml.MappingNode {
-		if len(p.told[n]) == 0 {
+		if len(p.reported[n]) == 0 {
 			p.fail(n, "%s must hold `key: value` entries, not %s", p.key, describe(n))
 		}
 		return nil
@@ -152,7 +156,7 @@ func (p *parser) pairs(n *yaml.Node) []pair {
 	}
 	for _, merge := range merges {
 		for _, entry := range p.pairs(merge) {
-			if !p.spend() {
+			if !p.countValue() {
 				break
 			}
 			if first[entry.key.Value] == nil {

@@ -37,7 +37,7 @@ type schema struct {
 }
 
 func (s shape[V]) apply(p *parser, n *yaml.Node, into *V) {
-	if n != nil && p.spend() {
+	if n != nil && p.countValue() {
 		p.source[into] = n
 		s.read(p, unalias(n), into)
 	}
@@ -149,7 +149,7 @@ func listOf[V any](item shape[V]) shape[[]V] {
 			items = []*yaml.Node{n}
 		}
 		*into = nil
-		if len(items) == 0 || !p.spend() {
+		if len(items) == 0 || !p.countValue() {
 			return
 		}
 		*into = make([]V, len(items))
@@ -165,7 +165,7 @@ func named[T any](value schema, check func(string) error, read func(p *parser, n
 	return shape[T]{s, func(p *parser, n *yaml.Node, into *T) {
 		outer := p.key
 		for _, entry := range p.pairs(n) {
-			if !p.spend() {
+			if !p.countValue() {
 				break
 			}
 			if err := check(entry.key.Value); err != nil {

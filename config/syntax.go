@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,47 +11,16 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	utf16 "golang.org/x/text/encoding/unicode"
 	"gopkg.in/yaml.v3"
 )
 
 const saveAsUTF8 = "this is not UTF-8 text; save the file as UTF-8"
 
-// plainText returns data as UTF-8 with line feeds. Bytes that are not UTF-8
-// become U+FFFD, which is harmless in a comment and refused anywhere else.
-func plainText(data []byte) string {
-	if order, ok := utf16Order(data); ok {
-		if decoded, err := utf16.UTF16(order, utf16.UseBOM).NewDecoder().Bytes(data); err == nil {
-			data = decoded
-		}
-	}
-	text := strings.ToValidUTF8(string(data), string(utf8.RuneError))
-	text = strings.TrimRight(strings.TrimLeft(text, "\ufeff"), "\x1a") // DOS tools end a file with Ctrl-Z.
-	text = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(text)
-
-	// YAML refuses a tab even where it indents nothing but a comment.
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		if rest := strings.TrimSpace(line); rest == "" || rest[0] == '#' {
-			lines[i] = ""
-		}
-	}
-	return strings.Join(lines, "\n")
-}
-
-func utf16Order(data []byte) (utf16.Endianness, bool) {
-	switch {
-	case len(data) < 2:
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return utf16.LittleEndian, true
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		return utf16.BigEndian, true
-	}
-	return utf16.BigEndian, false
-}
-
 // document returns the top of the file's only YAML document.
 func document(text string) (*yaml.Node, []Problem) {
+	if problems := checkSize(text); problems != nil {
+		return nil, problems
+	}
 	tops, err := documents(text)
 	switch {
 	case err != nil:

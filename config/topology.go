@@ -47,7 +47,7 @@ func (p *parser) connect(drafts []*draft) {
 		c.Timezone = c.Location.String()
 		w.chooseLines(c)
 	}
-	if !w.broken && p.spend() {
+	if !w.broken && p.countValue() {
 		w.checkReach()
 	}
 }
@@ -64,7 +64,7 @@ func (w *wiring) find(name *string) *draft {
 		return d
 	}
 	w.broken = true
-	if *name != "" && w.listens(w.at(name)) {
+	if *name != "" && w.canReport(w.at(name)) {
 		w.fail(w.at(name), "unknown node %q%s", *name, cmp.Or(names.Suggest(*name, w.network.NodeNames()), "; add it under nodes"))
 		w.silence(w.at(name))
 	}

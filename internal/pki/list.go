@@ -74,7 +74,8 @@ func inspect(name, path string, now time.Time, verify func(*x509.Certificate) er
 	}
 	e := newEntry(path, certs[0])
 	e.Name = name
-	switch err = verify(certs[0]); {
+	err = verify(certs[0])
+	switch {
 	case errors.Is(err, ErrRevoked):
 		e.State = Revoked
 	case errors.Is(err, ErrExpired):

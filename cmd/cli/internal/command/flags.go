@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 )
@@ -32,21 +31,6 @@ func (d *duration) Set(text string) error {
 	parsed, err := names.ParseDuration(text)
 	*d = duration(parsed)
 	return err
-}
-
-// Exclusive refuses a command line that has more than one of the named flags.
-func Exclusive(cmd *cobra.Command, flags ...string) error {
-	var first string
-	for _, flag := range flags {
-		if !cmd.Flags().Changed(flag) {
-			continue
-		}
-		if first != "" {
-			return exit.Usagef("--%s and --%s do not go together; leave one out", first, flag)
-		}
-		first = flag
-	}
-	return nil
 }
 
 // ParseTime reads RFC 3339, a local date with or without a time, 2026-12-25#08:30:00:000, or 2h for that long ago.

@@ -16,26 +16,26 @@ import (
 
 const inputBufferBytes = 256 << 10
 
-// A Reader splits text as people save it: with or without a byte-order mark, in UTF-8 or UTF-16, with LF or CRLF.
+// A Reader splits text as people save it: in UTF-8, with or without a byte-order mark, or in UTF-16 with one.
 // Other bytes pass unchanged.
 type Reader struct {
-	in     *bufio.Reader
-	limit  int64
 	Number int // of the line last read
-	long   []byte
+
+	in      *bufio.Reader
+	limit   int64
+	long    []byte
+	afterCR bool // the last byte that NextRow read was a CR
 }
 
+// NewReader returns a reader of lines or rows that may each have limit bytes.
 func NewReader(r io.Reader, limit int64) *Reader {
 	return &Reader{in: bufio.NewReaderSize(r, inputBufferBytes), limit: limit}
 }
 
-// Next returns a line without its end, valid until the next call, or io.EOF.
+// Next returns a line without its LF or CRLF, valid until the next call, or io.EOF.
 func (l *Reader) Next() ([]byte, error) {
-	l.Number++
-	if l.Number == 1 {
-		if err := l.readMark(); err != nil {
-			return nil, err
-		}
+	if err := l.startLine(); err != nil {
+		return nil, err
 	}
 	line, err := l.in.ReadSlice('\n')
 	if errors.Is(err, bufio.ErrBufferFull) {
@@ -58,68 +58,79 @@ func (l *Reader) Next() ([]byte, error) {
 	return nil, err
 }
 
-// readMark acts on a byte-order mark. It looks no further than it must, since a pipe's next byte may be long in coming.
-func (l *Reader) readMark() error {
-	first, err := l.in.Peek(1)
-	if err != nil || first[0] != 0xEF && first[0] < 0xFE {
+// startLine counts a line. Before the first, it sets up decoding by the byte-order mark.
+func (l *Reader) startLine() error {
+	l.Number++
+	if l.Number > 1 {
+		return nil
+	}
+	// The decoder waits for three bytes. A short first line from a pipe must not, so it is used only if a mark may follow.
+	if first, err := l.in.Peek(1); err != nil || first[0] < 0xEF {
 		return err
 	}
-	start, _ := l.in.Peek(4) // Shorter input has been read to its end.
-	switch {
-	case bytes.HasPrefix(start, []byte("\xEF\xBB\xBF")):
-		_, err = l.in.Discard(3)
-	case bytes.HasPrefix(start, []byte("\xFF\xFE\x00\x00")):
-		err = errors.New("the input is UTF-32; save it as UTF-8 or UTF-16")
-	case bytes.HasPrefix(start, []byte("\xFF\xFE")) || bytes.HasPrefix(start, []byte("\xFE\xFF")):
-		decoder := unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder()
-		l.in = bufio.NewReaderSize(transform.NewReader(l.in, decoder), inputBufferBytes)
+	if start, err := l.in.Peek(4); err == nil && string(start) == "\xFF\xFE\x00\x00" {
+		return errors.New("the input is UTF-32; save it as UTF-8 or UTF-16")
 	}
-	return err
+	l.in = bufio.NewReaderSize(transform.NewReader(l.in, unicode.BOMOverride(transform.Nop)), inputBufferBytes)
+	return nil
 }
 
-// NextRow returns the next CSV row that is not empty, as it is written, or io.EOF.
-//
-// Only the rows' ends matter here, so commas, semicolons and tabs all count as separators and none has to be guessed.
+// NextRow returns the next CSV row that is not empty, as it is written and valid until the next call, or io.EOF.
 func (l *Reader) NextRow() ([]byte, error) {
-	var row []byte
-	start, quoted := 0, false
 	for {
-		line, err := l.Next()
-		if errors.Is(err, io.EOF) && quoted {
-			return nil, fmt.Errorf("line %d opens a quotation mark that is never closed; close it, or double it", start)
-		} else if err != nil {
+		first := l.Number == 0
+		row, err := l.readRow()
+		if err != nil {
 			return nil, err
 		}
-		if quoted {
-			row = append(append(row, '\n'), line...)
-		} else {
-			row, start = append(row[:0], line...), l.Number
-		}
-		if int64(len(row)) > l.limit {
-			return nil, TooLarge(fmt.Sprintf("the row at line %d", start), l.limit)
-		}
-		excelHint := start == 1 && len(row) == len("sep=;") && bytes.HasPrefix(row, []byte("sep="))
-		quoted = endsQuoted(line, quoted)
-		if !quoted && !excelHint && len(bytes.Trim(row, ",;\t ")) > 0 {
+		excelHint := first && len(row) == len("sep=;") && bytes.HasPrefix(row, []byte("sep="))
+		if !excelHint && len(bytes.Trim(row, ",;\t ")) > 0 {
 			return row, nil
 		}
 	}
 }
 
-// endsQuoted reports whether a CSV line ends inside a quoted field. A quotation mark opens one only at a field's start.
-func endsQuoted(line []byte, quoted bool) bool {
-	mayOpen := true
-	for _, c := range line {
+// readRow reads up to an LF, CRLF or CR outside quotation marks. A CRLF inside them becomes an LF.
+//
+// Only the row's end matters here, so commas, semicolons and tabs all count as separators and none has to be guessed.
+func (l *Reader) readRow() ([]byte, error) {
+	if err := l.startLine(); err != nil {
+		return nil, err
+	}
+	l.long = l.long[:0]
+	start, quoted, mayOpen := l.Number, false, true // A quotation mark opens a field only at its start.
+	for int64(len(l.long)) <= l.limit {
+		c, err := l.in.ReadByte()
+		endsCRLF := l.afterCR && c == '\n'
+		l.afterCR = c == '\r'
 		switch {
+		case errors.Is(err, io.EOF) && quoted:
+			return nil, fmt.Errorf("line %d opens a quotation mark that is never closed; close it, or double it", start)
+		case errors.Is(err, io.EOF) && len(l.long) > 0:
+			return l.long, nil
+		case err != nil:
+			return nil, err
+		case endsCRLF:
+			if quoted {
+				l.long[len(l.long)-1] = '\n'
+			}
+			continue
+		case c == '\r' || c == '\n':
+			if !quoted {
+				return l.long, nil
+			}
+			l.Number++
 		case c == '"' && (quoted || mayOpen):
 			quoted, mayOpen = !quoted, true // A doubled mark closes the field and opens it again.
 		case c != ' ':
 			mayOpen = c == ',' || c == ';' || c == '\t'
 		}
+		l.long = append(l.long, c)
 	}
-	return quoted
+	return nil, TooLarge(fmt.Sprintf("the row at line %d", start), l.limit)
 }
 
+// TooLarge returns the error for input that is over the node's limit on a message.
 func TooLarge(what string, limit int64) error {
 	return fmt.Errorf("%s is too large: the node's limit on a message is %s; send it with --file, or raise max_message_size",
 		what, names.FormatSize(limit))

@@ -74,6 +74,22 @@ func TestRows(t *testing.T) {
 	}
 }
 
+func TestRowsEndWithAnyLineEnd(t *testing.T) {
+	want := []string{"item,count", "tea,4", "\"oil,\rolive\",2", "\"rice\nbrown\",9"}
+	for _, end := range []string{"\n", "\r\n", "\r", "\r\r\n"} {
+		text := strings.Join(want, end) + end
+		for _, saved := range []string{text, asUTF16(text, false)} {
+			// The limit is on a row, and is less than the whole.
+			if got, err := readAll(saved, 20, (*Reader).NextRow); err != nil || !slices.Equal(got, want) {
+				t.Errorf("%q: got %q, %v", saved, got, err)
+			}
+		}
+	}
+	if _, err := readAll("a\rb\r\n\"c\r", 20, (*Reader).NextRow); err == nil || !strings.Contains(err.Error(), "line 3 opens") {
+		t.Errorf("an open quotation mark: %v", err)
+	}
+}
+
 func TestRowsEndWhereACSVWriterEndsThem(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		comma := rapid.SampledFrom([]rune(",;\t")).Draw(t, "comma")

@@ -121,7 +121,7 @@ func (t *taker) landFiles(ctx context.Context) error {
 			}
 			return err
 		}
-		if err := errors.Join(o.part.Discard(), t.giveBack(ctx, o.whole, err)); err != nil {
+		if err := errors.Join(o.part.Discard(), t.returnForRetry(ctx, o.whole, err)); err != nil {
 			return err
 		}
 		t.held, t.batch = slices.Delete(t.held, held, held+1), slices.Delete(t.batch, i, i+1)

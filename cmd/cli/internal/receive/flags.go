@@ -35,6 +35,7 @@ func takeFlags(cmd *cobra.Command, o *takeOptions) (finish func() error) {
 	command.DurationFlag(cmd, &o.wait, "wait", "wait at most this long for each next message")
 	flags.StringVar(&o.out, "out", ".", "write file messages into `DIR`")
 	flags.StringVar(&o.exec, "exec", "", "run `CMD` for each message; exit 0 acknowledges it")
+	cmd.MarkFlagsMutuallyExclusive("count", "all")
 	return func() error {
 		if flags.Changed("count") && o.count < 1 {
 			return exit.Usagef("-n %d asks for nothing; give 1 or more, or use --all", o.count)
@@ -45,7 +46,7 @@ func takeFlags(cmd *cobra.Command, o *takeOptions) (finish func() error) {
 		if *all {
 			o.count = 0
 		}
-		return command.Exclusive(cmd, "count", "all")
+		return nil
 	}
 }
 

@@ -26,15 +26,13 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 	peek := cmd.Flags().Bool("peek", false, "look only, and leave the messages in the queue")
 	nack := cmd.Flags().Bool("nack", false, "return the messages for a retry")
 	reject := cmd.Flags().Bool("reject", false, "send the messages to the dead-letter queue")
+	cmd.MarkFlagsMutuallyExclusive("peek", "nack", "reject")
+	cmd.MarkFlagsMutuallyExclusive("exec", "nack", "reject")
 	only, conn := command.SelectorFlags(cmd), command.ConnectionFlags(cmd)
 	cmd.ValidArgsFunction = conn.Complete
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		for _, err := range []error{
-			finish(), command.Exclusive(cmd, "peek", "nack", "reject"), command.Exclusive(cmd, "exec", "nack", "reject"),
-		} {
-			if err != nil {
-				return err
-			}
+		if err := finish(); err != nil {
+			return err
 		}
 		switch {
 		case *nack:
@@ -58,7 +56,7 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 			return err
 		}
 		defer r.Close()
-		return newTaker(tty, c, o).run(cmd.Context(), r)
+		return newTaker(tty, c, o, nil).run(cmd.Context(), r)
 	}
 	return cmd
 }

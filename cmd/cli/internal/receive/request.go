@@ -46,7 +46,10 @@ func RequestCommand(tty *terminal.Terminal) *cobra.Command {
 		m.Queue = args[0]
 		if len(args) == 2 {
 			m.Body = []byte(args[1])
-		} else if m.Body, err = send.ReadBody(cmd.Context(), tty, c.MaxMessageSize()); err != nil {
+		} else {
+			m.Body, err = send.ReadBody(cmd.Context(), tty, c.MaxMessageSize())
+		}
+		if err != nil {
 			return err
 		}
 		return request(cmd.Context(), tty, c, m, o)
@@ -63,6 +66,6 @@ func request(ctx context.Context, tty *terminal.Terminal, c *client.Client, m cl
 	} else if err != nil {
 		return err
 	}
-	t := newTaker(tty, c, o)
+	t := newTaker(tty, c, o, nil)
 	return t.finish(ctx, t.take(ctx, reply))
 }

@@ -69,9 +69,7 @@ func subscribe(ctx context.Context, tty *terminal.Terminal, conn *command.Connec
 		return err
 	}
 	tty.Notef("subscribed")
-	t := newTaker(tty, c, o)
-	t.missed = s.Missed
-	return t.run(ctx, s.Receiver)
+	return newTaker(tty, c, o, s.Missed).run(ctx, s.Receiver)
 }
 
 func parseStart(text string) (client.Start, error) {

@@ -35,7 +35,7 @@ type taker struct {
 	tty *terminal.Terminal
 	takeOptions
 	client *client.Client
-	missed func() int64 // of a subscription
+	missed func() int64 // nil, except for a subscription
 
 	dir     *folder.Folder // opened for the first file
 	batch   []output
@@ -44,9 +44,9 @@ type taker struct {
 	started time.Time
 	text    bytes.Buffer
 
-	taken, failed int
-	toldMissed    int64
-	unconfirmed   bool // acknowledgements are under way
+	taken, failed  int
+	reportedMissed int64
+	unconfirmed    bool // acknowledgements are under way
 }
 
 // An output is a message, or a group's member, that waits to be written.
@@ -58,8 +58,8 @@ type output struct {
 	path  string           // the same, as printed
 }
 
-func newTaker(tty *terminal.Terminal, c *client.Client, o takeOptions) *taker {
-	return &taker{tty: tty, takeOptions: o, client: c}
+func newTaker(tty *terminal.Terminal, c *client.Client, o takeOptions, missed func() int64) *taker {
+	return &taker{tty: tty, takeOptions: o, client: c, missed: missed}
 }
 
 func (t *taker) run(ctx context.Context, r *client.Receiver) error {
@@ -129,7 +129,7 @@ func (t *taker) receive(ctx context.Context, r *client.Receiver) error {
 			}
 		}
 		d, err := t.next(ctx, r, wait)
-		t.tellMissed()
+		t.reportMissed()
 		if errors.Is(err, client.ErrNoMessage) {
 			return nil
 		} else if err != nil {
@@ -175,13 +175,13 @@ func (t *taker) next(ctx context.Context, r *client.Receiver, wait time.Duration
 	return d, err
 }
 
-func (t *taker) tellMissed() {
+func (t *taker) reportMissed() {
 	if t.missed == nil {
 		return
 	}
-	if missed := t.missed(); missed > t.toldMissed {
-		t.tty.Notef("missed %s, which retention removed first", terminal.Plural(missed-t.toldMissed, "publication"))
-		t.toldMissed = missed
+	if missed := t.missed(); missed > t.reportedMissed {
+		t.tty.Notef("missed %s, which retention removed first", terminal.Plural(missed-t.reportedMissed, "publication"))
+		t.reportedMissed = missed
 	}
 }
 
@@ -206,7 +206,7 @@ func (t *taker) take(ctx context.Context, d *client.Delivery) error {
 		t.held = append(t.held, d)
 	case ours:
 		t.discard(min(before, len(t.batch)))
-		if err := t.giveBack(ctx, d, failure); err != nil {
+		if err := t.returnForRetry(ctx, d, failure); err != nil {
 			return err
 		}
 	default:
@@ -226,7 +226,7 @@ func (t *taker) take(ctx context.Context, d *client.Delivery) error {
 // A messageFailure concerns one message, which goes back for a retry while the others go on.
 type messageFailure struct{ error }
 
-func (t *taker) giveBack(ctx context.Context, d *client.Delivery, why error) error {
+func (t *taker) returnForRetry(ctx context.Context, d *client.Delivery, why error) error {
 	t.failed++
 	t.tty.Notef("%s: %v", d.ID, why)
 	ctx, cancel := command.WithGrace(ctx)

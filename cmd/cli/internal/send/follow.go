@@ -22,7 +22,7 @@ type follower struct {
 	tty  *terminal.Terminal
 	conn *command.Connection
 	ttl  time.Duration
-	left []sent
+	left []sentPut
 
 	watched    bool   // left[0] has been seen waiting
 	reason     string // the last one printed

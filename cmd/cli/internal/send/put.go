@@ -24,7 +24,7 @@ type putOptions struct {
 
 // PutCommand returns `postroad put`.
 func PutCommand(tty *terminal.Terminal) *cobra.Command {
-	return producing(tty, &cobra.Command{
+	return withPutFlags(tty, &cobra.Command{
 		Use:   "put QUEUE [BODY...]",
 		Short: "Put messages or files into a queue",
 		Long: "Put each argument, or else standard input, into QUEUE (a name, or name@node).\n" +
@@ -36,15 +36,15 @@ func PutCommand(tty *terminal.Terminal) *cobra.Command {
 
 // PubCommand returns `postroad pub`.
 func PubCommand(tty *terminal.Terminal) *cobra.Command {
-	return producing(tty, &cobra.Command{
+	return withPutFlags(tty, &cobra.Command{
 		Use:     "pub TOPIC [BODY...]",
 		Short:   "Publish messages or files on a topic",
 		Example: "  postroad pub prices.tea 4.20\n  postroad pub weather --csv readings.csv --every 1s",
 	}, func(m *client.Message, topic string) { m.Topic = topic })
 }
 
-// producing completes put or pub, which differ only in what their first argument addresses.
-func producing(tty *terminal.Terminal, cmd *cobra.Command, address func(*client.Message, string)) *cobra.Command {
+// withPutFlags completes put or pub, which differ only in what their first argument addresses.
+func withPutFlags(tty *terminal.Terminal, cmd *cobra.Command, address func(*client.Message, string)) *cobra.Command {
 	var o putOptions
 	flags := cmd.Flags()
 	flags.SortFlags = false
@@ -56,6 +56,9 @@ func producing(tty *terminal.Terminal, cmd *cobra.Command, address func(*client.
 	flags.BoolVar(&o.follow, "follow", false, "stay until the next node has everything")
 	flags.BoolVar(&o.prepare, "prepare", false, "store it undelivered, until it is committed; needs --producer")
 	flags.BoolVarP(&o.quiet, "quiet", "q", false, "print no ids")
+	cmd.MarkFlagsMutuallyExclusive("lines", "csv")
+	cmd.MarkFlagsMutuallyExclusive("group", "every")
+	cmd.MarkFlagsMutuallyExclusive("prepare", "follow")
 	header, conn := NewHeaderFlags(cmd), command.ConnectionFlags(cmd)
 	cmd.Args, cmd.ValidArgsFunction = command.ArgCount(1, -1), conn.Complete
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -65,7 +68,7 @@ func producing(tty *terminal.Terminal, cmd *cobra.Command, address func(*client.
 		}
 		address(&base, args[0])
 		o.bodies = args[1:]
-		if err := o.check(cmd, &base); err != nil {
+		if err := o.check(&base); err != nil {
 			return err
 		}
 		return put(cmd.Context(), tty, conn, base, &o)
@@ -73,12 +76,7 @@ func producing(tty *terminal.Terminal, cmd *cobra.Command, address func(*client.
 	return cmd
 }
 
-func (o *putOptions) check(cmd *cobra.Command, base *client.Message) error {
-	for _, pair := range [][]string{{"lines", "csv"}, {"group", "every"}, {"prepare", "follow"}} {
-		if err := command.Exclusive(cmd, pair...); err != nil {
-			return err
-		}
-	}
+func (o *putOptions) check(base *client.Message) error {
 	switch {
 	case len(o.bodies) > 0 && o.lines:
 		return exit.Usagef("--lines reads standard input and takes no BODY; pipe the lines in, or leave --lines out")

@@ -25,11 +25,11 @@ type putter struct {
 	client  *client.Client
 	base    client.Message
 	sources []source
-	stored  []sent // kept for --follow
+	stored  []sentPut // kept for --follow
 }
 
-// A sent is a put that is under way, or a prepared one that is done.
-type sent struct {
+// A sentPut is a put that is under way, or a prepared one that is done.
+type sentPut struct {
 	pending *client.Pending
 	id      string
 	at      time.Time // its lifetime began no earlier
@@ -42,23 +42,23 @@ type sent struct {
 func (p *putter) run(ctx context.Context) error {
 	sending, stop := context.WithCancel(ctx)
 	defer stop()
-	under := make(chan sent, maxUnprinted)
+	inFlight := make(chan sentPut, maxUnprinted)
 	var sendErr error
 	go func() {
-		defer close(under)
+		defer close(inFlight)
 		if p.group {
-			sendErr = p.sendGroup(sending, under)
+			sendErr = p.sendGroup(sending, inFlight)
 		} else {
-			sendErr = p.sendEach(sending, under)
+			sendErr = p.sendEach(sending, inFlight)
 		}
 	}()
 	finishing, cancel := command.WithGrace(ctx)
 	defer cancel()
-	err := p.confirm(finishing, under, stop)
+	err := p.confirm(finishing, inFlight, stop)
 	return cmp.Or(err, sendErr)
 }
 
-func (p *putter) sendEach(ctx context.Context, under chan<- sent) error {
+func (p *putter) sendEach(ctx context.Context, inFlight chan<- sentPut) error {
 	single, number := p.isSingle(), 0
 	pace := time.Tick(p.every)
 	return p.eachItem(ctx, func(it item) error {
@@ -74,11 +74,11 @@ func (p *putter) sendEach(ctx context.Context, under chan<- sent) error {
 		if m.ID != "" && !single {
 			m.ID = message.MemberID(m.ID, number)
 		}
-		return p.send(ctx, m, sent{number: number, line: it.line, file: it.file.path}, under)
+		return p.send(ctx, m, sentPut{number: number, line: it.line, file: it.file.path}, inFlight)
 	})
 }
 
-func (p *putter) sendGroup(ctx context.Context, under chan<- sent) error {
+func (p *putter) sendGroup(ctx context.Context, inFlight chan<- sentPut) error {
 	m := p.base
 	m.Group = &client.Group{}
 	defer m.Group.Close()
@@ -90,10 +90,10 @@ func (p *putter) sendGroup(ctx context.Context, under chan<- sent) error {
 	} else if m.Group.Len() == 0 {
 		return errors.New("the input is empty, and a group needs at least one message")
 	}
-	return p.send(ctx, m, sent{members: m.Group.Len()}, under)
+	return p.send(ctx, m, sentPut{members: m.Group.Len()}, inFlight)
 }
 
-func (p *putter) send(ctx context.Context, m client.Message, s sent, under chan<- sent) (err error) {
+func (p *putter) send(ctx context.Context, m client.Message, s sentPut, inFlight chan<- sentPut) (err error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -117,16 +117,16 @@ func (p *putter) send(ctx context.Context, m client.Message, s sent, under chan<
 	} else if err != nil {
 		return p.locate(s, err)
 	}
-	under <- s
+	inFlight <- s
 	return nil
 }
 
 // confirm prints every id that is confirmed. At the first failure it stops the input, and waits for what is under way.
-func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) error {
+func (p *putter) confirm(ctx context.Context, inFlight <-chan sentPut, stop func()) error {
 	out := bufio.NewWriterSize(p.tty.Stdout, 64<<10)
 	var first error
 	var before, after, unknown int
-	for s := range under {
+	for s := range inFlight {
 		var err error
 		if s.pending != nil {
 			if !s.pending.Ready() {
@@ -151,7 +151,7 @@ func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) er
 		} else if errors.Is(err, client.ErrUnknown) {
 			unknown++
 		}
-		if len(under) == 0 {
+		if len(inFlight) == 0 {
 			out.Flush()
 		}
 	}
@@ -168,9 +168,9 @@ func (p *putter) confirm(ctx context.Context, under <-chan sent, stop func()) er
 	return fmt.Errorf("%w (%s)", first, tally)
 }
 
-func (p *putter) printIDs(out *bufio.Writer, s sent) {
+func (p *putter) printIDs(out *bufio.Writer, s sentPut) {
 	if p.follow {
-		p.stored = append(p.stored, sent{id: s.id, at: s.at})
+		p.stored = append(p.stored, sentPut{id: s.id, at: s.at})
 	}
 	for n := min(1, s.members); n <= s.members && !p.quiet; n++ {
 		id := s.id
@@ -188,7 +188,7 @@ func (p *putter) printIDs(out *bufio.Writer, s sent) {
 }
 
 // locate says which part of the input failed.
-func (p *putter) locate(s sent, err error) error {
+func (p *putter) locate(s sentPut, err error) error {
 	switch {
 	case p.isSingle() || p.group:
 		return err

@@ -45,7 +45,10 @@ func UserCommand(tty *terminal.Terminal) *cobra.Command {
 			}
 			if !useBcrypt {
 				result.Hash = password.Argon2id(secret)
-			} else if result.Hash, err = password.Bcrypt(secret); err != nil {
+			} else {
+				result.Hash, err = password.Bcrypt(secret)
+			}
+			if err != nil {
 				return exit.Usagef("%v", err)
 			}
 			return terminal.PrintResult(tty, result, "%s", result.Hash)

@@ -12,8 +12,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/rivo/uniseg"
 	"golang.org/x/term"
-	"golang.org/x/text/width"
 )
 
 // Notef writes one line for people to standard error.
@@ -77,31 +77,17 @@ func WriteTable(w io.Writer, table [][]string) error {
 			if cell == "" {
 				row[i] = "-"
 			}
-			widths[i] = max(widths[i], columns(row[i]))
+			widths[i] = max(widths[i], uniseg.StringWidth(row[i]))
 		}
 	}
 	out := bufio.NewWriter(w)
 	for _, row := range table {
 		for i, cell := range row[:len(row)-1] {
-			fmt.Fprint(out, cell, strings.Repeat(" ", widths[i]-columns(cell)+2))
+			fmt.Fprint(out, cell, strings.Repeat(" ", widths[i]-uniseg.StringWidth(cell)+2))
 		}
 		fmt.Fprintln(out, row[len(row)-1])
 	}
 	return out.Flush()
-}
-
-// columns returns how wide text is on a terminal.
-func columns(text string) (n int) {
-	for _, r := range text {
-		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.Is(unicode.Mn, r):
-		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
-			n += 2
-		default:
-			n++
-		}
-	}
-	return n
 }
 
 // Escape writes control characters and invalid UTF-8 as Go does, so that text cannot steer a terminal or forge a line.

@@ -8,10 +8,10 @@ import (
 
 func TestTableEscapesAndAligns(t *testing.T) {
 	var out strings.Builder
-	if err := WriteTable(&out, [][]string{{"NAME", "NOTE"}, {"上海", "a\x1b[2J\nb\u202e\xff"}, {"", "c"}}); err != nil {
+	if err := WriteTable(&out, [][]string{{"NAME", "NOTE"}, {"上海", "a\x1b[2J\nb\u202e\xff"}, {"", "c"}, {"👩‍🔧", "d"}}); err != nil {
 		t.Fatal(err)
 	}
-	if want := "NAME  NOTE\n上海  a\\x1b[2J\\nb\\u202e\\xff\n-     c\n"; out.String() != want {
+	if want := "NAME  NOTE\n上海  a\\x1b[2J\\nb\\u202e\\xff\n-     c\n👩‍🔧    d\n"; out.String() != want {
 		t.Errorf("got\n%s", out.String())
 	}
 }
