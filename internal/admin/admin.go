@@ -26,6 +26,9 @@ type Caller func(ctx context.Context, name string, args []byte) (result []byte, 
 // Call runs op through call.
 func (op Op[A, R]) Call(ctx context.Context, call Caller, args A) (R, error) {
 	var result R
+	if exact, ok := any(&args).(exactArgs); ok {
+		exact.setTwins()
+	}
 	in, err := json.Marshal(args)
 	if err != nil {
 		return result, err
@@ -67,6 +70,9 @@ func (op Op[A, R]) Handle(mux Mux, run func(context.Context, A) (R, error)) {
 			if err := decoder.Decode(&args); err != nil {
 				return nil, fault.New(fault.Invalid, "arguments of %s: %v", op.Name, err)
 			}
+		}
+		if exact, ok := any(&args).(exactArgs); ok {
+			exact.useTwins()
 		}
 		result, err := run(ctx, args)
 		if err != nil {

@@ -90,6 +90,7 @@ type QueueName struct {
 type Selection struct {
 	Queue string `json:"queue"`
 	message.Selector
+	message.ExactSelector
 }
 
 // Move sends the selected messages to another destination.
@@ -116,10 +117,14 @@ type Prepared struct {
 	Producer   string  `json:"producer"`
 	AgeSeconds float64 `json:"age_seconds"`
 	Checks     int     `json:"checks"`
+
+	IDBase64 message.Base64 `json:"id_base64,omitempty"`
 }
 
 // Decision commits or rolls back a two-phase put.
 type Decision struct {
 	ID     string `json:"id"`
 	Commit bool   `json:"commit"`
+
+	IDBase64 message.Base64 `json:"id_base64,omitempty"`
 }

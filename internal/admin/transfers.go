@@ -1,5 +1,7 @@
 package admin
 
+import "github.com/postroad-mq/postroad/internal/message"
+
 // ListTransfers lists the bodies that are on their way to or from a neighbour.
 var ListTransfers = Op[None, []Transfer]{Name: "transfer.ls"}
 
@@ -8,7 +10,8 @@ var CancelTransfer = Op[MessageID, Count]{Name: "transfer.cancel", Changes: true
 
 // MessageID names a message.
 type MessageID struct {
-	ID string `json:"id"`
+	ID       string         `json:"id"`
+	IDBase64 message.Base64 `json:"id_base64,omitempty"`
 }
 
 // Transfer is a row of `transfer ls`: the body of one file, large message or group, on one channel.
@@ -21,4 +24,7 @@ type Transfer struct {
 	Size           int64   `json:"size"`
 	Done           int64   `json:"done"` // bytes, including those of earlier attempts
 	BytesPerSecond float64 `json:"bytes_per_second"`
+
+	IDBase64   message.Base64 `json:"id_base64,omitempty"`
+	NameBase64 message.Base64 `json:"name_base64,omitempty"`
 }

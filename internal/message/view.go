@@ -29,6 +29,7 @@ type View struct {
 	Group         *GroupView        `json:"group,omitempty"`
 	File          *FileView         `json:"file,omitempty"`
 	Dead          *DeadView         `json:"dead,omitempty"`
+	ExactView
 }
 
 // GroupView places a member in its group. Index counts from 1, and is absent for the group as a whole.
@@ -36,6 +37,8 @@ type GroupView struct {
 	ID    string `json:"id"`
 	Index int    `json:"index,omitempty"`
 	Count int    `json:"count"`
+
+	IDBase64 Base64 `json:"id_base64,omitempty"`
 }
 
 // FileView describes a file message. Path is where it was written, if it was.
@@ -44,6 +47,9 @@ type FileView struct {
 	Size   int64  `json:"size"`
 	BLAKE3 string `json:"blake3,omitempty"`
 	Path   string `json:"path,omitempty"`
+
+	NameBase64 Base64 `json:"name_base64,omitempty"`
+	PathBase64 Base64 `json:"path_base64,omitempty"`
 }
 
 // DeadView says why a message is a dead letter, and where it was going.
@@ -77,6 +83,7 @@ func NewView(queue string, h *Header, e *Entry) View {
 	if e.Dead != "" {
 		v.Dead = &DeadView{Reason: e.Dead, Queue: e.For}
 	}
+	v.SetExact()
 	return v
 }
 

@@ -97,6 +97,7 @@ func (o *Operator) prepared() []admin.Prepared {
 	browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
 		list = append(list, admin.Prepared{
 			ID: m.Header.ID, To: m.For, Producer: m.Header.Producer, AgeSeconds: m.Age.Seconds(), Checks: m.Attempts,
+			IDBase64: message.Exact(m.Header.ID),
 		})
 		return len(list) < maxFound
 	})

@@ -31,6 +31,9 @@ func (o *Operator) transfers() []admin.Transfer {
 		looked++
 		return looked < maxTransferSearch && len(list) < maxFound
 	})
+	for i, t := range list {
+		list[i].IDBase64, list[i].NameBase64 = message.Exact(t.ID), message.Exact(t.Name)
+	}
 	return list
 }
 

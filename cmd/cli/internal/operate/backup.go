@@ -71,9 +71,11 @@ func backup(ctx context.Context, tty *terminal.Terminal, write func(context.Cont
 	if err := errors.Join(err, dir.Sync()); err != nil {
 		return err
 	}
+	path = filepath.Join(filepath.Dir(path), name)
 	written := struct {
-		File  string `json:"file"`
-		Bytes int64  `json:"bytes"`
-	}{filepath.Join(filepath.Dir(path), name), counted.Done}
+		File       string         `json:"file"`
+		Bytes      int64          `json:"bytes"`
+		FileBase64 message.Base64 `json:"file_base64,omitempty"`
+	}{path, counted.Done, message.Exact(path)}
 	return terminal.PrintResult(tty, written, "wrote %s (%s)", written.File, names.FormatSize(written.Bytes))
 }

@@ -58,7 +58,7 @@ func foundCells(m message.View) []string {
 	var content string
 	switch {
 	case m.File != nil:
-		content = "file " + m.File.Name
+		content = "file " + m.File.NameBase64.Or(m.File.Name)
 	case m.Body != nil:
 		content = fmt.Sprintf("%.*s", previewRunes, *m.Body)
 		if content != *m.Body {
@@ -71,6 +71,7 @@ func foundCells(m message.View) []string {
 		content += fmt.Sprintf(" (for %s: %s)", m.Dead.Queue, m.Dead.Reason)
 	}
 	return []string{
-		m.ID, cmp.Or(m.Queue, m.Topic), m.Origin, m.PutAt.Local().Format(time.RFC3339), names.FormatSize(m.Size), m.Key, content,
+		m.IDBase64.Or(m.ID), cmp.Or(m.Queue, m.Topic), m.Origin, m.PutAt.Local().Format(time.RFC3339), names.FormatSize(m.Size),
+		m.KeyBase64.Or(m.Key), content,
 	}
 }

@@ -19,7 +19,9 @@ func transferCells(t admin.Transfer) []string {
 		left = terminal.FormatSeconds(float64(t.Size-t.Done) / t.BytesPerSecond)
 	}
 	done := fmt.Sprintf("%.0f%%", 100*float64(t.Done)/float64(max(t.Size, 1)))
-	return []string{t.ID, t.Name, t.Destination, t.Direction, t.Peer, names.FormatSize(t.Size), done, rate, left}
+	return []string{
+		t.IDBase64.Or(t.ID), t.NameBase64.Or(t.Name), t.Destination, t.Direction, t.Peer, names.FormatSize(t.Size), done, rate, left,
+	}
 }
 
 // TransferCommand returns `postroad transfer`.

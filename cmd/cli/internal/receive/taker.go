@@ -376,5 +376,6 @@ func (o output) view() message.View {
 	if o.Dead != nil {
 		v.Dead = &message.DeadView{Reason: o.Dead.Reason, Queue: o.Dead.Queue}
 	}
+	v.SetExact()
 	return v
 }

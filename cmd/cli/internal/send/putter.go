@@ -179,8 +179,9 @@ func (p *putter) printIDs(out *bufio.Writer, s sentPut) {
 		}
 		if p.tty.JSON {
 			_ = terminal.PrintJSON(out, struct { // A failure stays with the writer.
-				ID string `json:"id"`
-			}{id})
+				ID       string         `json:"id"`
+				IDBase64 message.Base64 `json:"id_base64,omitempty"`
+			}{id, message.Exact(id)})
 		} else {
 			fmt.Fprintln(out, terminal.Escape(id))
 		}

@@ -115,7 +115,7 @@ func eachMember(group *message.Header, body io.Reader, queue, lease string, show
 			return err
 		}
 		m := delivery{View: message.NewView(queue, &h, &message.Entry{})}
-		m.Group = &message.GroupView{ID: group.ID, Index: n, Count: group.Members}
+		m.Group = &message.GroupView{ID: group.ID, Index: n, IDBase64: message.Exact(group.ID), Count: group.Members}
 		if h.Kind == message.Bytes && h.Size <= message.MaxInline {
 			content := make([]byte, h.Size)
 			if _, err := io.ReadFull(members, content); err != nil {

@@ -28,6 +28,7 @@ type amount struct {
 type getQuery struct {
 	amount
 	message.Selector
+	message.ExactSelector
 }
 
 type consumeQuery struct {
@@ -47,11 +48,11 @@ type delivery struct {
 }
 
 func (s *server) get(c *call, q getQuery) error {
-	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Selector})
+	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Or(q.Selector)})
 }
 
 func (s *server) peek(c *call, q getQuery) error {
-	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Selector, Peek: true})
+	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Or(q.Selector), Peek: true})
 }
 
 func (s *server) consume(c *call, q consumeQuery) error {
