@@ -31,16 +31,16 @@ roles:                              # any node keys. A node's own keys win over 
 
 nodes:
   hq:
-    # Listeners [restart]. The addresses are examples; each is off unless named.
-    listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials
+    # Listeners. The addresses are examples; each is off unless named.
+    listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials [restart]
     client: 127.0.0.1:7401          # applications and the command line; the default under `run`
     http: 127.0.0.1:7402            # console, HTTP API, metrics
     stomp: 127.0.0.1:61613
     zeromq: {xsub: 127.0.0.1:5559, xpub: 127.0.0.1:5560, history: false}
     text_hub: 127.0.0.1:9999        # the sub, unsub and pub text protocol
-    tls: false                      # for client listeners: true (the node's certificate) or {cert: FILE, key: FILE} [restart]
+    tls: false                      # for client listeners: true (the node's certificate) or {cert: FILE, key: FILE}
     insecure: false                 # true allows client listeners off loopback without users and tls
-    pprof: false                    # Go's profiler, on the http listener [restart]
+    pprof: false                    # Go's profiler, on the http listener
     advertise: 127.0.0.1:7400       # example: what peers dial, where it differs from listen
 
     rate: 0                         # cap on all puts and publications, like 50000/s; 0: none

@@ -45,15 +45,15 @@ type Options struct {
 
 // Node is a running node. It is safe for concurrent use.
 type Node struct {
-	log      *slog.Logger
-	dir      *datadir.Dir
-	identity *pki.Identity // nil on a node with no channels and no TLS
-	router   *router.Router
-	sessions *session.Service
-	operator *operate.Operator
-	folders  *folders
-	ops      admin.Mux
-	client   string
+	log       *slog.Logger
+	dir       *datadir.Dir
+	identity  *pki.Identity // nil on a node with no channels and no TLS
+	router    *router.Router
+	sessions  *session.Service
+	operator  *operate.Operator
+	folders   *folders
+	ops       admin.Mux
+	listeners *listeners
 
 	mu      sync.Mutex // one reload or close at a time
 	closers []func() error
@@ -111,8 +111,11 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 
 	// Every port is bound before anything moves, so a node that cannot start has sent nothing.
-	servers, err := n.listen(self, opts)
-	if err != nil {
+	n.listeners = newListeners(listenerParts{
+		sessions: n.sessions, ops: n.ops, view: r.View, identity: n.identity, log: n.log, defaultClient: opts.ClientAddress,
+	})
+	n.onStop(n.listeners.close)
+	if err := n.listeners.bind(self); err != nil {
 		return err
 	}
 	r.Start(n.dir.Starts)
@@ -127,10 +130,9 @@ func (n *Node) start(network *plan.Network, self *plan.Node, opts Options) (err 
 	n.operator.Problems = append(n.operator.Problems, n.folders.problems, r.Broker.Problems)
 	r.Channels.Start() // from here on, peers can ask for the status
 	n.run(n.watchCertificate)
-	for _, serve := range servers {
-		n.run(serve)
-	}
-	n.log.Info("ready", "client", n.client, "data", self.DataDir)
+	n.listeners.serve()
+	n.onStop(n.listeners.close) // again, so that they are the first to stop
+	n.log.Info("ready", "client", n.ClientAddress(), "data", self.DataDir)
 	return nil
 }
 
@@ -189,7 +191,7 @@ func (n *Node) run(work func(context.Context)) {
 }
 
 // ClientAddress returns the address at which the node serves clients.
-func (n *Node) ClientAddress() string { return n.client }
+func (n *Node) ClientAddress() string { return n.listeners.clientAddress() }
 
 // Close stops the node: first its listeners, then its channels, and last its stores. Calling it again does nothing.
 func (n *Node) Close() (err error) {

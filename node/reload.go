@@ -30,6 +30,9 @@ func (n *Node) Reload() error {
 	if err != nil {
 		return err
 	}
+	if err := n.listeners.bind(network.Node(n.router.Self)); err != nil {
+		return err
+	}
 
 	if identity != nil {
 		n.identity.Adopt(identity)
@@ -37,6 +40,7 @@ func (n *Node) Reload() error {
 	n.router.Reload(network)
 	n.router.Channels.Reload(network)
 	n.sessions.Reload()
+	n.listeners.serve()
 	n.folders.apply(network.Node(n.router.Self))
 	n.router.Event(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
 	return nil
@@ -61,9 +65,7 @@ func (n *Node) checkReload(before, after *plan.Network) (*pki.Identity, error) {
 		changed bool
 	}{
 		{"network", before.Name != after.Name}, {"data", was.DataDir != now.DataDir}, {"listen", was.Listen != now.Listen},
-		{"client", was.Client != now.Client}, {"http", was.HTTP != now.HTTP}, {"stomp", was.STOMP != now.STOMP},
-		{"zeromq", was.ZeroMQ != now.ZeroMQ}, {"text_hub", was.TextHub != now.TextHub}, {"pprof", was.Pprof != now.Pprof},
-		{"tls", (was.TLS == nil) != (now.TLS == nil)}, {"channels", n.identity == nil && needsIdentity(after, now)},
+		{"tls", n.identity == nil && now.TLS != nil}, {"channels", n.identity == nil && needsIdentity(after, now)},
 	} {
 		if key.changed {
 			return nil, fmt.Errorf("`%s` of node %s has changed, which a reload cannot apply; restart the node", key.name, name)

@@ -20,6 +20,8 @@ var (
 	ProducerTable = newTable("producer/", codec[ranges.Set]{ranges.Set.Append, ranges.Read})
 	// IDTable has a digest of the body of each message with a producer's own id, by destination/id.
 	IDTable = newTable("id/", bytesCodec)
+	// BatchTable has a digest of the messages of each batch with a producer's own id, by destination/id.
+	BatchTable = newTable("batch/", bytesCodec)
 
 	// PeerTable has what each neighbour last said of its data folder, by name.
 	PeerTable = newTable("peer/", codec[Peer]{Peer.append, readPeer})

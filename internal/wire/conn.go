@@ -3,21 +3,40 @@ package wire
 import (
 	"crypto/tls"
 	"encoding/binary"
+	"io"
 	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
 	minBufferBytes  = 4 << 10   // an idle connection's read buffer
 	busyBufferBytes = 256 << 10 // what it grows to while reads keep filling it
+	largeFrameBytes = 512 << 10 // beyond this a frame is charged to Memory, and its buffer is not kept
 	backlogBytes    = 1 << 20   // of queued frames, beyond which Pace writes them
 	writeBytes      = 128 << 10 // must go out within writeTimeout
 	writeTimeout    = 2 * IdleTimeout
 )
+
+// Memory is where a connection's reader accounts for large frames.
+type Memory interface {
+	// Reserve waits until n more bytes may be held.
+	Reserve(n int) error
+	Release(n int)
+	// Read reads from the peer, so that one which stalls while it holds memory can be noticed.
+	Read(peer io.Reader, p []byte) (int, error)
+}
+
+// unlimited is the Memory of a client.
+type unlimited struct{}
+
+func (unlimited) Reserve(int) error                          { return nil }
+func (unlimited) Release(int)                                {}
+func (unlimited) Read(peer io.Reader, p []byte) (int, error) { return peer.Read(p) }
 
 // A Conn carries frames. One goroutine may read; any may send.
 //
@@ -28,25 +47,27 @@ type Conn struct {
 
 	in       []byte // received; in[next:] is unread
 	next     int
+	memory   Memory
+	reserved int  // for the frame that was read last
 	greeting bool // the hello's deadline and size limit hold
 
 	writing sync.Mutex // held across a write; guards spare
 	spare   []byte
 
-	mu     sync.Mutex
+	mu     sync.Mutex // guards queued and err
 	queued []byte
 	err    error
 
-	wake   chan struct{}
+	wake   wake.Signal
 	done   chan struct{}
 	writer sync.WaitGroup
 }
 
-func newConn(conn net.Conn) *Conn {
+func newConn(conn net.Conn, memory Memory) *Conn {
 	_ = conn.SetDeadline(time.Now().Add(HelloTimeout)) // A closed connection fails its first read instead.
 	return &Conn{
 		conn: conn, in: make([]byte, 0, minBufferBytes), greeting: true,
-		wake: make(chan struct{}, 1), done: make(chan struct{}),
+		wake: wake.New(), memory: memory, done: make(chan struct{}),
 	}
 }
 
@@ -80,6 +101,10 @@ func (c *Conn) Read() (Type, []byte, error) {
 		limit = MaxHelloBytes
 	}
 	for {
+		if c.reserved > 0 {
+			c.memory.Release(c.reserved)
+			c.in, c.next, c.reserved = append(make([]byte, 0, minBufferBytes), c.in[c.next:]...), 0, 0
+		}
 		if err := c.fill(lengthBytes); err != nil {
 			return 0, nil, err
 		}
@@ -87,6 +112,13 @@ func (c *Conn) Read() (Type, []byte, error) {
 		if size == 0 || size > limit {
 			return 0, nil, fault.New(fault.Invalid, "a frame of %d bytes was announced, and must have 1 to %d", size, limit).
 				WithRemedy("send a large body as an upload")
+		}
+		if size > largeFrameBytes {
+			if err := c.memory.Reserve(int(size)); err != nil {
+				return 0, nil, err
+			}
+			c.reserved = int(size)
+			c.in = slices.Grow(c.in, max(0, c.next+int(size)+2*lengthBytes-len(c.in)))
 		}
 		if err := c.fill(lengthBytes + int(size)); err != nil {
 			return 0, nil, err
@@ -111,7 +143,7 @@ func (c *Conn) fill(n int) error {
 	for len(c.in)-c.next < n {
 		full := len(c.in) == cap(c.in)
 		c.in, c.next = c.in[:copy(c.in, c.in[c.next:])], 0
-		// The buffer grows with what arrives, not with what is announced.
+		// A small buffer grows with what arrives, not with what is announced.
 		if full && cap(c.in) < max(n, busyBufferBytes) {
 			c.in = slices.Grow(c.in, 2*cap(c.in)-len(c.in))
 		}
@@ -123,7 +155,7 @@ func (c *Conn) fill(n int) error {
 			// Reading far past a large frame would only mean moving the surplus.
 			end = min(end, n+lengthBytes)
 		}
-		got, err := c.conn.Read(c.in[len(c.in):end])
+		got, err := c.memory.Read(c.conn, c.in[len(c.in):end])
 		c.in = c.in[:len(c.in)+got]
 		if err != nil && len(c.in) < n {
 			return err
@@ -141,10 +173,7 @@ func (c *Conn) Queue(frames []byte) {
 	}
 	c.mu.Unlock()
 	if first {
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		c.wake.Notify()
 	}
 }
 

@@ -21,8 +21,8 @@ func welcomeAll(Hello) (Welcome, error) { return Welcome{Node: "hq"}, nil }
 func pair(t *testing.T) (client, node *Conn) {
 	near, far := net.Pipe()
 	var accepted sync.WaitGroup
-	accepted.Go(func() { node, _ = Accept(far, welcomeAll) })
-	client = newConn(near)
+	accepted.Go(func() { node, _ = Accept(far, unlimited{}, welcomeAll) })
+	client = newConn(near, unlimited{})
 	welcome, err := client.greet(&Hello{Version: Version + 1})
 	accepted.Wait()
 	if err != nil || welcome.Node != "hq" || welcome.Version != Version {
@@ -80,7 +80,7 @@ func TestSilenceEndsAConnection(t *testing.T) {
 		}
 		near, far := net.Pipe()
 		defer near.Close()
-		if _, err := Accept(far, welcomeAll); !errors.Is(err, os.ErrDeadlineExceeded) {
+		if _, err := Accept(far, unlimited{}, welcomeAll); !errors.Is(err, os.ErrDeadlineExceeded) {
 			t.Errorf("before the greeting: %v", err)
 		}
 	})
@@ -108,7 +108,7 @@ func TestBadGreetingsAreToldWhy(t *testing.T) {
 		Magic + string(Encode(&Hello{})): "upgrade the client",
 	} {
 		conn := &script{in: strings.NewReader(input)}
-		if _, err := Accept(conn, welcomeAll); !errors.Is(err, fault.Invalid) || !strings.Contains(conn.out.String(), want) {
+		if _, err := Accept(conn, unlimited{}, welcomeAll); !errors.Is(err, fault.Invalid) || !strings.Contains(conn.out.String(), want) {
 			t.Errorf("%q was answered %q: %v", input, conn.out.String(), err)
 		}
 	}
@@ -121,7 +121,7 @@ func FuzzConn(f *testing.F) {
 	}
 	f.Add(stream)
 	f.Fuzz(func(t *testing.T, input []byte) {
-		conn, err := Accept(&script{in: bytes.NewReader(input)}, welcomeAll)
+		conn, err := Accept(&script{in: bytes.NewReader(input)}, unlimited{}, welcomeAll)
 		if err != nil {
 			return
 		}

@@ -121,20 +121,20 @@ func (t Target) dial(ctx context.Context, address string) (*Conn, Welcome, error
 		}
 		conn = tls.Client(conn, config)
 	}
-	c := newConn(conn)
+	c := newConn(conn, unlimited{})
 	stop := context.AfterFunc(ctx, func() { c.Fail(ctx.Err()) })
 	defer stop()
 	welcome, err := c.greet(&Hello{Version: Version, User: t.User, Password: t.Password})
 	if err != nil {
 		c.Close()
-		return nil, Welcome{}, explain(err, t.TLS != nil)
+		return nil, Welcome{}, withRemedy(err, t.TLS != nil)
 	}
 	c.start()
 	return c, welcome, nil
 }
 
-// explain adds the remedy to a failed greeting.
-func explain(err error, secure bool) error {
+// withRemedy adds the remedy to a failed greeting.
+func withRemedy(err error, secure bool) error {
 	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
 		return errors.New("it does not use TLS; connect without a CA certificate")
 	}
@@ -191,8 +191,8 @@ func (c *Conn) readFirst() (Type, []byte, error) {
 
 // Accept is the node's side of the greeting. admit checks the client's Hello, and describes the node.
 // On any error the client has been told, and conn is closed.
-func Accept(conn net.Conn, admit func(Hello) (Welcome, error)) (*Conn, error) {
-	c := newConn(conn)
+func Accept(conn net.Conn, memory Memory, admit func(Hello) (Welcome, error)) (*Conn, error) {
+	c := newConn(conn, memory)
 	c.queued = []byte(Magic)
 	welcome, err := c.admit(admit)
 	if err != nil {

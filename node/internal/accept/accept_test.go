@@ -1,69 +1,48 @@
 package accept
 
 import (
-	"context"
-	"io"
+	"errors"
 	"log/slog"
 	"net"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
+
+	"github.com/postroad-mq/postroad/internal/fault"
 )
 
-// A pipeListener accepts connections that take no file descriptors.
-type pipeListener struct {
-	net.Listener
-	ctx   context.Context
-	conns chan net.Conn
-}
-
-func (l pipeListener) Close() error { return nil }
-
-func (l pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.ctx.Done():
-		return nil, net.ErrClosed
-	}
-}
-
 func TestConnectionsPastTheLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		listener := pipeListener{ctx: t.Context(), conns: make(chan net.Conn)}
-		var served, refused atomic.Int64
-		go func() {
-			_ = Serve(t.Context(), listener, slog.New(slog.DiscardHandler), func(_ context.Context, conn net.Conn, crowded bool) error {
-				if crowded {
-					refused.Add(1)
-				} else {
-					served.Add(1)
-				}
-				_, err := io.ReadAll(conn)
-				return err
-			})
-		}()
-		dial := func() net.Conn {
-			ours, theirs := net.Pipe()
-			t.Cleanup(func() { ours.Close() })
-			listener.conns <- theirs
-			return ours
+	const limit = 20
+	port, err := Listen("127.0.0.1:0", Options{MaxConnections: limit, Log: slog.Default()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer port.Close()
+	connect := func() net.Conn {
+		_, theirs := net.Pipe()
+		go port.Admit(theirs)
+		conn, err := port.Accept()
+		if err != nil {
+			t.Fatal(err)
 		}
-		var clients []net.Conn
-		for range MaxConnections + MaxTurnedAway {
-			clients = append(clients, dial())
+		t.Cleanup(func() { conn.Close() })
+		return conn
+	}
+	var conns []net.Conn
+	for i := range limit + maxRefusing {
+		conns = append(conns, connect())
+		if refusal := Refusal(conns[i]); errors.Is(refusal, fault.Full) != (i >= limit) {
+			t.Fatalf("connection %d has the refusal %v", i+1, refusal)
 		}
-		if _, err := dial().Write([]byte("x")); err == nil {
-			t.Error("a connection past every limit was kept")
-		}
-		for _, conn := range clients[MaxConnections-1:] {
-			conn.Close()
-		}
-		synctest.Wait()
-		dial()
-		synctest.Wait()
-		if served.Load() != MaxConnections+1 || refused.Load() != MaxTurnedAway {
-			t.Errorf("%d were served and %d refused", served.Load(), refused.Load())
-		}
-	})
+	}
+	ours, theirs := net.Pipe()
+	port.Admit(theirs)
+	if _, err := ours.Write([]byte("x")); err == nil {
+		t.Error("a connection past every limit was kept")
+	}
+	for _, conn := range conns[limit-1:] {
+		conn.Close()
+		conn.Close() // must not count twice
+	}
+	if first, second := Refusal(connect()), Refusal(connect()); first != nil || second == nil {
+		t.Errorf("with room for one, two connections have the refusals %v and %v", first, second)
+	}
 }

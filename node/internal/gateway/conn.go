@@ -1,5 +1,6 @@
-// Package gateway is what the STOMP, ZeroMQ and hub listeners have in common: a connection's goroutines and time
-// limits, bounded reading, outcomes in the order of their requests, and the unpacking of deliveries.
+// Package gateway is what the gateways have in common. A gateway translates one protocol into calls on a session.
+// Those that read frames from a stream use a Conn, which has the goroutines, the limits on time and memory, and the
+// outcomes of requests in order.
 //
 // Nothing is buffered for a client that does not read. Its writer blocks, and its messages stay in the store.
 package gateway
@@ -18,6 +19,8 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/node/internal/accept"
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
+	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
@@ -30,51 +33,61 @@ const (
 	// StallTime is how long a client may leave its output unread.
 	StallTime = 10 * time.Minute
 
-	lingerTime  = time.Second // for the last words to be written and read
+	lingerTime  = time.Second // for a final refusal to be written and read
 	bufferBytes = 16 << 10
 )
 
+// A Node is what a gateway needs of its node.
+type Node struct {
+	Sessions *session.Service
+	View     func() *router.View // the current network file
+	Memory   *memory.Budget
+	Log      *slog.Logger
+}
+
+// Serving returns a function that has serve run each connection of a port. That returns once its context has ended
+// and every connection is closed.
+func (n Node) Serving(serve func(*Conn) error) func(context.Context, *accept.Port) {
+	return func(ctx context.Context, port *accept.Port) {
+		accept.Serve(ctx, port, func(ctx context.Context, raw net.Conn) error {
+			return serve(n.NewConn(ctx, raw, raw.RemoteAddr().String(), accept.Refusal(raw)))
+		})
+	}
+}
+
 // A Conn is one client's connection. Only the function given to Run reads from it; any goroutine may write.
 type Conn struct {
-	In      *bufio.Reader
-	Session *session.Session // set by Login
+	Node    Node
+	In      *Reader
+	Memory  *memory.Account  // for the reading goroutine
+	Session *session.Session // nil until Login
 	Ctx     context.Context  // ends with the connection
 
-	service *session.Service
-	log     *slog.Logger
-	remote  string
-	crowded bool // it is past the limit on connections
-	raw     io.ReadWriteCloser
-	end     context.CancelCauseFunc
-	workers sync.WaitGroup
-	steps   chan step
-	warning rate.Sometimes
+	remote   string
+	refusal  error // why it is not served at all, or nil
+	raw      io.ReadWriteCloser
+	end      context.CancelCauseFunc
+	workers  sync.WaitGroup
+	expected chan expectation
+	warning  rate.Sometimes
 
 	greeting, silence, stall *time.Timer
-	maySilence               time.Duration // 0: no limit
+	maxSilence               time.Duration // of the current read; 0 is no limit
 
-	writing chan struct{} // a lock, for which a wait can be given up
+	writing chan struct{} // the lock on out; unlike with a mutex, a wait for it can be given up
 	out     *bufio.Writer // nil once nothing more may be written
 }
 
-// Serve has serve run each connection of listener until ctx ends, and returns once every one is closed.
-func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger, serve func(*Conn) error) error {
-	return accept.Serve(ctx, listener, log, func(ctx context.Context, raw net.Conn, crowded bool) error {
-		c := NewConn(ctx, raw, raw.RemoteAddr().String(), service, log)
-		c.crowded = crowded
-		return serve(c)
-	})
-}
-
-// NewConn takes over raw. The caller must call Run.
-func NewConn(ctx context.Context, raw io.ReadWriteCloser, remote string, service *session.Service, log *slog.Logger) *Conn {
+// NewConn takes over raw. The caller must call Run, which only tells the client of refusal if that is not nil.
+func (n Node) NewConn(ctx context.Context, raw io.ReadWriteCloser, remote string, refusal error) *Conn {
 	c := &Conn{
-		service: service, log: log, remote: remote, raw: raw, maySilence: FrameSilence,
-		steps: make(chan step, maxSteps), writing: make(chan struct{}, 1),
+		Node: n, remote: remote, refusal: refusal, raw: raw, maxSilence: FrameSilence,
+		expected: make(chan expectation, maxExpected), writing: make(chan struct{}, 1),
 		warning: rate.Sometimes{First: 10, Interval: 10 * time.Second},
 	}
 	c.Ctx, c.end = context.WithCancelCause(ctx)
-	c.In, c.out = bufio.NewReaderSize(timed{c}, bufferBytes), bufio.NewWriterSize(timed{c}, bufferBytes)
+	c.Memory = n.Memory.Open(func() { c.end(memory.ErrStalled) })
+	c.In, c.out = NewReader(c.Ctx, timed{c}, c.Memory), bufio.NewWriterSize(timed{c}, bufferBytes)
 	c.greeting, c.silence, c.stall = c.timer(errNoGreeting), c.timer(errSilent), c.timer(errStalled)
 	c.greeting.Reset(GreetingTime)
 	return c
@@ -97,14 +110,14 @@ func (c *Conn) timer(cause error) *time.Timer {
 }
 
 // Run calls read, and returns the cause once that or a goroutine of the connection has failed and all have ended.
-// If the cause is a refusal, explain has the last word to the client.
-func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal error)) error {
+// If the cause is a refusal, writeRefusal tells the client.
+func (c *Conn) Run(read func() error, writeRefusal func(out *bufio.Writer, refusal error) error) error {
 	reading := make(chan struct{})
-	c.Go(c.runSteps)
+	c.Go(c.handleOutcomes)
 	c.Go(func() error {
 		defer close(reading)
-		var err error = accept.ErrCrowded
-		if !c.crowded {
+		err := c.refusal
+		if err == nil {
 			err = read()
 		}
 		c.Wait() // A client that has closed its sending side is still owed its answers.
@@ -119,7 +132,7 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 	c.writing <- struct{}{}
 	if c.out != nil {
 		if refused {
-			explain(c.out, cause)
+			cause = errors.Join(cause, writeRefusal(c.out, cause))
 		}
 		c.out.Flush()
 		c.out = nil
@@ -133,6 +146,7 @@ func (c *Conn) Run(read func() error, explain func(out *bufio.Writer, refusal er
 	c.raw.Close()
 	c.workers.Wait()
 	c.greeting.Stop()
+	c.Memory.Close()
 	if c.Session != nil {
 		c.Session.Close()
 	}
@@ -150,7 +164,7 @@ func (c *Conn) Go(work func() error) {
 
 // Login opens the connection's session.
 func (c *Conn) Login(user, password string) (err error) {
-	c.Session, err = c.service.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote})
+	c.Session, err = c.Node.Sessions.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote})
 	if err == nil {
 		c.greeting.Stop()
 	}
@@ -158,11 +172,11 @@ func (c *Conn) Login(user, password string) (err error) {
 }
 
 // MaxBody returns the node's max_message_size.
-func (c *Conn) MaxBody() int { return int(c.service.Info().MaxMessageSize) }
+func (c *Conn) MaxBody() int { return int(c.Node.Sessions.Info().MaxMessageSize) }
 
 // Warn logs what the protocol has no way to tell the client. A flood of warnings is thinned out.
 func (c *Conn) Warn(what string, cause error) {
-	c.warning.Do(func() { c.log.Warn(what, "remote", c.remote, "cause", cause) })
+	c.warning.Do(func() { c.Node.Log.Warn(what, "remote", c.remote, "cause", cause) })
 }
 
 // Await waits for the first byte of a frame. With an idle time of 0 it waits for as long as the peer is there.
@@ -170,9 +184,10 @@ func (c *Conn) Await(idle time.Duration) error {
 	if err := c.Ctx.Err(); err != nil {
 		return err
 	}
-	c.maySilence = idle
+	c.In.endFrame()
+	c.maxSilence = idle
 	_, err := c.In.Peek(1)
-	c.maySilence = FrameSilence
+	c.maxSilence = FrameSilence
 	return err
 }
 
@@ -205,7 +220,9 @@ func (c *Conn) Flush() error { return c.Write((*bufio.Writer).Flush) }
 // Send writes one frame and flushes.
 func (c *Conn) Send(frame []byte) error {
 	return c.Write(func(out *bufio.Writer) error {
-		_, _ = out.Write(frame) // Flush reports it
+		if _, err := out.Write(frame); err != nil {
+			return err
+		}
 		return out.Flush()
 	})
 }
@@ -214,11 +231,11 @@ func (c *Conn) Send(frame []byte) error {
 type timed struct{ *Conn }
 
 func (t timed) Read(p []byte) (int, error) {
-	if t.maySilence > 0 {
-		t.silence.Reset(t.maySilence)
+	if t.maxSilence > 0 {
+		t.silence.Reset(t.maxSilence)
 		defer t.silence.Stop()
 	}
-	n, err := t.raw.Read(p)
+	n, err := t.Memory.Read(t.raw, p)
 	if t.Ctx.Err() != nil {
 		return 0, net.ErrClosed
 	}

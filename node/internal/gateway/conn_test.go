@@ -11,7 +11,11 @@ import (
 	"testing/iotest"
 	"testing/synctest"
 	"time"
+
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 )
+
+var testNode = Node{Memory: memory.NewBudget(memory.NodeBytes), Log: slog.Default()}
 
 func TestLimitsOnTime(t *testing.T) {
 	greeted := func(read func(*Conn) error) func(*Conn) error {
@@ -30,8 +34,8 @@ func TestLimitsOnTime(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			ours, theirs := net.Pipe()
 			defer theirs.Close()
-			conn, start := NewConn(t.Context(), ours, "", nil, slog.Default()), time.Now()
-			err := conn.Run(func() error { return c.read(conn) }, func(*bufio.Writer, error) {})
+			conn, start := testNode.NewConn(t.Context(), ours, "", nil), time.Now()
+			err := conn.Run(func() error { return c.read(conn) }, func(*bufio.Writer, error) error { return nil })
 			if took := time.Since(start); !errors.Is(err, c.want) || took < c.after || took > c.after+lingerTime {
 				t.Errorf("%s: ended after %s with %v", name, took, err)
 			}
@@ -41,7 +45,7 @@ func TestLimitsOnTime(t *testing.T) {
 
 func TestAnswersKeepTheOrderOfRequests(t *testing.T) {
 	ours, theirs := net.Pipe()
-	c := NewConn(t.Context(), ours, "", nil, slog.Default())
+	c := testNode.NewConn(t.Context(), ours, "", nil)
 	go func() {
 		_ = c.Run(func() error {
 			first := c.Expect(func(error) error { return c.Send([]byte("first ")) })
@@ -59,8 +63,8 @@ func FuzzReadUntil(f *testing.F) {
 	f.Add([]byte("a line\nrest"), uint8(6))
 	f.Add([]byte("a line that is longer than the buffer\n"), uint8(20))
 	f.Fuzz(func(t *testing.T, data []byte, limit uint8) {
-		in := bufio.NewReaderSize(iotest.HalfReader(bytes.NewReader(data)), 16)
-		got, err := ReadUntil(in, '\n', int(limit))
+		in := NewReader(t.Context(), iotest.OneByteReader(bytes.NewReader(data)), testNode.Memory.Open(nil))
+		got, err := in.ReadUntil('\n', int(limit))
 		rest, _ := io.ReadAll(in)
 		want, wantRest, found := bytes.Cut(data, []byte("\n"))
 		right := err == nil && bytes.Equal(got, want) && bytes.Equal(rest, wantRest)

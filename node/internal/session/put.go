@@ -139,7 +139,7 @@ func (s *Session) Commit(ctx context.Context, n Number, t *Transaction, done fun
 				return err
 			}
 		}
-		if err := s.store(tx, puts); err != nil {
+		if err := s.storeBatch(tx, t.ID, puts); err != nil {
 			return err
 		}
 		for i, c := range acks {

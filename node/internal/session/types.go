@@ -53,6 +53,7 @@ type Put struct {
 
 // Transaction is puts and acknowledgements in one unit that commit together.
 type Transaction struct {
+	ID   string // the producer's own id for the puts as a whole, if it has one
 	Puts []Put
 	Acks []Lease
 }

@@ -27,6 +27,7 @@ type Upload struct {
 	name   string // in Service.uploads; empty if it cannot be resumed
 	size   int64
 	part   *spool.Part
+	closed func() // gives back the descriptor of part
 
 	mu       sync.Mutex
 	offset   int64
@@ -47,11 +48,16 @@ func (s *Session) Upload(r UploadRequest) (*Upload, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Upload{session: s, target: t, header: r.Header, size: r.Size}
+	closed, err := s.takeDescriptor()
+	if err != nil {
+		return nil, err
+	}
+	u := &Upload{closed: closed, session: s, target: t, header: r.Header, size: r.Size}
 	if r.Token != "" {
 		u.name = s.user + "/" + r.Token
 	}
 	if err := u.open(); err != nil {
+		closed()
 		return nil, err
 	}
 	u.mu.Lock()
@@ -226,6 +232,7 @@ func (u *Upload) end(abort bool) {
 	} else {
 		u.part.Suspend()
 	}
+	u.closed()
 	u.pin.Release()
 	for _, room := range u.room {
 		room.Cancel()

@@ -33,18 +33,18 @@ type connection struct {
 	user      string
 	producers *producers
 	source    message.Source // set before the first numbered request
-	backlog   backlog
+	backlog   *backlog
 	calls     chan struct{}
 	fetches   chan wire.Fetch
 
-	mu        sync.Mutex // only the reader changes consumers, so it reads them without the lock
+	mu        sync.Mutex // guards both maps; only the reader changes consumers, so it reads them without the lock
 	consumers map[uint64]session.Consumer
 	uploads   map[uint64]*session.Upload
 }
 
-func newConnection(ctx context.Context, conn *wire.Conn, s *session.Session, user string, p *producers) *connection {
+func newConnection(ctx context.Context, conn *wire.Conn, s *session.Session, user string, p *producers, b *backlog) *connection {
 	c := &connection{
-		conn: conn, session: s, user: user, producers: p, backlog: newBacklog(), calls: make(chan struct{}, maxCalls),
+		conn: conn, session: s, user: user, producers: p, backlog: b, calls: make(chan struct{}, maxCalls),
 		consumers: map[uint64]session.Consumer{}, uploads: map[uint64]*session.Upload{},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
@@ -73,7 +73,7 @@ func (c *connection) run() error {
 func (c *connection) read() error {
 	for {
 		if !c.conn.Buffered() {
-			c.backlog.signal()
+			c.backlog.announce()
 			if err := c.conn.Pace(); err != nil {
 				return err
 			}

@@ -45,7 +45,8 @@ func (c *connection) applyBacklog() error {
 			var t wire.Type
 			var payload []byte
 			var err error
-			switch t, payload, rest = wire.Split(rest); t {
+			t, payload, rest = wire.Split(rest)
+			switch t {
 			case wire.TypeCommit:
 				err = handle(payload, c.commit)
 			case wire.TypeDecide:
@@ -139,14 +140,14 @@ func (c *connection) upload(f *wire.Upload) error {
 	request.Topic, request.Size = request.Header.Topic, request.Header.Size
 	c.mu.Lock()
 	_, taken := c.uploads[f.ID]
-	crowded := len(c.uploads) >= maxUploads
+	tooMany := len(c.uploads) >= maxUploads
 	c.mu.Unlock()
 	if taken {
 		return wire.Malformed(f.Type())
 	}
 	// Resuming reads what is already there, which can take long.
 	c.call(f.ID, func() (string, error) {
-		if crowded {
+		if tooMany {
 			return "", fault.New(fault.Full, "this connection has %d uploads, which is the limit", maxUploads).
 				WithRemedy("send fewer large bodies at once")
 		}
@@ -182,7 +183,7 @@ func (c *connection) chunk(payload []byte) error {
 	if upload == nil {
 		return nil // It has failed, and the client has yet to hear.
 	}
-	c.backlog.signal()
+	c.backlog.announce()
 	if _, err := upload.Write(data); err != nil {
 		c.takeUpload(id)
 		upload.Abort()

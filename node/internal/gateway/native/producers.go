@@ -12,7 +12,7 @@ var errReplaced = errors.New("the client has connected again")
 // producers lets one connection at a time speak for a source. A client can reconnect while its old connection is
 // still storing a large put, and the repeat of that put must not be judged before the first has its outcome.
 type producers struct {
-	mu     sync.Mutex
+	mu     sync.Mutex // guards latest
 	latest map[producerName]*turn
 }
 

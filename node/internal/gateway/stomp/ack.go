@@ -69,7 +69,7 @@ func (c *connection) acknowledge(f *frame) error {
 		return err
 	}
 	if f.get("transaction") != "" {
-		return c.postpone(f, func(t *transaction) { t.acks = append(t.acks, a) })
+		return c.addToTransaction(f, func(t *transaction) { t.acks = append(t.acks, a) })
 	}
 	tags, found := a.take()
 	var done func(error)

@@ -1,7 +1,6 @@
 package stomp
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"slices"
@@ -68,8 +67,8 @@ var clientCommands = []string{
 func (f *frame) connects() bool { return f.command == "CONNECT" || f.command == "STOMP" }
 
 // readFrame reads a client's frame or one heartbeat. On an error, f has what was read before it.
-func readFrame(in *bufio.Reader, v version, maxBody int) (f frame, err error) {
-	line, err := gateway.ReadUntil(in, '\n', maxCommandBytes)
+func readFrame(in *gateway.Reader, v version, maxBody int) (f frame, err error) {
+	line, err := in.ReadUntil('\n', maxCommandBytes)
 	if err != nil && !errors.Is(err, gateway.ErrLong) {
 		return f, err
 	}
@@ -85,9 +84,9 @@ func readFrame(in *bufio.Reader, v version, maxBody int) (f frame, err error) {
 	return f, f.readBody(in, maxBody)
 }
 
-func (f *frame) readHeaders(in *bufio.Reader, v version) error {
+func (f *frame) readHeaders(in *gateway.Reader, v version) error {
 	for room := maxHeaderBytes; ; {
-		raw, err := gateway.ReadUntil(in, '\n', room)
+		raw, err := in.ReadUntil('\n', room)
 		if errors.Is(err, gateway.ErrLong) {
 			return fault.New(fault.TooLarge, "the headers of a frame may have %d bytes", maxHeaderBytes).
 				WithRemedy("move some into the body")
@@ -121,9 +120,9 @@ func (f *frame) readHeaders(in *bufio.Reader, v version) error {
 	}
 }
 
-func (f *frame) readBody(in *bufio.Reader, limit int) (err error) {
+func (f *frame) readBody(in *gateway.Reader, limit int) (err error) {
 	if f.index("content-length") < 0 {
-		f.body, err = gateway.ReadUntil(in, 0, limit)
+		f.body, err = in.ReadUntil(0, limit)
 		if errors.Is(err, gateway.ErrLong) {
 			return gateway.TooLarge(limit)
 		}
@@ -135,7 +134,7 @@ func (f *frame) readBody(in *bufio.Reader, limit int) (err error) {
 	} else if size > uint64(limit) {
 		return gateway.TooLarge(limit)
 	}
-	f.body, err = gateway.ReadMore(in, nil, int(size))
+	f.body, err = in.ReadMore(nil, int(size))
 	if err != nil {
 		return err
 	}

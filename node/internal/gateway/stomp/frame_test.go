@@ -1,8 +1,8 @@
 package stomp
 
 import (
-	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"reflect"
@@ -14,12 +14,14 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 )
 
 const testMaxBody = 64
 
 func parse(in io.Reader, v version) (frame, error) {
-	return readFrame(bufio.NewReader(in), v, testMaxBody)
+	return readFrame(newReader(in), v, testMaxBody)
 }
 
 func mustParse(t *testing.T, text string) *frame {
@@ -159,4 +161,8 @@ func FuzzFrame(f *testing.F) {
 			t.Fatalf("%+v comes back as %+v, %v", first, second, err)
 		}
 	})
+}
+
+func newReader(in io.Reader) *gateway.Reader {
+	return gateway.NewReader(context.Background(), in, memory.NewBudget(0).Open(nil))
 }

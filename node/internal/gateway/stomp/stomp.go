@@ -6,10 +6,8 @@ package stomp
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"slices"
 	"strconv"
@@ -31,10 +29,8 @@ const (
 	maxConnectBody   = 1024
 )
 
-// Serve answers clients on listener until ctx ends, and returns once every connection is closed.
-func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger) error {
-	return gateway.Serve(ctx, listener, service, log, func(c *gateway.Conn) error { return (&connection{Conn: c}).serve() })
-}
+// Serve serves one client until it leaves.
+func Serve(conn *gateway.Conn) error { return serve(conn, false) }
 
 type connection struct {
 	*gateway.Conn
@@ -62,12 +58,15 @@ func (e frameError) Unwrap() error { return e.error }
 
 var errDisconnect = errors.New("the client disconnected")
 
-func (c *connection) serve() error {
-	c.subscriptions, c.byNumber, c.transactions = map[string]*subscription{}, map[int]*subscription{}, map[string]*transaction{}
-	return c.Run(c.read, explain)
+func serve(conn *gateway.Conn, flushEach bool) error {
+	c := &connection{
+		Conn: conn, flushEach: flushEach,
+		subscriptions: map[string]*subscription{}, byNumber: map[int]*subscription{}, transactions: map[string]*transaction{},
+	}
+	return c.Run(c.read, writeRefusal)
 }
 
-func explain(out *bufio.Writer, refusal error) {
+func writeRefusal(out *bufio.Writer, refusal error) error {
 	of, _ := errors.AsType[frameError](refusal)
 	f := frame{command: "ERROR", body: []byte(refusal.Error())}
 	f.add("message", refusal.Error())
@@ -78,11 +77,12 @@ func explain(out *bufio.Writer, refusal error) {
 	}
 	f.add("content-type", "text/plain")
 	f.add("content-length", strconv.Itoa(len(f.body)))
-	_, _ = out.Write(f.encode(of.version))
+	_, err := out.Write(f.encode(of.version))
+	return err
 }
 
-// blame ties an error to the frame that caused it.
-func (c *connection) blame(receipt string, err error) error {
+// refusalOf ties an error to the frame that caused it.
+func (c *connection) refusalOf(receipt string, err error) error {
 	return frameError{err, receipt, c.version}
 }
 
@@ -100,7 +100,7 @@ func (c *connection) read() error {
 			err = c.dispatch(&f)
 		}
 		if err != nil {
-			return c.blame(f.get("receipt"), err)
+			return c.refusalOf(f.get("receipt"), err)
 		}
 	}
 	return net.ErrClosed // The refusal is reported in its turn, and becomes the cause.
@@ -141,7 +141,7 @@ func (c *connection) answer(f *frame) (done func(error)) {
 	receipt := f.get("receipt")
 	expected := c.Expect(func(err error) error {
 		if err != nil {
-			return c.blame(receipt, fault.New(fault.CodeOf(err), "%v", err))
+			return c.refusalOf(receipt, fault.New(fault.CodeOf(err), "%v", err))
 		} else if receipt == "" {
 			return nil
 		}
@@ -232,7 +232,7 @@ func (c *connection) send(f *frame) error {
 		return err
 	}
 	if f.get("transaction") != "" {
-		return c.postpone(f, func(t *transaction) { t.puts = append(t.puts, put) })
+		return c.addToTransaction(f, func(t *transaction) { t.puts = append(t.puts, put) })
 	}
 	done := c.answer(f)
 	c.Session.Put(c.Ctx, session.Number{}, &put, func(_ string, err error) { done(err) })

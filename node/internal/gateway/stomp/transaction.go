@@ -43,17 +43,17 @@ func (c *connection) transaction(f *frame) (*transaction, error) {
 		WithRemedy("send BEGIN first")
 }
 
-// postpone has add put the frame into its transaction. Its receipt says no more than that.
-func (c *connection) postpone(f *frame, add func(*transaction)) error {
+// addToTransaction has add put the frame into its transaction. The receipt does not mean that it is stored.
+func (c *connection) addToTransaction(f *frame, add func(*transaction)) error {
 	t, err := c.transaction(f)
 	if err != nil {
 		return err
 	}
-	t.bytes += len(f.body)
+	size := len(f.body)
 	for _, h := range f.headers {
-		t.bytes += len(h.Name) + len(h.Value)
+		size += len(h.Name) + len(h.Value)
 	}
-	total, limit := 0, maxTransactionBytes+c.MaxBody()
+	total, limit := size, maxTransactionBytes+c.MaxBody()
 	for _, open := range c.transactions {
 		total += open.bytes
 	}
@@ -61,6 +61,10 @@ func (c *connection) postpone(f *frame, add func(*transaction)) error {
 		return fault.New(fault.TooLarge, "a transaction may have %d frames, and a connection's open ones %s",
 			session.MaxTransaction, names.FormatSize(int64(limit))).WithRemedy("commit sooner")
 	}
+	if err := c.Memory.Reserve(c.Ctx, size); err != nil {
+		return err
+	}
+	t.bytes += size
 	add(t)
 	c.answer(f)(nil)
 	return nil
@@ -73,6 +77,7 @@ func (c *connection) finish(f *frame) error {
 		return err
 	}
 	delete(c.transactions, f.get("transaction"))
+	defer c.Memory.Release(t.bytes)
 	if f.command == "ABORT" {
 		c.answer(f)(nil)
 		return nil

@@ -4,26 +4,28 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/coder/websocket"
 
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
-	"github.com/postroad-mq/postroad/node/internal/session"
 )
+
+var errTooManySockets = fault.New(fault.Full, "the node has %d WebSockets, which is its limit", accept.MaxConnections).
+	WithRemedy("close some, or share one within each page")
 
 // WebSocket returns a handler that serves STOMP until the client leaves or the request's context ends.
 // It refuses a page of another origin.
-func WebSocket(service *session.Service, log *slog.Logger) http.Handler {
+func WebSocket(node gateway.Node) http.Handler {
 	var open atomic.Int64
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer open.Add(-1)
 		if open.Add(1) > accept.MaxConnections {
-			http.Error(w, accept.ErrCrowded.Error(), http.StatusServiceUnavailable)
+			http.Error(w, errTooManySockets.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"v12.stomp", "v11.stomp"}})
@@ -31,10 +33,9 @@ func WebSocket(service *session.Service, log *slog.Logger) http.Handler {
 			return // Accept has answered
 		}
 		ws.SetReadLimit(-1) // messages are streamed into readFrame, which has the limits
-		s := &socket{ws: ws}
-		s.ctx, s.abort = context.WithCancel(context.Background())
-		c := &connection{Conn: gateway.NewConn(r.Context(), s, r.RemoteAddr, service, log), flushEach: true}
-		accept.LogEnd(log, r.RemoteAddr, c.serve())
+		ctx, abort := context.WithCancel(context.Background())
+		conn := node.NewConn(r.Context(), &socket{ws: ws, ctx: ctx, abort: abort}, r.RemoteAddr, nil)
+		accept.LogEnd(node.Log, r.RemoteAddr, serve(conn, true))
 	})
 }
 

@@ -21,7 +21,7 @@ type command struct {
 
 // readCommand fails on a line that is no command. That ends the connection, so that the body of a web page's request
 // to this port is never taken for commands.
-func readCommand(in *bufio.Reader, maxContent int) (c command, err error) {
+func readCommand(in *gateway.Reader, maxContent int) (c command, err error) {
 	line, err := readLine(in, maxCommandBytes)
 	if errors.Is(err, gateway.ErrLong) {
 		return c, fault.New(fault.Invalid, "a command may have %d bytes", maxCommandBytes).
@@ -49,8 +49,8 @@ func readCommand(in *bufio.Reader, maxContent int) (c command, err error) {
 	return c, err
 }
 
-func readLine(in *bufio.Reader, limit int) ([]byte, error) {
-	line, err := gateway.ReadUntil(in, '\n', limit+len("\r"))
+func readLine(in *gateway.Reader, limit int) ([]byte, error) {
+	line, err := in.ReadUntil('\n', limit+len("\r"))
 	line = bytes.TrimSuffix(line, []byte("\r"))
 	if len(line) > limit {
 		return nil, gateway.ErrLong

@@ -3,12 +3,16 @@ package texthub
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
+	"io"
 	"strings"
 	"testing"
 	"testing/iotest"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 )
 
 func TestReadCommand(t *testing.T) {
@@ -27,7 +31,7 @@ func TestReadCommand(t *testing.T) {
 		{"POST / HTTP/1.1\r\n", "", fault.Invalid},
 		{"sub " + strings.Repeat("a", maxCommandBytes), "", fault.Invalid},
 	} {
-		cmd, err := readCommand(bufio.NewReader(iotest.OneByteReader(strings.NewReader(c.text))), 8)
+		cmd, err := readCommand(newReader(iotest.OneByteReader(strings.NewReader(c.text))), 8)
 		if got := cmd.verb + "|" + cmd.argument + "|" + string(cmd.content); !errors.Is(err, c.err) || err == nil && got != c.want {
 			t.Errorf("%.40q gives %q, %v", c.text, got, err)
 		}
@@ -37,7 +41,7 @@ func TestReadCommand(t *testing.T) {
 func FuzzReadCommand(f *testing.F) {
 	f.Add([]byte("sub a\r\npub a\nhello\r\n\nlogin u p w\n"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		for in := bufio.NewReader(bytes.NewReader(data)); ; {
+		for in := newReader(bytes.NewReader(data)); ; {
 			cmd, err := readCommand(in, 32)
 			if err != nil {
 				return
@@ -63,4 +67,8 @@ func FuzzAnyBodyIsOneFrame(f *testing.F) {
 			t.Fatalf("sent %q, want %q", sent.String(), want)
 		}
 	})
+}
+
+func newReader(in io.Reader) *gateway.Reader {
+	return gateway.NewReader(context.Background(), in, memory.NewBudget(0).Open(nil))
 }

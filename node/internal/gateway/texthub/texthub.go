@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"log/slog"
-	"net"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +13,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
@@ -28,13 +27,11 @@ const (
 	catchUpTime = 10 * time.Second
 )
 
-// Serve answers clients on listener until ctx ends, and returns once every connection is closed.
-func Serve(ctx context.Context, listener net.Listener, service *session.Service, log *slog.Logger) error {
-	return gateway.Serve(ctx, listener, service, log, func(conn *gateway.Conn) error {
-		c := &connection{Conn: conn, drained: make(chan struct{}, 1)}
-		c.subscriber = gateway.Topics{Conn: conn, Deliver: c.deliver}
-		return c.Run(c.read, func(out *bufio.Writer, refusal error) { _ = writeError(out, refusal) })
-	})
+// Serve serves one client until it leaves.
+func Serve(conn *gateway.Conn) error {
+	c := &connection{Conn: conn, drained: wake.New()}
+	c.subscriber = gateway.Topics{Conn: conn, Deliver: c.deliver}
+	return c.Run(c.read, writeError)
 }
 
 type connection struct {
@@ -42,7 +39,7 @@ type connection struct {
 	subscriber gateway.Topics
 	topics     []string
 	named      bool // the client has sent a login
-	drained    chan struct{}
+	drained    wake.Signal
 	stopClock  func() // nil unless the clock is subscribed to
 }
 
@@ -174,10 +171,7 @@ func (c *connection) catchUp() {
 func (c *connection) deliver(from session.Consumer, batch *message.Batch) error {
 	err := c.Pass(from, batch, func(h *message.Header, body io.Reader) error { return c.publication(h.Topic, body) })
 	if batch.Drained {
-		select {
-		case c.drained <- struct{}{}:
-		default:
-		}
+		c.drained.Notify()
 	}
 	return err
 }

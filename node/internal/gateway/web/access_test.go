@@ -162,5 +162,5 @@ func TestAConnectionPastTheLimitIsToldSo(t *testing.T) {
 		_, err := conn.Read(make([]byte, 1))
 		rig.Must(t, err)
 	}
-	s.says(429, "GET /healthz", "", "4096 HTTP connections")
+	s.says(429, "GET /healthz", "", "4096 connections")
 }

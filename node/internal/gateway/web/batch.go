@@ -13,10 +13,8 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-const (
-	maxJSONBytes  = 8 << 20   // of a batch, or of one member of a group
-	maxJSONMemory = 256 << 20 // of all those that are being read
-)
+// maxJSONBytes limits a batch, or one member of a group.
+const maxJSONBytes = 8 << 20
 
 // A member is one element of a group.
 type member struct {
@@ -58,12 +56,10 @@ func (s *server) putBatch(c *call, q shared) error {
 	if err != nil {
 		return err
 	}
-	release, err := s.reserveJSON(c)
-	if err != nil {
+	if err := c.reserveBody(maxJSONBytes); err != nil {
 		return err
 	}
-	defer release()
-	var t session.Transaction
+	t := session.Transaction{ID: q.ID}
 	err = readArray(&cappedReader{in: c.body, left: maxJSONBytes}, func(decoder *json.Decoder) error {
 		if len(t.Puts) == session.MaxTransaction {
 			return fault.New(fault.TooLarge, "a batch has at most %d messages", session.MaxTransaction).
@@ -106,11 +102,9 @@ func (s *server) putGroup(c *call, q shared) error {
 	if err != nil {
 		return err
 	}
-	release, err := s.reserveJSON(c)
-	if err != nil {
+	if err := c.reserveBody(maxJSONBytes); err != nil {
 		return err
 	}
-	defer release()
 	p.Header.Kind = message.Group
 	return c.store(p, -1, func(w io.Writer) error { return writeGroup(w, c.body, &p.Header) })
 }
@@ -195,16 +189,4 @@ func (c *cappedReader) Read(p []byte) (n int, err error) {
 			names.FormatSize(maxJSONBytes)).WithRemedy("put large messages one at a time")
 	}
 	return n, err
-}
-
-func (s *server) reserveJSON(c *call) (release func(), err error) {
-	size := c.r.ContentLength
-	if size < 0 || size > maxJSONBytes {
-		size = maxJSONBytes
-	}
-	if !s.jsonMemory.TryAcquire(size) {
-		return nil, fault.New(fault.Full, "the node is reading %s of batches and groups, which is its limit",
-			names.FormatSize(maxJSONMemory)).WithRemedy("try again")
-	}
-	return func() { s.jsonMemory.Release(size) }, nil
 }

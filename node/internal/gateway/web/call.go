@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/node/internal/accept"
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
@@ -21,15 +23,18 @@ type call struct {
 	w       *response
 	r       *http.Request
 	body    io.Reader
+	memory  *memory.Account
 	session *session.Session // closed after the call, unless a receiver has taken it over and left nil
 }
 
 func (s *server) handler(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		control := http.NewResponseController(w)
+		account := s.Memory.Open(func() { accept.Abort(connOf(r)) })
+		defer account.Close()
 		c := &call{
-			ctx: r.Context(), r: r, w: &response{ResponseWriter: w, control: control},
-			body: &requestBody{in: r.Body, control: control, ended: r.ContentLength == 0},
+			ctx: r.Context(), r: r, memory: account, w: &response{ResponseWriter: w, control: control},
+			body: &requestBody{in: r.Body, memory: account, control: control, ended: r.ContentLength == 0},
 		}
 		defer func() {
 			c.w.allowTime() // for what net/http still has to write
@@ -77,6 +82,7 @@ func (w *response) Write(p []byte) (int, error) {
 // A requestBody does the same for reads.
 type requestBody struct {
 	in      io.Reader
+	memory  *memory.Account
 	control *http.ResponseController
 	ended   bool // from then on, a deadline would end the request's context
 }
@@ -85,13 +91,21 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	if !b.ended {
 		_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout)) // a closed connection fails the read too
 	}
-	n, err := b.in.Read(p)
+	n, err := b.memory.Read(b.in, p)
 	b.ended = b.ended || err != nil
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = fault.New(fault.Invalid, "the body was cut off or stalled, and nothing was stored: %v", err).
 			WithRemedy("send it again")
 	}
 	return n, err
+}
+
+// reserveBody waits for the memory to hold up to limit bytes of the request's body. That lasts until the call ends.
+func (c *call) reserveBody(limit int64) error {
+	if c.r.ContentLength >= 0 {
+		limit = min(limit, c.r.ContentLength)
+	}
+	return c.memory.Reserve(c.ctx, int(limit))
 }
 
 // noBody refuses a body, in which a caller may have put what belongs in the query.

@@ -125,6 +125,11 @@ func (s *server) put(c *call, q putQuery) error {
 	if err := h.Check(); err != nil {
 		return err
 	}
+	if c.r.ContentLength <= message.MaxInline { // a longer body goes straight to the spool
+		if err := c.reserveBody(message.MaxInline); err != nil {
+			return err
+		}
+	}
 	return c.store(p, c.r.ContentLength, func(w io.Writer) error {
 		size := int64(64 << 10)
 		if c.r.ContentLength >= 0 {

@@ -136,6 +136,9 @@ func TestIdempotencyKey(t *testing.T) {
 		s.with("Idempotency-Key", "g").says(201, group, array(2), `{"id":"g"}`)
 	}
 	s.with("Idempotency-Key", "k").says(409, put, "y", "another body")
+	for _, other := range []string{array(3), array(1), `[{"body":"y"},{"body":"z"}]`, `[{"id":"c"},{"id":"d"}]`} {
+		s.with("Idempotency-Key", "b").says(409, batch, other, "other messages")
+	}
 	s.with("Idempotency-Key", "k").do(400, put+"?id=other", "x")
 	s.messages(4, peek+"?n=9")
 }

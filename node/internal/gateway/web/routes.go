@@ -24,8 +24,8 @@ type route struct {
 	handle  func(*call) error
 }
 
-// taking returns a route whose query must fit Q. A misspelt parameter is refused, never ignored.
-func taking[Q any](pattern string, defaults Q, handle func(*call, Q) error) route {
+// withQuery returns a route whose query must fit Q. A misspelt parameter is refused, never ignored.
+func withQuery[Q any](pattern string, defaults Q, handle func(*call, Q) error) route {
 	return route{pattern: pattern, query: reflect.TypeFor[Q](), handle: func(c *call) error {
 		query := defaults
 		if err := bindQuery(c.r.URL.RawQuery, reflect.ValueOf(&query).Elem()); err != nil {
@@ -38,17 +38,17 @@ func taking[Q any](pattern string, defaults Q, handle func(*call, Q) error) rout
 func (s *server) routes() []route {
 	envelope, one := envelope{Priority: message.DefaultPriority}, amount{N: 1}
 	routes := []route{
-		taking("GET /v1/queues/{queue}/messages", getQuery{amount: one}, s.peek),
-		taking("POST /v1/queues/{queue}/receive", getQuery{amount: one}, s.get),
-		taking("POST /v1/topics/{topic}/receive", consumeQuery{amount: one}, s.consume),
-		taking("GET /v1/topics/{topic}/events", eventsQuery{}, s.events),
+		withQuery("GET /v1/queues/{queue}/messages", getQuery{amount: one}, s.peek),
+		withQuery("POST /v1/queues/{queue}/receive", getQuery{amount: one}, s.get),
+		withQuery("POST /v1/topics/{topic}/receive", consumeQuery{amount: one}, s.consume),
+		withQuery("GET /v1/topics/{topic}/events", eventsQuery{}, s.events),
 
-		taking("GET /v1/leases/{lease}/body", bodyQuery{}, s.download),
-		taking("POST /v1/leases/{lease}/extend", admin.None{}, s.extend),
-		taking("POST /v1/leases/{lease}/ack", settleQuery{}, s.settle(message.Ack)),
-		taking("POST /v1/leases/{lease}/nack", settleQuery{}, s.settle(message.Nack)),
-		taking("POST /v1/leases/{lease}/reject", settleQuery{}, s.settle(message.Reject)),
-		taking("POST /v1/leases/{lease}/release", settleQuery{}, s.settle(message.Release)),
+		withQuery("GET /v1/leases/{lease}/body", bodyQuery{}, s.download),
+		withQuery("POST /v1/leases/{lease}/extend", admin.None{}, s.extend),
+		withQuery("POST /v1/leases/{lease}/ack", settleQuery{}, s.settle(message.Ack)),
+		withQuery("POST /v1/leases/{lease}/nack", settleQuery{}, s.settle(message.Nack)),
+		withQuery("POST /v1/leases/{lease}/reject", settleQuery{}, s.settle(message.Reject)),
+		withQuery("POST /v1/leases/{lease}/release", settleQuery{}, s.settle(message.Release)),
 
 		{pattern: "GET /v1/whoami", handle: s.whoami},
 		{pattern: "GET /v1/admin", handle: s.listOperations},
@@ -67,15 +67,15 @@ func (s *server) routes() []route {
 	}
 	for _, to := range []string{"POST /v1/queues/{queue}", "POST /v1/topics/{topic}"} {
 		routes = append(routes,
-			taking(to+"/messages", putQuery{shared: shared{envelope: envelope}}, s.put),
-			taking(to+"/batch", shared{envelope: envelope}, s.putBatch),
-			taking(to+"/group", shared{envelope: envelope}, s.putGroup))
+			withQuery(to+"/messages", putQuery{shared: shared{envelope: envelope}}, s.put),
+			withQuery(to+"/batch", shared{envelope: envelope}, s.putBatch),
+			withQuery(to+"/group", shared{envelope: envelope}, s.putGroup))
 	}
 	return routes
 }
 
-func (s *server) newMux() *http.ServeMux {
-	mux, api := http.NewServeMux(), http.NewServeMux()
+func (s *server) addRoutes() {
+	mux, api := s.mux, http.NewServeMux()
 	for _, r := range s.routes() {
 		mux.Handle(r.pattern, s.handler(r))
 		api.Handle(r.pattern, http.NotFoundHandler())
@@ -83,13 +83,16 @@ func (s *server) newMux() *http.ServeMux {
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		mux.Handle(method+" /v1/", noRoute(api))
 	}
-	if s.View().Self.Pprof {
-		mux.Handle("GET /debug/pprof/", s.handler(route{handle: profile}))
-	}
+	mux.HandleFunc("GET /debug/pprof/", func(w http.ResponseWriter, r *http.Request) {
+		if s.View().Self.Pprof {
+			s.handler(route{handle: profile})(w, r)
+		} else {
+			http.NotFound(w, r)
+		}
+	})
 	for pattern, handler := range s.Mounts {
 		mux.Handle(pattern, handler)
 	}
-	return mux
 }
 
 // noRoute refuses in JSON a request that api has no pattern for.

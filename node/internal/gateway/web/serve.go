@@ -10,17 +10,13 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/node/internal/accept"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/metrics"
-	"github.com/postroad-mq/postroad/node/internal/router"
-	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
 const (
@@ -33,72 +29,61 @@ const (
 	stopTimeout   = time.Second // for requests to answer when the node stops
 )
 
-// Options are the parts of the node that the listener serves.
-type Options struct {
-	Sessions *session.Service
-	Ops      admin.Mux
-	View     func() *router.View
-	Log      *slog.Logger
+// A Server is the parts of the node that the listener serves.
+type Server struct {
+	gateway.Node
+	Ops admin.Mux
 	// Mounts are further handlers, by http.ServeMux pattern. They get the Host and Origin checks, but no login and no
 	// deadlines. One that takes over its connection must close it and return once the request's context ends.
 	Mounts map[string]http.Handler
 }
 
+// A server is a Server at work on one port.
 type server struct {
-	Options
-	mux        *http.ServeMux
-	leases     leases
-	metrics    http.Handler
-	jsonMemory *semaphore.Weighted
-
-	open    atomic.Int64   // connections
+	Server
+	mux     *http.ServeMux
+	leases  leases
+	metrics http.Handler
 	running sync.WaitGroup // connections and handlers
 }
 
-type crowdedKey struct{}
+// connKey is the key of a request's connection in its context.
+type connKey struct{}
 
-// Serve answers requests on listener, which may be a TLS listener, and closes it when ctx ends.
+// Serve answers requests on port, and closes that when ctx ends.
 // It returns once every connection is closed and every lease has ended.
-func Serve(ctx context.Context, listener net.Listener, opts Options) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s := &server{Options: opts, jsonMemory: semaphore.NewWeighted(maxJSONMemory), metrics: metrics.Handler(opts.Ops)}
-	s.mux = s.newMux()
+func (parts Server) Serve(ctx context.Context, port *accept.Port) {
+	s := &server{Server: parts, mux: http.NewServeMux(), metrics: metrics.Handler(parts.Ops)}
+	s.addRoutes()
 	hs := &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
-		ErrorLog:    slog.NewLogLogger(opts.Log.Handler(), slog.LevelWarn),
+		ErrorLog:    slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnContext: s.admit,
-		ConnState: func(_ net.Conn, state http.ConnState) {
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			s.running.Add(1)
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+		ConnState: func(conn net.Conn, state http.ConnState) {
 			if state == http.StateClosed || state == http.StateHijacked {
-				s.open.Add(-1)
+				accept.Detach(conn)
 				s.running.Done()
 			}
 		},
 	}
-	context.AfterFunc(ctx, func() { listener.Close() })
-	err := hs.Serve(listener)
-	if ctx.Err() != nil {
-		err = nil
+	context.AfterFunc(ctx, func() { port.Close() })
+	if err := hs.Serve(port); ctx.Err() == nil {
+		s.Log.Error("the http listener has stopped; restart the node", "error", err)
 	}
-	cancel()
 	grace, endGrace := context.WithTimeout(context.Background(), stopTimeout)
 	defer endGrace()
-	_ = hs.Shutdown(grace) // Close ends what is left
-	hs.Close()
+	if hs.Shutdown(grace) != nil {
+		hs.Close()
+	}
 	s.running.Wait()
 	s.leases.close()
-	return err
 }
 
-func (s *server) admit(ctx context.Context, conn net.Conn) context.Context {
-	s.running.Add(1)
-	open := s.open.Add(1)
-	if open > accept.MaxConnections+accept.MaxTurnedAway {
-		conn.Close()
-	}
-	return context.WithValue(ctx, crowdedKey{}, open > accept.MaxConnections)
-}
+func connOf(r *http.Request) net.Conn { return r.Context().Value(connKey{}).(net.Conn) }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.running.Add(1)
@@ -109,7 +94,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// This covers a body that no handler reads, which net/http discards before it answers.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(stallTimeout))
 	}
-	if err := s.screen(r); err != nil {
+	if err := s.checkRequest(r); err != nil {
 		w.Header().Set("Connection", "close")
 		writeError(w, r, err)
 		return
@@ -117,11 +102,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mux.ServeHTTP(w, r)
 }
 
-// screen refuses a request before it is routed.
-func (s *server) screen(r *http.Request) error {
-	if r.Context().Value(crowdedKey{}) == true {
-		return fault.New(fault.Full, "the node has %d HTTP connections, which is its limit", accept.MaxConnections).
-			WithRemedy("close some, or reuse them")
+// checkRequest refuses a request before it is routed.
+func (s *server) checkRequest(r *http.Request) error {
+	if err := accept.Refusal(connOf(r)); err != nil {
+		return err
 	}
 	headers := 0
 	for _, values := range r.Header {

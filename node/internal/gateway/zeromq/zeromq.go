@@ -4,10 +4,7 @@ package zeromq
 
 import (
 	"bufio"
-	"context"
 	"errors"
-	"log/slog"
-	"net"
 	"strings"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -16,24 +13,13 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-// A Proxy serves both sides. Each Serve method returns once ctx has ended and its connections are closed.
-type Proxy struct {
-	Service *session.Service
-	Log     *slog.Logger
-	// History makes each new prefix begin with the publications that retention still holds.
-	History bool
-	// StrictNames reports whether the network's naming is strict, which decides what counts as a topic.
-	StrictNames func() bool
-}
+// ServeXSub takes the messages of one PUB or XPUB socket.
+func ServeXSub(conn *gateway.Conn) error { return serve(conn, "XSUB", "PUB", (*connection).publish) }
 
-// ServeXSub takes the messages of PUB and XPUB sockets.
-func (p *Proxy) ServeXSub(ctx context.Context, listener net.Listener) error {
-	return p.serve(ctx, listener, "XSUB", "PUB", p.publish)
-}
-
-// ServeXPub sends to SUB and XSUB sockets.
-func (p *Proxy) ServeXPub(ctx context.Context, listener net.Listener) error {
-	return p.serve(ctx, listener, "XPUB", "SUB", func(c *connection) error { return newSubscriber(c, p.History).read() })
+// ServeXPub sends to one SUB or XSUB socket.
+func ServeXPub(conn *gateway.Conn) error {
+	history := conn.Node.View().Self.ZeroMQ.History
+	return serve(conn, "XPUB", "SUB", func(c *connection) error { return newSubscriber(c, history).read() })
 }
 
 type connection struct {
@@ -41,24 +27,23 @@ type connection struct {
 	peer greeting
 }
 
-func (p *Proxy) serve(ctx context.Context, listener net.Listener, ours, theirs string, read func(*connection) error) error {
-	return gateway.Serve(ctx, listener, p.Service, p.Log, func(conn *gateway.Conn) error {
-		c := &connection{Conn: conn}
-		return c.Run(func() error {
-			if err := c.handshake(ours, theirs); err != nil {
-				return err
-			}
-			return read(c)
-		}, explain)
-	})
+func serve(conn *gateway.Conn, ours, theirs string, read func(*connection) error) error {
+	c := &connection{Conn: conn}
+	return c.Run(func() error {
+		if err := c.handshake(ours, theirs); err != nil {
+			return err
+		}
+		return read(c)
+	}, writeRefusal)
 }
 
-// explain sends ERROR only for a wrong login, because libzmq never connects again after one. 400 is the status that
-// it reports as a failed authentication.
-func explain(out *bufio.Writer, refusal error) {
+// writeRefusal sends ERROR only for a wrong login, because libzmq never connects again after one. 400 is the status
+// that it reports as a failed authentication.
+func writeRefusal(out *bufio.Writer, refusal error) (err error) {
 	if errors.Is(refusal, fault.Login) {
-		_, _ = out.Write(command("ERROR", appendShort(nil, "400")))
+		_, err = out.Write(command("ERROR", appendShort(nil, "400")))
 	}
+	return err
 }
 
 // handshake answers with the mechanism that the peer chose, so one port serves both.
@@ -146,7 +131,7 @@ func (c *connection) next(limit func() int) (packet, error) {
 }
 
 // publish asks for everything, because subscribers may come later or be on other nodes.
-func (p *Proxy) publish(c *connection) error {
+func (c *connection) publish() error {
 	everything := append(appendFrameHead(nil, 0, 1), subscribeByte)
 	if c.peer.commands {
 		everything = command("SUBSCRIBE", nil)
@@ -167,7 +152,7 @@ func (p *Proxy) publish(c *connection) error {
 			return err
 		}
 		if received.command == "" {
-			put, done := publication(&received, p.StrictNames()), c.Expect(note)
+			put, done := publication(&received, c.Node.View().StrictNames), c.Expect(note)
 			c.Session.Put(c.Ctx, session.Number{}, &put, func(_ string, err error) { done(err) })
 		}
 	}

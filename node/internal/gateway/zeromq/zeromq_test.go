@@ -3,7 +3,9 @@ package zeromq
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +14,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
+	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 )
 
 func encode(frames ...string) (b []byte) {
@@ -21,7 +25,7 @@ func encode(frames ...string) (b []byte) {
 	return b
 }
 
-func reader(b []byte) *bufio.Reader { return bufio.NewReader(iotest.OneByteReader(bytes.NewReader(b))) }
+func reader(b []byte) *gateway.Reader { return newReader(iotest.OneByteReader(bytes.NewReader(b))) }
 
 func TestTopicsOfMessages(t *testing.T) {
 	for _, c := range []struct {
@@ -84,7 +88,7 @@ func FuzzMessagesKeepTheirFrames(f *testing.F) {
 		var sent bytes.Buffer
 		out := bufio.NewWriter(&sent)
 		err = errors.Join(framing.write(out, bytes.NewReader(put.Body)), out.Flush())
-		back, readErr := readPacket(bufio.NewReader(&sent), 1000)
+		back, readErr := readPacket(newReader(&sent), 1000)
 		if err != nil || readErr != nil || !bytes.Equal(back.data, p.data) || !slices.Equal(back.sizes, p.sizes) {
 			t.Fatalf("%+v comes back as %+v, %v, %v", p, back, err, readErr)
 		}
@@ -133,4 +137,8 @@ func FuzzHandshake(f *testing.F) {
 			t.Fatalf("read %+v and %q", g, kind)
 		}
 	})
+}
+
+func newReader(in io.Reader) *gateway.Reader {
+	return gateway.NewReader(context.Background(), in, memory.NewBudget(0).Open(nil))
 }

@@ -1,7 +1,6 @@
 package zeromq
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"io"
@@ -35,7 +34,7 @@ func malformed(what string) error {
 }
 
 // readPacket refuses a message of more than limit bytes before it reads them.
-func readPacket(in *bufio.Reader, limit int) (p packet, err error) {
+func readPacket(in *gateway.Reader, limit int) (p packet, err error) {
 	for {
 		flags, size, err := readFrameHead(in)
 		switch {
@@ -51,14 +50,14 @@ func readPacket(in *bufio.Reader, limit int) (p packet, err error) {
 			return p, fault.New(fault.TooLarge, "a message may have %d frames", maxFrames).WithRemedy("join some")
 		}
 		p.sizes = append(p.sizes, int(size))
-		p.data, err = gateway.ReadMore(in, p.data, int(size))
+		p.data, err = in.ReadMore(p.data, int(size))
 		if err != nil || flags&flagMore == 0 {
 			return p, err
 		}
 	}
 }
 
-func readFrameHead(in *bufio.Reader) (flags byte, size uint64, err error) {
+func readFrameHead(in *gateway.Reader) (flags byte, size uint64, err error) {
 	flags, err = in.ReadByte()
 	if err != nil {
 		return 0, 0, err
@@ -74,12 +73,12 @@ func readFrameHead(in *bufio.Reader) (flags byte, size uint64, err error) {
 	return flags, binary.BigEndian.Uint64(number[:]), err
 }
 
-func readCommand(in *bufio.Reader, size uint64) (packet, error) {
+func readCommand(in *gateway.Reader, size uint64) (packet, error) {
 	if size > maxCommandBytes {
 		return packet{}, fault.New(fault.TooLarge, "a command may have %d bytes", maxCommandBytes).
 			WithRemedy("shorten it")
 	}
-	body, err := gateway.ReadMore(in, nil, int(size))
+	body, err := in.ReadMore(nil, int(size))
 	if err != nil {
 		return packet{}, err
 	}
@@ -148,7 +147,7 @@ type greeting struct {
 }
 
 // readGreeting looks at the signature first, because an older peer never sends the rest.
-func readGreeting(in *bufio.Reader) (g greeting, err error) {
+func readGreeting(in *gateway.Reader) (g greeting, err error) {
 	var b [greetingBytes]byte
 	if _, err := io.ReadFull(in, b[:len(signature)]); err != nil {
 		return g, err

@@ -1,9 +1,10 @@
 package gateway
 
-// maxSteps is the number of requests that one connection may have under way. Past it, reading waits.
-const maxSteps = 1024
+// maxExpected is the number of requests that one connection may have under way. Past it, reading waits.
+const maxExpected = 1024
 
-type step struct {
+// An expectation is a request whose outcome is still to be handled.
+type expectation struct {
 	outcome chan error
 	then    func(error) error
 }
@@ -13,7 +14,7 @@ type step struct {
 func (c *Conn) Expect(then func(outcome error) error) (done func(error)) {
 	outcome := make(chan error, 1)
 	select {
-	case c.steps <- step{outcome, then}:
+	case c.expected <- expectation{outcome, then}:
 	case <-c.Ctx.Done():
 	}
 	return func(err error) { outcome <- err }
@@ -29,13 +30,13 @@ func (c *Conn) Wait() {
 	}
 }
 
-func (c *Conn) runSteps() error {
+func (c *Conn) handleOutcomes() error {
 	for {
 		select {
-		case s := <-c.steps:
+		case e := <-c.expected:
 			select {
-			case outcome := <-s.outcome:
-				if err := s.then(outcome); err != nil {
+			case outcome := <-e.outcome:
+				if err := e.then(outcome); err != nil {
 					return err
 				}
 			case <-c.Ctx.Done():
