@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/descriptors"
 )
 
 // handshakeGrace is how long a TCP handshake is safe from being closed for a newer one.
@@ -24,7 +26,7 @@ type pendingSocket struct {
 }
 
 func newPendingSockets() *pendingSockets {
-	return &pendingSockets{limit: maxPendingHandshakes}
+	return &pendingSockets{limit: min(maxPendingHandshakes, descriptors.Limit()/8)}
 }
 
 // admit reports whether there is room for a socket. At the limit, the oldest makes way once its grace is over. So
