@@ -12,13 +12,12 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-// Reload reads the network file and the certificates again, and applies them without disturbing what has not
-// changed. If it returns an error, nothing has changed.
-func (n *Node) Reload() error {
+// reload applies the network file and the certificates as they are now, or changes nothing.
+func (n *instance) reload() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
-		return fmt.Errorf("node %s has stopped", n.router.Self)
+		return fmt.Errorf("node %s has stopped", n.name)
 	}
 	before := n.router.View().Network
 	loaded, err := config.Load(before.File)
@@ -30,7 +29,7 @@ func (n *Node) Reload() error {
 	if err != nil {
 		return err
 	}
-	if err := n.listeners.bind(network.Node(n.router.Self)); err != nil {
+	if err := n.listeners.bind(network.Node(n.name)); err != nil {
 		return err
 	}
 
@@ -38,24 +37,29 @@ func (n *Node) Reload() error {
 		n.identity.Adopt(identity)
 	}
 	n.router.Reload(network)
-	n.router.Channels.Reload(network)
+	n.broker.Reload(network)
+	for _, u := range n.units.All() {
+		u.Reconfigure()
+	}
+	n.channels.Reload(network)
+	n.spreader.Changed()
 	n.sessions.Reload()
 	n.listeners.serve()
-	n.folders.apply(network.Node(n.router.Self))
-	n.router.Event(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
+	n.folders.apply(network.Node(n.name))
+	n.events.Record(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
 	return nil
 }
 
-func (n *Node) reloadForClient() error {
-	if err := n.Reload(); err != nil {
+func (n *instance) reloadForClient() error {
+	if err := n.reload(); err != nil {
 		return fault.New(fault.Invalid, "nothing was reloaded: %v", err)
 	}
 	return nil
 }
 
 // checkReload refuses what only a restart can change, and loads the certificates.
-func (n *Node) checkReload(before, after *plan.Network) (*pki.Identity, error) {
-	name := n.router.Self
+func (n *instance) checkReload(before, after *plan.Network) (*pki.Identity, error) {
+	name := n.name
 	was, now := before.Node(name), after.Node(name)
 	if now == nil {
 		return nil, fmt.Errorf("%s no longer has node %s; to retire the node, stop it", after.File, name)
@@ -80,17 +84,17 @@ func (n *Node) checkReload(before, after *plan.Network) (*pki.Identity, error) {
 			}
 		}
 	}
-	if err := n.router.Channels.Check(after); err != nil || n.identity == nil {
+	if err := n.channels.Check(after); err != nil || n.identity == nil {
 		return nil, err
 	}
 	return pki.Load(after, name)
 }
 
 // watchCertificate warns once a day about a certificate that is near its end.
-func (n *Node) watchCertificate(ctx context.Context) {
+func (n *instance) watchCertificate(ctx context.Context) {
 	for n.identity != nil {
 		if warning := n.identity.Warning(time.Now()); warning != "" {
-			n.router.Event(event.Event{Kind: event.Certificate, Text: warning})
+			n.events.Record(event.Event{Kind: event.Certificate, Text: warning})
 		}
 		select {
 		case <-ctx.Done():

@@ -8,15 +8,16 @@ import (
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // maxEventBytes is far more than a node's own events take.
 const maxEventBytes = 16 << 10
 
-func (o *Operator) events() []event.Event {
+func recentEvents(set *units.Set) []event.Event {
 	var bodies [][]byte
-	queues := o.nonEmpty(func(n queue.Name) bool { return n == queue.Name{Queue: plan.SysEvents} })
+	queues := nonEmpty(set, func(n queue.Name) bool { return n == queue.Name{Queue: plan.SysEvents} })
 	browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
 		if h := &m.Header; h.Type == event.MessageType && h.Kind == message.Bytes && !h.Spooled && h.Size <= maxEventBytes {
 			bodies = append(bodies[max(0, len(bodies)+1-admin.RecentEvents):], slices.Clone(m.Record.Body()))

@@ -8,7 +8,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -36,8 +36,8 @@ func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, 
 	}
 }
 
-func (o *Operator) nonEmpty(wanted func(queue.Name) bool) (queues []*queue.Queue) {
-	o.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
+func nonEmpty(set *units.Set, wanted func(queue.Name) bool) (queues []*queue.Queue) {
+	set.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		if wanted(q.Name()) && tx.Stats(q).Messages > 0 {
 			queues = append(queues, q)
 		}
@@ -46,12 +46,12 @@ func (o *Operator) nonEmpty(wanted func(queue.Name) bool) (queues []*queue.Queue
 	return queues
 }
 
-func (o *Operator) find(ctx context.Context, s admin.Search) ([]message.View, error) {
+func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, error) {
 	found, bytes, limit := []message.View{}, 0, cmp.Or(s.Limit, defaultFound)
 	add := func(q *queue.Queue, m *queue.Stored) bool {
 		view := message.NewView(q.Name().Queue, &m.Header, &m.Entry)
 		if q.Name().Kind == queue.Topic {
-			view.Queue = o.Broker.Awaiting(q, m.Logged())
+			view.Queue = o.broker.Awaiting(q, m.Logged())
 		}
 		if m.Header.Kind == message.Bytes && !m.Header.Spooled && bytes < maxFoundBytes {
 			view.SetBody(m.Record.Body())
@@ -71,43 +71,21 @@ func (o *Operator) find(ctx context.Context, s admin.Search) ([]message.View, er
 		return nil, fault.New(fault.Invalid, "name an id, key, name or correlation id to look for, or a queue to browse")
 	}
 	// Publications are copied from the logs into the queues. Looking in that order misses none on its way between them.
-	logs := o.nonEmpty(func(n queue.Name) bool { return n.Kind == queue.Topic })
+	logs := nonEmpty(o.units, func(n queue.Name) bool { return n.Kind == queue.Topic })
 	browse(logs, s.Selector, add)
 	if len(found) == limit {
 		return found, nil
 	}
 	if len(logs) > 0 {
-		o.syncUnits(ctx)
+		syncUnits(ctx, o.units)
 	}
-	browse(o.nonEmpty(func(n queue.Name) bool { return n.Kind != queue.Topic && n.Kind != queue.Group }), s.Selector, add)
+	browse(nonEmpty(o.units, func(n queue.Name) bool { return n.Kind != queue.Topic && n.Kind != queue.Group }), s.Selector, add)
 	return found, nil
 }
 
 // syncUnits waits until what has been appended so far can be read.
-func (o *Operator) syncUnits(ctx context.Context) {
-	for _, u := range o.Units.All() {
+func syncUnits(ctx context.Context, set *units.Set) {
+	for _, u := range set.All() {
 		_ = u.Sync(ctx) // a unit that is out of service shows nothing
 	}
-}
-
-// prepared lists the oldest undecided puts, up to maxFound.
-func (o *Operator) prepared() []admin.Prepared {
-	list := []admin.Prepared{}
-	queues := o.nonEmpty(func(n queue.Name) bool { return n == session.PreparedQueue })
-	browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
-		list = append(list, admin.Prepared{
-			ID: m.Header.ID, To: m.For, Producer: m.Header.Producer, AgeSeconds: m.Age.Seconds(), Checks: m.Attempts,
-			IDBase64: message.Exact(m.Header.ID),
-		})
-		return len(list) < maxFound
-	})
-	return list
-}
-
-func (o *Operator) decide(_ context.Context, d admin.Decision) (admin.None, error) {
-	s := o.Sessions.Trusted()
-	defer s.Close()
-	outcome := make(chan error, 1)
-	s.Decide(session.Number{}, d.ID, d.Commit, func(err error) { outcome <- err })
-	return admin.None{}, <-outcome
 }

@@ -30,9 +30,9 @@ type row struct {
 	byPeer   bool // it is blocked only because its channel is not up
 }
 
-func (o *Operator) queues() []admin.Queue { return plain(o.rows(o.Channels.Status())) }
+func (o *health) queues() []admin.Queue { return queuesOf(o.rows(o.channels.Status())) }
 
-func plain(rows []*row) []admin.Queue {
+func queuesOf(rows []*row) []admin.Queue {
 	queues := make([]admin.Queue, len(rows))
 	for i, r := range rows {
 		queues[i] = r.Queue
@@ -41,9 +41,9 @@ func plain(rows []*row) []admin.Queue {
 }
 
 // rows lists the queues of the file, and every stored queue that holds messages or is on a current route.
-func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
+func (o *health) rows(channels []admin.Channel) (rows []*row) {
 	type rowKey struct{ kind, name, via string }
-	v, byKey := o.View(), map[rowKey]*row{}
+	v, byKey := o.router.View(), map[rowKey]*row{}
 	get := func(kind, name, via, unit string) *row {
 		key := rowKey{kind, name, via}
 		if byKey[key] == nil {
@@ -62,7 +62,7 @@ func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
 	for _, c := range v.Clusters {
 		get(kindCluster, c.Name, "", c.Unit)
 	}
-	o.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
+	o.units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		name, stats, unit := q.Name(), tx.Stats(q), tx.Unit().Name()
 		var r *row
 		switch target := v.Self.Queue(name.Queue); {
@@ -74,16 +74,16 @@ func (o *Operator) rows(channels []admin.Channel) (rows []*row) {
 		case name.Kind == queue.Send && (stats.Messages+stats.In+stats.Out+stats.Damaged > 0 || stats.Paused):
 			r = get(kindSend, name.Queue, name.Via, unit)
 			to, err := plan.ParseAddress(name.Queue)
-			r.orphaned = err == nil && to.Node != "" && v.Queue(to) == nil || name.Via != o.Self && v.Channel(o.Self, name.Via) == nil
+			r.orphaned = err == nil && to.Node != "" && v.Queue(to) == nil || name.Via != o.router.Self && v.Channel(o.router.Self, name.Via) == nil
 		default:
 			return
 		}
 		r.add(stats, tx.OldestAge(q).Seconds())
 	})
 	// A queue counts a message from just before its commit. Whoever sees the count can then also get the message.
-	o.syncUnits(context.Background())
+	syncUnits(context.Background(), o.units)
 	for _, r := range rows {
-		r.explain(channels)
+		r.exqueuesOf(channels)
 	}
 	slices.SortFunc(rows, func(a, b *row) int {
 		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Via, b.Via))
@@ -99,7 +99,7 @@ func (r *row) add(s queue.Stats, oldest float64) {
 }
 
 // explain says why the row's messages are not moving, if they are not.
-func (r *row) explain(channels []admin.Channel) {
+func (r *row) exqueuesOf(channels []admin.Channel) {
 	i := slices.IndexFunc(channels, func(c admin.Channel) bool { return c.Peer == r.Via })
 	switch {
 	case r.Messages == 0:

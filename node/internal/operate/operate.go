@@ -7,48 +7,71 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/fault"
-	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/call"
+	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/pki"
+	"github.com/postroad-mq/postroad/node/internal/cluster"
+	"github.com/postroad-mq/postroad/node/internal/events"
+	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
-	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/psbroker"
 )
 
-// Operator serves one node.
-type Operator struct {
-	*router.Router
+// Parts are the parts of a node that operations look at and act on.
+type Parts struct {
+	Router   *router.Router
+	Rerouter *router.Rerouter
+	Links    *linkstate.State
+	Clusters *cluster.Balancer
+	Units    *units.Set
+	Channels *channel.Manager
+	Broker   *psbroker.Broker
+	Calls    *call.Exchange
 	Sessions *session.Service
+	Events   *events.Recorder
 	Identity *pki.Identity // nil on a node that needs no certificate
-	Started  time.Time
-	// Problems are the node's other parts that can say what needs attention.
-	Problems []func() []admin.Problem
+	// Problems returns what the node's other parts say needs attention.
+	Problems func() []admin.Problem
 }
 
-// Register adds the operations to mux.
-func (o *Operator) Register(mux admin.Mux) {
-	list(mux, admin.GetStatus, o.Status)
-	list(mux, admin.ListQueues, o.queues)
-	list(mux, admin.ListChannels, o.Channels.Status)
-	list(mux, admin.ListTransfers, o.transfers)
-	admin.CancelTransfer.Handle(mux, o.cancel)
-	list(mux, admin.ListRoutes, o.Routes)
-	list(mux, admin.ListPrepared, o.prepared)
-	list(mux, admin.ListEvents, o.events)
-	o.registerSurvey(mux)
+// Register adds the operations to mux, and answers other nodes' surveys and traces.
+func Register(mux admin.Mux, p Parts) {
+	health := &health{
+		router: p.Router, units: p.Units, channels: p.Channels, sessions: p.Sessions, identity: p.Identity,
+		started: time.Now(), otherProblems: p.Problems,
+	}
+	list(mux, admin.GetStatus, health.status)
+	list(mux, admin.ListQueues, health.queues)
+	list(mux, admin.ListEvents, func() []event.Event { return recentEvents(p.Units) })
+	admin.GetSurvey.Handle(mux, newSurveyor(p.Links, p.Calls, health.status).survey)
+
+	queues := &queueOps{router: p.Router, units: p.Units, broker: p.Broker, events: p.Events}
+	admin.Find.Handle(mux, queues.find)
+	admin.PurgeQueue.Handle(mux, queues.purge)
+	admin.RedriveQueue.Handle(mux, queues.redrive)
+	admin.MoveQueue.Handle(mux, queues.move)
+	toggle(mux, admin.PauseQueue, admin.ResumeQueue, queues.pause)
+
+	prepared := &preparedOps{units: p.Units, sessions: p.Sessions}
+	list(mux, admin.ListPrepared, prepared.list)
+	admin.DecidePrepared.Handle(mux, prepared.decide)
+
+	transfers := &transferOps{self: p.Router.Self, units: p.Units, channels: p.Channels, events: p.Events}
+	list(mux, admin.ListTransfers, transfers.list)
+	admin.CancelTransfer.Handle(mux, transfers.cancel)
+
+	channels := &channelOps{router: p.Router, rerouter: p.Rerouter, units: p.Units, channels: p.Channels}
+	list(mux, admin.ListChannels, p.Channels.Status)
+	toggle(mux, admin.PauseChannel, admin.ResumeChannel, channels.pause)
+	admin.ReleaseChannel.Handle(mux, channels.release)
+
+	list(mux, admin.ListRoutes, func() []admin.Route { return listRoutes(p.Links.Routes()) })
+	admin.Trace.Handle(mux, newTracer(p.Links, p.Calls).trace)
 	admin.ListClusters.Handle(mux, func(ctx context.Context, _ admin.None) ([]admin.Member, error) {
-		return o.Members(ctx), nil
+		return p.Clusters.Members(ctx), nil
 	})
-	admin.Trace.Handle(mux, o.Trace)
-	admin.Find.Handle(mux, o.find)
-	admin.PurgeQueue.Handle(mux, o.purge)
-	admin.RedriveQueue.Handle(mux, o.redrive)
-	admin.MoveQueue.Handle(mux, o.move)
-	admin.DecidePrepared.Handle(mux, o.decide)
-	admin.ReleaseChannel.Handle(mux, o.release)
-	toggle(mux, admin.PauseQueue, admin.ResumeQueue, o.pauseQueue)
-	toggle(mux, admin.PauseChannel, admin.ResumeChannel, o.pauseChannel)
 }
 
 func list[R any](mux admin.Mux, op admin.Op[admin.None, R], get func() R) {
@@ -59,55 +82,4 @@ func toggle[A any](mux admin.Mux, on, off admin.Op[A, admin.None], set func(cont
 	for op, value := range map[admin.Op[A, admin.None]]bool{on: true, off: false} {
 		op.Handle(mux, func(ctx context.Context, args A) (admin.None, error) { return admin.None{}, set(ctx, args, value) })
 	}
-}
-
-// PausedChannels returns the peers whose channels an operator has paused. That outlasts a restart.
-func PausedChannels(set *units.Set) (peers []string) {
-	if u, err := set.Default(); err == nil {
-		u.ViewIfOpen(func(tx *queue.ReadTx) { peers = queue.PausedChannelTable.Keys(tx.Notes(false), "") })
-	}
-	return peers
-}
-
-func (o *Operator) checkNeighbour(peer string) error {
-	if v := o.View(); v.Channel(o.Self, peer) == nil {
-		return fault.New(fault.NotFound, "%s has no channel to %q%s",
-			o.Self, peer, names.Suggest(peer, v.Neighbours(o.Self))).
-			WithRemedy("`postroad channel ls` lists its channels")
-	}
-	return nil
-}
-
-func (o *Operator) pauseChannel(ctx context.Context, p admin.Peer, paused bool) error {
-	if err := o.checkNeighbour(p.Peer); err != nil {
-		return err
-	}
-	u, err := o.Units.Default()
-	if err != nil {
-		return err
-	}
-	err = u.UpdateWait(ctx, func(tx *queue.Tx) error {
-		if paused {
-			queue.PausedChannelTable.Set(tx.Notes(false), p.Peer, struct{}{})
-		} else {
-			queue.PausedChannelTable.Delete(tx.Notes(false), p.Peer)
-		}
-		return nil
-	})
-	if err == nil {
-		o.Channels.SetPaused(p.Peer, paused)
-	}
-	return err
-}
-
-func (o *Operator) release(ctx context.Context, p admin.Peer) (admin.Count, error) {
-	// A peer that has left the file can still have messages bound to it.
-	if len(o.Flows(p.Peer)) == 0 {
-		return admin.Count{}, o.checkNeighbour(p.Peer)
-	}
-	if o.Channels.State(p.Peer) == channel.Up {
-		return admin.Count{}, fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself",
-			p.Peer).WithRemedy("to release them all the same, pause its channel first")
-	}
-	return admin.Count{Messages: o.Release(ctx, p.Peer)}, nil
 }

@@ -12,30 +12,41 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/events"
+	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
+// queueOps finds, pauses, purges, redrives and moves what queues hold.
+type queueOps struct {
+	router *router.Router
+	units  *units.Set
+	broker *psbroker.Broker
+	events *events.Recorder
+}
+
 // lookUp returns the stored queues that an operator means by a name: a local queue, or the send queues for a
 // destination or a cluster. It also finds those that have left the network file.
-func (o *Operator) lookUp(name string) ([]*queue.Queue, error) {
-	bare := strings.TrimSuffix(name, "@"+o.Self)
-	to, err := o.View().Destination(name)
+func (o *queueOps) lookUp(name string) ([]*queue.Queue, error) {
+	bare := strings.TrimSuffix(name, "@"+o.router.Self)
+	to, err := o.router.View().Destination(name)
 	if err == nil && to.Queue != nil {
 		// So that a queue can be paused before its first message.
-		u, err := o.Units.Get(to.Unit)
+		u, err := o.units.Get(to.Unit)
 		if err == nil {
-			err = u.Update(func(tx *queue.Tx) error { o.Place(tx, &to, nil); return nil }, nil)
+			err = u.Update(func(tx *queue.Tx) error { o.router.Place(tx, &to, nil); return nil }, nil)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
 	var found []*queue.Queue
-	o.Units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
+	o.units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
 		switch n := q.Name(); {
-		case n.Kind == queue.Local && (n.Queue == bare || err == nil && to.Address == plan.Address{Queue: n.Queue, Node: o.Self}),
+		case n.Kind == queue.Local && (n.Queue == bare || err == nil && to.Address == plan.Address{Queue: n.Queue, Node: o.router.Self}),
 			n.Kind == queue.Send && (n.Queue == name || err == nil && slices.Contains([]string{n.Queue, n.Cluster}, to.Address.String())):
 			found = append(found, q)
 		}
@@ -46,11 +57,11 @@ func (o *Operator) lookUp(name string) ([]*queue.Queue, error) {
 	return found, nil
 }
 
-func (o *Operator) pauseQueue(ctx context.Context, name admin.QueueName, paused bool) (err error) {
+func (o *queueOps) pause(ctx context.Context, name admin.QueueName, paused bool) (err error) {
 	var queues []*queue.Queue
 	if name.Queue == "" && !paused {
-		o.Units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) { queues = append(queues, q) })
-	} else if to, _ := o.View().Destination(name.Queue); to.Cluster != nil {
+		o.units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) { queues = append(queues, q) })
+	} else if to, _ := o.router.View().Destination(name.Queue); to.Cluster != nil {
 		return fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", to.Address).
 			WithRemedy("name a member such as %s", to.Cluster.Members[0].Queue)
 	} else if queues, err = o.lookUp(name.Queue); err != nil {
@@ -92,26 +103,26 @@ func stopped(count admin.Count, err error) error {
 	return fault.New(fault.CodeOf(err), "stopped after %d messages: %v", count.Messages, err)
 }
 
-func (o *Operator) purge(ctx context.Context, s admin.Selection) (admin.Count, error) {
+func (o *queueOps) purge(ctx context.Context, s admin.Selection) (admin.Count, error) {
 	queues, err := o.lookUp(s.Queue)
 	if err != nil {
 		return admin.Count{}, err
 	}
 	count, err := discard(ctx, queues, s.Selector)
 	if count.Messages > 0 && s.Queue != plan.SysEvents {
-		o.Event(event.Event{Kind: event.Purged, Queue: s.Queue,
+		o.events.Record(event.Event{Kind: event.Purged, Queue: s.Queue,
 			Text: fmt.Sprintf("an operator purged %d from %s", count.Messages, s.Queue)})
 	}
 	return count, err
 }
 
 // redrive sends dead letters to where they were going. Given another queue, it takes that queue's dead letters.
-func (o *Operator) redrive(ctx context.Context, s admin.Selection) (count admin.Count, err error) {
+func (o *queueOps) redrive(ctx context.Context, s admin.Selection) (count admin.Count, err error) {
 	unit, only, err := o.deadLettersOf(cmp.Or(s.Queue, plan.SysDead))
 	if err != nil {
 		return count, err
 	}
-	u, err := o.Units.Get(unit)
+	u, err := o.units.Get(unit)
 	if err != nil {
 		return count, err
 	}
@@ -140,32 +151,32 @@ func (o *Operator) redrive(ctx context.Context, s admin.Selection) (count admin.
 }
 
 // deadLettersOf returns the unit that has the dead letters of name and, unless that is all of them, their destination.
-func (o *Operator) deadLettersOf(name string) (unit, only string, err error) {
+func (o *queueOps) deadLettersOf(name string) (unit, only string, err error) {
 	if psbroker.IsAddress(name) {
-		unit, err = o.Broker.UnitOf(name)
+		unit, err = o.broker.UnitOf(name)
 		return unit, name, err
 	}
-	from, err := o.View().Destination(name)
-	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.Self}) {
+	from, err := o.router.View().Destination(name)
+	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.router.Self}) {
 		only = from.Address.String()
 	}
 	return from.Unit, only, err
 }
 
-func (o *Operator) placeAgain(tx *queue.Tx, m *queue.Stored) (*queue.Queue, error) {
+func (o *queueOps) placeAgain(tx *queue.Tx, m *queue.Stored) (*queue.Queue, error) {
 	if psbroker.IsAddress(m.For) {
-		return o.Broker.Place(tx, m.For)
+		return o.broker.Place(tx, m.For)
 	}
-	to, err := o.View().Destination(m.For)
+	to, err := o.router.View().Destination(m.For)
 	if err != nil {
 		return nil, err
 	}
-	return o.Place(tx, &to, &m.Header), nil
+	return o.router.Place(tx, &to, &m.Header), nil
 }
 
-func (o *Operator) sendAgain(tx *queue.Tx, m *queue.Stored) error {
+func (o *queueOps) sendAgain(tx *queue.Tx, m *queue.Stored) error {
 	if _, prepared := session.TopicOf(m.For); prepared {
-		return o.Broker.Commit(tx, new(revived(m)), &m.Header)
+		return o.broker.Commit(tx, new(revived(m)), &m.Header)
 	}
 	q, err := o.placeAgain(tx, m)
 	if err != nil {
@@ -183,8 +194,8 @@ func revived(m *queue.Stored) message.Entry {
 	return message.Entry{Record: m.Record, Age: m.Header.Delay}
 }
 
-func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, error) {
-	to, err := o.View().Destination(move.To)
+func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, error) {
+	to, err := o.router.View().Destination(move.To)
 	if err != nil {
 		return admin.Count{}, err
 	}
@@ -208,7 +219,7 @@ func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			if m.Dead != "" {
 				e = revived(m)
 			}
-			err := o.Forward(tx, &to, e, m.Header)
+			err := o.router.Forward(tx, &to, e, m.Header)
 			return err == nil, err
 		})
 		count.Messages += n
@@ -224,10 +235,10 @@ func (o *Operator) move(ctx context.Context, move admin.Move) (admin.Count, erro
 }
 
 // leadsTo reports whether the messages of q are at a destination already, or on their way to it.
-func (o *Operator) leadsTo(q *queue.Queue, to *plan.Destination) bool {
+func (o *queueOps) leadsTo(q *queue.Queue, to *plan.Destination) bool {
 	name := q.Name()
 	if name.Kind == queue.Local {
-		return q.Unit().Name() == to.Unit && to.Address == plan.Address{Queue: name.Queue, Node: o.Self}
+		return q.Unit().Name() == to.Unit && to.Address == plan.Address{Queue: name.Queue, Node: o.router.Self}
 	}
 	return name.Queue == to.Address.String()
 }

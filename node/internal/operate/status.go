@@ -10,19 +10,34 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/version"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// Status returns the node's health, with what holds messages up listed first.
-func (o *Operator) Status() admin.Status {
-	v, channels := o.View(), o.Channels.Status()
+// health says what the node holds, and what needs attention.
+type health struct {
+	router        *router.Router
+	units         *units.Set
+	channels      *channel.Manager
+	sessions      *session.Service
+	identity      *pki.Identity // may be nil
+	started       time.Time
+	otherProblems func() []admin.Problem
+}
+
+// status returns the node's health, with what holds messages up listed first.
+func (o *health) status() admin.Status {
+	v, channels := o.router.View(), o.channels.Status()
 	rows := o.rows(channels)
 	s := admin.Status{
-		Node: o.Self, Network: v.Name, Version: version.String(), Ready: true, ConfigDigest: v.Digest,
-		UptimeSeconds: time.Since(o.Started).Seconds(), Insecure: v.Self.Insecure, Clients: o.Sessions.Clients(),
-		Units: o.Units.Status(), Queues: plain(rows), Channels: channels,
+		Node: o.router.Self, Network: v.Name, Version: version.String(), Ready: true, ConfigDigest: v.Digest,
+		UptimeSeconds: time.Since(o.started).Seconds(), Insecure: v.Self.Insecure, Clients: o.sessions.Clients(),
+		Units: o.units.Status(), Queues: queuesOf(rows), Channels: channels,
 	}
 	found := problems{}
 	for _, u := range s.Units {
@@ -36,9 +51,9 @@ func (o *Operator) Status() admin.Status {
 	for _, c := range channels {
 		found.ofChannel(c, waiting[c.Peer], v.Digest)
 	}
-	if o.Identity != nil {
-		s.CertExpires = o.Identity.Certificate().NotAfter
-		if warning := o.Identity.Warning(time.Now()); warning != "" {
+	if o.identity != nil {
+		s.CertExpires = o.identity.Certificate().NotAfter
+		if warning := o.identity.Warning(time.Now()); warning != "" {
 			found.add(false, sentence(warning), "Copy the renewed certificate to this node, and run `postroad reload`.")
 		}
 	}
@@ -46,9 +61,7 @@ func (o *Operator) Status() admin.Status {
 		found.add(false, "`insecure: true` lets clients connect from other machines without a login or without TLS.",
 			"Add `users` and `tls`, and remove it.")
 	}
-	for _, more := range o.Problems {
-		found = append(found, more()...)
-	}
+	found = append(found, o.otherProblems()...)
 	slices.SortStableFunc(found, func(a, b admin.Problem) int { return rank(b) - rank(a) })
 	s.Problems = found
 	return s

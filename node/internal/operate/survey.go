@@ -9,7 +9,9 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/linkstate"
 )
 
 const (
@@ -22,7 +24,7 @@ const (
 	maxSummaryQueues   = 5
 )
 
-var askSummary = admin.Op[admin.None, summary]{Name: "summary"}
+var askSummary = call.Method[call.None, summary]{Name: "summary"}
 
 // A summary is one node's answer to a survey.
 type summary struct {
@@ -88,17 +90,18 @@ type round struct {
 
 // A surveyor runs one survey at a time, and remembers what the next one needs.
 type surveyor struct {
-	*Operator
+	links *linkstate.State
+	calls *call.Exchange
 
-	mu       sync.Mutex
+	mu       sync.Mutex // held throughout a survey; guards the fields below
 	latest   admin.Survey
 	previous round
 	seen     map[string]time.Time
 }
 
-func (o *Operator) registerSurvey(mux admin.Mux) {
-	list(o.Peers, askSummary, func() summary { return summarize(o.Status()) })
-	admin.GetSurvey.Handle(mux, (&surveyor{Operator: o, seen: map[string]time.Time{}}).survey)
+func newSurveyor(links *linkstate.State, calls *call.Exchange, status func() admin.Status) *surveyor {
+	askSummary.Handle(calls, func(context.Context, call.Caller, call.None) (summary, error) { return summarize(status()), nil })
+	return &surveyor{links: links, calls: calls, seen: map[string]time.Time{}}
 }
 
 func (s *surveyor) survey(ctx context.Context, _ admin.None) (admin.Survey, error) {
@@ -107,37 +110,37 @@ func (s *surveyor) survey(ctx context.Context, _ admin.None) (admin.Survey, erro
 	if time.Since(s.previous.at) < admin.SurveyLife {
 		return s.latest, nil
 	}
-	network := s.View().Network
-	now := s.gather(ctx, network)
+	routes := s.links.Routes()
+	now := s.gather(ctx, routes.Network, routes.Self)
 	if err := ctx.Err(); err != nil { // the silence is then not the nodes'
 		return admin.Survey{}, err
 	}
-	p := picture{network: network, self: s.Self, routes: s.Routes(), round: now, seen: s.seen}
+	p := surveyBuilder{network: routes.Network, self: routes.Self, routes: listRoutes(routes), round: now, seen: s.seen}
 	if now.at.Sub(s.previous.at) <= maxRateGap {
 		p.before = s.previous
 	}
-	s.latest, s.previous = p.draw(), now
+	s.latest, s.previous = p.build(), now
 	return s.latest, nil
 }
 
 // gather works outwards from this node, and asks a node only once a neighbour has said that its channel is up.
 // So a silent relay costs one timeout, however many nodes lie behind it.
-func (s *surveyor) gather(ctx context.Context, network *plan.Network) round {
+func (s *surveyor) gather(ctx context.Context, network *plan.Network, self string) round {
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
 	var (
-		mu     sync.Mutex
+		mu     sync.Mutex // guards r and asked
 		wg     sync.WaitGroup
 		visit  func(node string)
 		r      = round{answers: map[string]*summary{}, failures: map[string]error{}}
-		asked  = map[string]bool{s.Self: true}
+		asked  = map[string]bool{self: true}
 		places = make(chan struct{}, surveyCalls)
 	)
 	visit = func(node string) {
 		places <- struct{}{}
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
-		answer, err := askSummary.Call(ctx, s.Ask(node, false), admin.None{})
+		answer, err := askSummary.Call(ctx, s.calls.To(node), call.None{})
 		<-places
 		mu.Lock()
 		defer mu.Unlock()
@@ -153,7 +156,7 @@ func (s *surveyor) gather(ctx context.Context, network *plan.Network) round {
 			}
 		}
 	}
-	visit(s.Self)
+	visit(self)
 	wg.Wait()
 	r.at = time.Now()
 	return r

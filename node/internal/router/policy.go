@@ -5,13 +5,11 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/events"
-	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// Limits implements queue.Host.
-func (r *Router) Limits(unit string) queue.Limits {
-	v := r.View()
+// Limits returns the limits of a unit.
+func (v *View) Limits(unit string) queue.Limits {
 	limits := queue.Limits{MinFreeDisk: v.Self.MinFreeDisk, MaxTransientBytes: v.Self.MaxTransientBytes}
 	if u := v.Unit(unit); u != nil {
 		limits.MaxBytes = u.MaxBytes
@@ -19,16 +17,12 @@ func (r *Router) Limits(unit string) queue.Limits {
 	return limits
 }
 
-// Policy implements queue.Host. A queue that has left the file gets the defaults.
-func (r *Router) Policy(name queue.Name) queue.Policy {
-	if psbroker.Owns(name) {
-		return r.Broker.Policy(name)
-	}
-	v := r.View()
+// Policy returns the settings of any queue but the broker's. One that has left the file gets the defaults.
+func (v *View) Policy(name queue.Name) queue.Policy {
 	switch name.Kind {
 	case queue.Send:
 		to, _ := plan.ParseAddress(name.Queue) // what is no address matches no entry
-		limits, target := v.SendQueue(r.Self, to), v.Queue(to)
+		limits, target := v.SendQueue(v.Self.Name, to), v.Queue(to)
 		return queue.Policy{
 			MaxMessages: limits.MaxMessages, MaxBytes: limits.MaxBytes, Address: name.Queue,
 			DeadLetterExpired: target != nil && target.DeadLetterExpired,
@@ -45,7 +39,7 @@ func (r *Router) Policy(name queue.Name) queue.Policy {
 	policy := queue.Policy{
 		MaxMessages: q.MaxMessages, MaxBytes: q.MaxBytes, Retries: q.Retries, RetryDelay: q.RetryDelay,
 		MaxRetryDelay: q.MaxRetryDelay, AckTimeout: q.AckTimeout, Ordered: q.Ordered,
-		DeadLetterExpired: q.DeadLetterExpired, Address: name.Queue + "@" + r.Self,
+		DeadLetterExpired: q.DeadLetterExpired, Address: name.Queue + "@" + v.Self.Name,
 	}
 	switch name.Queue {
 	case plan.SysReplies:

@@ -2,86 +2,57 @@ package router
 
 import (
 	"context"
+	"errors"
+	"log/slog"
+	"sync"
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
+	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// keepRouted moves waiting messages when their route or their cluster member is no longer the right one.
-func (r *Router) keepRouted(ctx context.Context) {
-	tick := time.NewTicker(time.Second)
+// rerouteEvery is how soon messages leave a cluster member that has become full, which changes no route.
+const rerouteEvery = time.Second
+
+// errRightPlace ends the sweep of a send queue that has become the right place again.
+var errRightPlace = errors.New("the queue is the right place for its messages")
+
+// A Rerouter moves waiting messages whose next hop or cluster member is no longer the right one.
+type Rerouter struct {
+	router *Router
+	units  *units.Set
+	log    *slog.Logger
+
+	round sync.Mutex // allows one round at a time; taken before a unit's lock
+}
+
+// NewRerouter returns a rerouter for the send queues of these units.
+func NewRerouter(r *Router, set *units.Set, log *slog.Logger) *Rerouter {
+	return &Rerouter{router: r, units: set, log: log}
+}
+
+// Run reroutes whenever newRoutes is notified, and every rerouteEvery, until ctx ends.
+func (r *Rerouter) Run(ctx context.Context, newRoutes wake.Signal) {
+	tick := time.NewTicker(rerouteEvery)
 	defer tick.Stop()
 	for {
 		r.rerouteAll(ctx)
 		select {
 		case <-ctx.Done():
 			return
-		case <-r.reroute:
+		case <-newRoutes:
 		case <-tick.C:
 		}
 	}
 }
 
-func (r *Router) rerouteAll(ctx context.Context) {
-	r.moving.Lock()
-	defer r.moving.Unlock()
-	var misrouted []*queue.Queue
-	r.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
-		if q.Name().Kind == queue.Send && tx.HasUnbound(q) && r.betterPlace(tx, q, nil) != nil {
-			misrouted = append(misrouted, q)
-		}
-	})
-	for _, q := range misrouted {
-		// A sweep that stops early is taken up again in the next round.
-		_, _ = q.Sweep(ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
-			if m.Bound {
-				return false, nil
-			}
-			if to := r.betterPlace(tx.ReadTx, q, &m.Header); to != nil {
-				tx.Append(to, &m.Entry, &m.Header)
-				return true, nil
-			}
-			if r.betterPlace(tx.ReadTx, q, nil) == nil {
-				return false, fault.Conflict
-			}
-			return false, nil // it is too large for the other members, and those behind it may not be
-		})
-	}
-}
-
-// betterPlace returns where a message of the send queue q should now wait, or nil if that is q. With a nil header it
-// only tells whether there is such a place.
-func (r *Router) betterPlace(tx *queue.ReadTx, q *queue.Queue, h *message.Header) *queue.Queue {
-	v, name := r.View(), q.Name()
-	if name.Via == r.Self || tx.Stats(q).Paused {
-		return nil
-	}
-	to, err := plan.ParseAddress(name.Queue)
-	if err != nil {
-		return nil // a broker's, which has no route to follow
-	}
-	if c := v.Cluster(name.Cluster); c != nil && c.Unit == tx.Unit().Name() && r.shouldLeave(tx, c, to) {
-		if h == nil {
-			return q
-		}
-		if member := r.choose(tx, c, h, true); member != nil {
-			return member
-		}
-	}
-	if next, ok := r.table.Load().To(to.Node); ok && next.Next != name.Via {
-		name.Via = next.Next
-		return tx.Queue(name)
-	}
-	return nil
-}
-
 // Release unbinds the messages that wait for a peer that is not connected, and lets them take another route.
 // It returns how many were waiting.
-func (r *Router) Release(ctx context.Context, peer string) (waiting int64) {
-	for _, u := range r.Units.All() {
+func (r *Rerouter) Release(ctx context.Context, peer string) (waiting int64) {
+	for _, u := range r.units.All() {
 		u.UpdateIfOpen(func(tx *queue.Tx) {
 			for _, q := range tx.Queues() {
 				if name := q.Name(); name.Kind == queue.Send && name.Via == peer {
@@ -93,4 +64,70 @@ func (r *Router) Release(ctx context.Context, peer string) (waiting int64) {
 	}
 	r.rerouteAll(ctx)
 	return waiting
+}
+
+func (r *Rerouter) rerouteAll(ctx context.Context) {
+	r.round.Lock()
+	defer r.round.Unlock()
+	var misrouted []*queue.Queue
+	r.units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
+		if q.Name().Kind == queue.Send && tx.HasUnbound(q) && r.alternatives(tx, q).exist() {
+			misrouted = append(misrouted, q)
+		}
+	})
+	for _, q := range misrouted {
+		_, err := q.Sweep(ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) { return r.move(tx, q, m) })
+		if err != nil {
+			r.log.Debug("rerouting stopped early, and goes on in the next round", "queue", q, "cause", err)
+		}
+	}
+}
+
+// move appends a message of the send queue q to a better queue, and reports whether there was one.
+func (r *Rerouter) move(tx *queue.Tx, q *queue.Queue, m *queue.Stored) (bool, error) {
+	if m.Bound {
+		return false, nil
+	}
+	better := r.alternatives(tx.ReadTx, q)
+	if !better.exist() {
+		return false, errRightPlace
+	}
+	var to *queue.Queue
+	if better.cluster != nil {
+		to = r.router.clusters.ChooseUp(tx.ReadTx, better.cluster, &m.Header)
+	}
+	if to == nil && better.via != "" {
+		name := q.Name()
+		name.Via = better.via
+		to = tx.Queue(name)
+	}
+	if to == nil {
+		return false, nil // it is too large for the other members, and those behind it may not be
+	}
+	tx.Append(to, &m.Entry, &m.Header)
+	return true, nil
+}
+
+// alternatives are the better places for the messages of a send queue.
+type alternatives struct {
+	cluster *plan.Cluster // another member of this cluster
+	via     string        // the same destination, through this neighbour
+}
+
+func (a alternatives) exist() bool { return a != alternatives{} }
+
+func (r *Rerouter) alternatives(tx *queue.ReadTx, q *queue.Queue) (better alternatives) {
+	name := q.Name()
+	to, err := plan.ParseAddress(name.Queue) // a broker's is no address, and has no route to follow
+	if err != nil || name.Via == r.router.Self || tx.Stats(q).Paused {
+		return better
+	}
+	c := r.router.View().Cluster(name.Cluster)
+	if c != nil && c.Unit == tx.Unit().Name() && r.router.clusters.HasBetterMember(tx, c, to) {
+		better.cluster = c
+	}
+	if next, ok := r.router.links.NextHop(to.Node); ok && next != name.Via {
+		better.via = next
+	}
+	return better
 }

@@ -82,7 +82,7 @@ func (s *Session) consumeQueue(r Reading) (*consumer, error) {
 		return nil, fault.New(fault.Invalid, "the messages of %s are delivered at node %s, and this is %s; "+
 			"connect to %[2]s to get them", from.Address, from.Address.Node, router.Self)
 	}
-	u, err := router.Units.Get(from.Unit)
+	u, err := s.service.units.Get(from.Unit)
 	if err != nil {
 		return nil, err
 	}

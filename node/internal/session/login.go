@@ -47,7 +47,7 @@ type logins struct {
 	secret  string
 	hashing *semaphore.Weighted // of memory
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the maps
 	verified map[digest]struct{}
 	attempts map[digest]*attempt
 	debts    map[digest]time.Time // when the failures so far will all be forgiven

@@ -89,7 +89,7 @@ func (s *Session) refuse(n Number, refusal error, done func(error)) {
 		done(refusal)
 		return
 	}
-	for _, u := range s.service.router.Units.All() {
+	for _, u := range s.service.units.All() {
 		err := u.Update(func(tx *queue.Tx) error {
 			if s.mark(tx, n.Source, false).applied.Has(int64(n.N)) || s.mark(tx, n.Source, true).applied.Has(int64(n.N)) {
 				return nil
@@ -108,7 +108,7 @@ func (s *Session) refuse(n Number, refusal error, done func(error)) {
 
 // Forget drops what the node remembers about a producer that has had every answer and will not return.
 func (s *Session) Forget(source message.Source) {
-	for _, u := range s.service.router.Units.All() {
+	for _, u := range s.service.units.All() {
 		u.UpdateIfOpen(func(tx *queue.Tx) { // otherwise it lapses in time
 			for _, transient := range []bool{false, true} {
 				if m := s.mark(tx, source, transient); m.applied != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -17,9 +18,9 @@ const maxPeekBytes = 512 << 10 // in one batch
 type peek struct {
 	queue    *queue.Queue
 	selector message.Selector
-	wake     chan struct{}
+	wake     wake.Signal
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards the fields below; taken before the unit's lock
 	cursor  queue.Cursor
 	credit  int
 	lastTag uint64
@@ -29,17 +30,14 @@ type peek struct {
 }
 
 func newPeek(q *queue.Queue, selector message.Selector) *peek {
-	return &peek{queue: q, selector: selector, wake: make(chan struct{}, 1), bodies: map[uint64]message.Hash{}}
+	return &peek{queue: q, selector: selector, wake: wake.New(), bodies: map[uint64]message.Hash{}}
 }
 
 func (p *peek) change(f func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	f()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	p.wake.Notify()
 }
 
 func (p *peek) Grant(n int) {

@@ -12,34 +12,50 @@ import (
 	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/cluster"
 	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // Service opens sessions on one node.
 type Service struct {
-	router *router.Router
-	dir    *datadir.Dir
-	ops    admin.Mux
-	log    *slog.Logger
-	ids    *message.IDs
-	rates  rates
-	checks checks
-	logins *logins
+	router   *router.Router
+	clusters *cluster.Balancer
+	units    *units.Set
+	broker   *psbroker.Broker
+	dir      *datadir.Dir
+	ops      admin.Mux
+	log      *slog.Logger
+	ids      *message.IDs
+	rates    rates
+	checks   *checks
+	logins   *logins
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards sessions and uploads
 	sessions map[*Session]struct{}
 	uploads  map[string]*Upload // the resumable ones, by user and token
 }
 
-// NewService returns the service of the router's node. ops must be complete before the first session opens.
-func NewService(r *router.Router, dir *datadir.Dir, ops admin.Mux, log *slog.Logger) *Service {
-	s := &Service{
-		router: r, dir: dir, ops: ops, log: log, ids: message.NewIDs(), logins: newLogins(),
+// Parts are the parts of a node that sessions use.
+type Parts struct {
+	Router   *router.Router
+	Clusters *cluster.Balancer
+	Units    *units.Set // with the stored units open
+	Broker   *psbroker.Broker
+	Dir      *datadir.Dir
+	Ops      admin.Mux // must be complete before the first session opens
+	Log      *slog.Logger
+}
+
+// NewService returns the service of a node.
+func NewService(p Parts) *Service {
+	return &Service{
+		router: p.Router, clusters: p.Clusters, units: p.Units, broker: p.Broker, dir: p.Dir, ops: p.Ops, log: p.Log,
+		ids: message.NewIDs(), logins: newLogins(), checks: startChecks(p.Router, p.Units),
 		sessions: map[*Session]struct{}{}, uploads: map[string]*Upload{},
 	}
-	s.startChecks()
-	return s
 }
 
 // Close ends every session, and the service's own work.
@@ -47,7 +63,7 @@ func (s *Service) Close() {
 	for _, session := range s.all() {
 		session.Close()
 	}
-	s.stopChecks()
+	s.checks.close()
 }
 
 // Reload closes the consumers that the router's new file no longer permits.
@@ -93,14 +109,12 @@ func (s *Service) open(who identity) *Session {
 	return session
 }
 
-// A Session is one application's standing at the node. It is safe for concurrent use.
+// A Session is one application's connection to the node. It is safe for concurrent use.
 type Session struct {
 	identity
 	service *Service
 
-	producerGroups []string // guarded by service.checks.mu
-
-	mu        sync.Mutex
+	mu        sync.Mutex // guards the fields below
 	consumers map[*consumer]struct{}
 	uploads   map[*Upload]struct{}
 	closed    bool
@@ -147,14 +161,13 @@ func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, 
 
 // Backup writes an archive of the running node.
 func (s *Session) Backup(ctx context.Context, w io.Writer) error {
-	r := s.service.router
-	if err := s.mayAdminister(r.View()); err != nil {
+	if err := s.CheckAdmin(); err != nil {
 		return err
 	}
-	for _, u := range r.Units.Status() {
+	for _, u := range s.service.units.Status() {
 		if u.Error != "" {
 			return fault.New(fault.Damaged, "a backup would lack unit %s, which is out of service: %s", u.Name, u.Error)
 		}
 	}
-	return queue.Backup(ctx, w, s.service.dir, r.Units.All())
+	return queue.Backup(ctx, w, s.service.dir, s.service.units.All())
 }

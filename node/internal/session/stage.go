@@ -78,7 +78,7 @@ func (s *Session) target(v *router.View, address string, h *message.Header) (t t
 	if err := v.Accepts(&t.to, v.Self.Name); err != nil {
 		return t, err
 	}
-	t.unit, err = s.service.router.Units.Get(t.to.Unit)
+	t.unit, err = s.service.units.Get(t.to.Unit)
 	return t, err
 }
 
@@ -176,7 +176,7 @@ func (s *Session) checkHeader(v *router.View, h *message.Header) error {
 func (s *Session) pace(ctx context.Context, v *router.View, address string, st *staged) error {
 	rates, messages := &s.service.rates, st.header.Count()
 	if c := st.to.Cluster; c != nil {
-		s.service.router.Warm(ctx, c)
+		s.service.clusters.AwaitDepths(ctx, c)
 	}
 	if q := st.to.Queue; q != nil && q.Rate > 0 {
 		if err := rates.wait(ctx, "queue "+st.name(), q.Rate, messages); err != nil {

@@ -43,7 +43,7 @@ func (s *Session) topicTarget(v *router.View, address string, h *message.Header)
 	if err := s.mayUseTopic(v, plan.Pub, h.Topic, h.Producer); err != nil {
 		return t, err
 	}
-	log, err := s.service.router.Broker.Log(h.Topic)
+	log, err := s.service.broker.Log(h.Topic)
 	if err != nil {
 		return t, err
 	}
@@ -78,7 +78,7 @@ func (s *Session) subscribe(r Reading) (Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	broker := s.service.router.Broker
+	broker := s.service.broker
 	if r.Group == "" {
 		sub.inner, err = broker.Subscribe(r.Patterns, r.Start)
 	} else {

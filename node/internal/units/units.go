@@ -108,6 +108,18 @@ func (s *Set) EachQueue(visit func(*queue.ReadTx, *queue.Queue)) {
 	}
 }
 
+// Flows returns the flows of every unit that hold messages for peer.
+func (s *Set) Flows(peer string) (flows []*queue.Flow) {
+	for _, u := range s.All() {
+		for _, f := range u.Flows() {
+			if f.Via() == peer {
+				flows = append(flows, f)
+			}
+		}
+	}
+	return flows
+}
+
 // Status describes the open units, and those that would not open.
 func (s *Set) Status() (status []admin.Unit) {
 	for _, u := range s.All() {

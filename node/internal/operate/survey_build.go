@@ -14,17 +14,17 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-// A picture puts the answers of a round together with the network file.
-type picture struct {
+// A surveyBuilder puts the answers of a round together with the network file.
+type surveyBuilder struct {
 	network *plan.Network
 	self    string
 	routes  []admin.Route
 	round
 	before round                // empty if there are to be no rates
-	seen   map[string]time.Time // draw brings it up to date
+	seen   map[string]time.Time // build brings it up to date
 }
 
-func (p *picture) draw() admin.Survey {
+func (p *surveyBuilder) build() admin.Survey {
 	s := admin.Survey{Node: p.self, Network: p.network.Name, Topology: string(p.network.Topology), Links: []admin.Link{}}
 	if !p.before.at.IsZero() {
 		s.RateSeconds = p.at.Sub(p.before.at).Seconds()
@@ -51,7 +51,7 @@ func (r *round) end(node, peer string) end {
 	return end{}
 }
 
-func (p *picture) node(of *plan.Node, path []string) admin.Node {
+func (p *surveyBuilder) node(of *plan.Node, path []string) admin.Node {
 	n := admin.Node{Name: of.Name, Parent: of.Parent, State: admin.NodeUp}
 	if answer := p.answers[n.Name]; answer != nil {
 		n.Holdings, p.seen[n.Name] = answer.Holdings, p.at
@@ -88,13 +88,13 @@ func (p *picture) node(of *plan.Node, path []string) admin.Node {
 	return n
 }
 
-// telling orders the states of a channel's two ends. One that is paused explains why the other is down.
-var telling = []string{channel.Idle.String(), channel.Up.String(), channel.Down.String(), channel.Paused.String()}
+// statePrecedence orders the states of a channel's two ends. One that is paused explains why the other is down.
+var statePrecedence = []string{channel.Idle.String(), channel.Up.String(), channel.Down.String(), channel.Paused.String()}
 
-func (p *picture) link(c *plan.Channel) admin.Link {
+func (p *surveyBuilder) link(c *plan.Channel) admin.Link {
 	from, to := p.end(c.From, c.To), p.end(c.To, c.From)
 	e := from
-	if slices.Index(telling, to.State) > slices.Index(telling, from.State) {
+	if slices.Index(statePrecedence, to.State) > slices.Index(statePrecedence, from.State) {
 		e = to
 	}
 	l := admin.Link{
@@ -115,7 +115,7 @@ func (p *picture) link(c *plan.Channel) admin.Link {
 }
 
 // rates measures a channel by the counts and the clock of one end. There are none across a restart.
-func (p *picture) rates(node, peer string) (sent, received float64, ok bool) {
+func (p *surveyBuilder) rates(node, peer string) (sent, received float64, ok bool) {
 	now, was := p.end(node, peer), p.before.end(node, peer)
 	if now.State == "" || was.State == "" {
 		return 0, 0, false
@@ -128,7 +128,7 @@ func (p *picture) rates(node, peer string) (sent, received float64, ok bool) {
 }
 
 // problems lists those of every node that answered, and adds what no single node can know.
-func (p *picture) problems(nodes []admin.Node) []admin.NodeProblem {
+func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 	hidden := map[string][]string{}
 	for _, n := range nodes {
 		if n.State == admin.NodeUnreachable && n.Behind != "" {

@@ -1,4 +1,5 @@
-// Package cluster picks the member of a cluster queue that gets a message. It does no I/O.
+// Package cluster picks the member of a cluster queue that gets a message. A Chooser applies one cluster's policy, and
+// does no I/O. The Balancer tells the choosers which members are up, full or behind.
 package cluster
 
 import (

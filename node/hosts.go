@@ -1,0 +1,142 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/call"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/psbroker"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// Units, channels and the broker each need something of the other two, so none can be built from the others. Each asks
+// through an interface instead, and this file says which part answers. Nothing is asked until all parts exist.
+
+// unitHost is a queue.Host. Its methods are called with a unit locked.
+type unitHost struct{ *instance }
+
+func (h unitHost) Limits(unit string) queue.Limits { return h.router.View().Limits(unit) }
+func (h unitHost) Sendable(f *queue.Flow)          { h.channels.Sendable(f) }
+func (h unitHost) Event(e event.Event)             { h.events.Record(e) }
+
+func (h unitHost) Policy(name queue.Name) queue.Policy {
+	if psbroker.Owns(name) {
+		return h.broker.Policy(name)
+	}
+	return h.router.View().Policy(name)
+}
+
+func (h unitHost) Route(tx *queue.Tx, address string) *queue.Queue {
+	to, err := h.router.View().Destination(address)
+	if err != nil {
+		return nil
+	}
+	return h.router.Place(tx, &to, &message.Header{})
+}
+
+// channelHost is a channel.Host.
+type channelHost struct{ *instance }
+
+func (h channelHost) Flows(peer string) []*queue.Flow { return h.units.Flows(peer) }
+func (h channelHost) Event(e event.Event)             { h.events.Record(e) }
+
+func (h channelHost) Intake(peer string, id queue.FlowID) (*queue.Intake, error) {
+	if psbroker.IsAddress(id.To) {
+		return h.broker.Intake(peer, id)
+	}
+	return h.arrivals.Intake(peer, id)
+}
+
+func (h channelHost) Greeted(peer string, hello channel.Hello) {
+	if peer != h.name {
+		h.spreader.NewSession(peer)
+		h.events.NoticeReset(h.units, peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process})
+	}
+}
+
+func (h channelHost) Changed(peer string) {
+	h.spreader.Changed()
+	h.broker.Changed(peer)
+}
+
+func (h channelHost) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	if psbroker.IsCall(name) {
+		return h.broker.Answer(ctx, peer, name, request)
+	}
+	return h.calls.Answer(ctx, peer, name, request)
+}
+
+// brokerHost is a psbroker.Host.
+type brokerHost struct{ *instance }
+
+func (h brokerHost) Unit(name string) (*queue.Unit, error) { return h.units.Get(name) }
+func (h brokerHost) Units() []*queue.Unit                  { return h.units.All() }
+func (h brokerHost) CheckArrival(m *queue.Incoming) error  { return h.router.View().CheckArrival(m) }
+func (h brokerHost) State(peer string) channel.State       { return h.channels.State(peer) }
+func (h brokerHost) Wake(peer string)                      { h.channels.Wake(peer) }
+func (h brokerHost) Event(e event.Event)                   { h.events.Record(e) }
+
+func (h brokerHost) Place(tx *queue.Tx, to *plan.Destination, header *message.Header) *queue.Queue {
+	return h.router.Place(tx, to, header)
+}
+
+// Forward holds a queue of this node to its accept_from, as the next node does for any other.
+func (h brokerHost) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, header message.Header) error {
+	if to.Address.Node == h.name {
+		if err := h.router.View().Accepts(to, header.Origin); err != nil {
+			return err
+		}
+	}
+	return h.router.Forward(tx, to, e, header)
+}
+
+func (h brokerHost) Call(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
+	return h.channels.Call(ctx, peer, name, request)
+}
+
+func (h brokerHost) Ask(node string, wake bool) admin.Caller {
+	to := h.calls.To(node)
+	if wake {
+		to = to.Waking()
+	}
+	return func(ctx context.Context, name string, args []byte) ([]byte, error) {
+		return call.Method[call.Raw, call.Raw]{Name: name}.Call(ctx, to, args)
+	}
+}
+
+// registerBrokerCalls has the exchange pass the broker's relayed calls to it.
+func registerBrokerCalls(broker *psbroker.Broker, calls *call.Exchange) {
+	handlers := admin.Mux{}
+	broker.RegisterCalls(handlers)
+	for name, handler := range handlers {
+		call.Method[call.Raw, call.Raw]{Name: name}.Handle(calls, func(ctx context.Context, _ call.Caller, args call.Raw) (call.Raw, error) {
+			return handler.Run(ctx, args)
+		})
+	}
+}
+
+// callChannels is the channels as call.Channels.
+type callChannels struct{ *channel.Manager }
+
+// connectTimeout is how long a call waits for an idle channel to come up.
+const connectTimeout = 5 * time.Second
+
+func (c callChannels) Connect(ctx context.Context, peer string) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	tick := time.NewTicker(10 * time.Millisecond)
+	defer tick.Stop()
+	c.Wake(peer)
+	for state := c.State(peer); state == channel.Idle || state == channel.Connecting; state = c.State(peer) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick.C:
+		}
+	}
+}

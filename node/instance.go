@@ -1,0 +1,228 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/postroad-mq/postroad/channel"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/call"
+	"github.com/postroad-mq/postroad/internal/datadir"
+	"github.com/postroad-mq/postroad/internal/pki"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/cluster"
+	"github.com/postroad-mq/postroad/node/internal/events"
+	"github.com/postroad-mq/postroad/node/internal/linkstate"
+	"github.com/postroad-mq/postroad/node/internal/operate"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/psbroker"
+	"github.com/postroad-mq/postroad/queue"
+	"github.com/postroad-mq/postroad/transfer"
+)
+
+// An instance is the parts of a node, from one start to its stop. It only builds, connects and stops them.
+type instance struct {
+	name     string
+	log      *slog.Logger
+	dir      *datadir.Dir
+	identity *pki.Identity // nil on a node with no channels and no TLS
+
+	events    *events.Recorder
+	units     *units.Set
+	channels  *channel.Manager
+	links     *linkstate.State
+	calls     *call.Exchange
+	spreader  *linkstate.Spreader
+	clusters  *cluster.Balancer
+	router    *router.Router
+	arrivals  *router.Arrivals
+	rerouter  *router.Rerouter
+	broker    *psbroker.Broker
+	sessions  *session.Service
+	folders   *folders
+	ops       admin.Mux
+	listeners *listeners
+
+	mu      sync.Mutex // allows one reload or close at a time; guards the fields below once the node has started
+	closers []func() error
+	closed  bool
+}
+
+func startInstance(network *plan.Network, name string, opts Options) (*instance, error) {
+	self, err := network.FindNode(name)
+	if err != nil {
+		return nil, err
+	}
+	n := &instance{name: name, log: cmp.Or(opts.Logger, slog.Default()).With("node", name), ops: admin.Mux{}}
+	if err := n.start(network, self, opts); err != nil {
+		return nil, errors.Join(err, n.close())
+	}
+	return n, nil
+}
+
+// start builds the node from the disk outwards. close takes it down in reverse.
+func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (err error) {
+	if needsIdentity(network, self) {
+		n.identity, err = pki.Load(network, n.name)
+		if err != nil {
+			return err
+		}
+	}
+	n.dir, err = datadir.Open(self.DataDir, n.name)
+	if err != nil {
+		return err
+	}
+	n.onClose(n.dir.Close)
+	if err := n.buildCore(network); err != nil {
+		return err
+	}
+	if err := n.openUnits(); err != nil {
+		return err
+	}
+	n.sessions = session.NewService(session.Parts{
+		Router: n.router, Clusters: n.clusters, Units: n.units, Broker: n.broker, Dir: n.dir, Ops: n.ops, Log: n.log,
+	})
+	n.onStop(n.sessions.Close)
+	n.registerOperations()
+
+	// Every port is bound before anything moves, so a node that cannot start has sent nothing.
+	n.listeners = newListeners(listenerParts{
+		sessions: n.sessions, ops: n.ops, view: n.router.View, identity: n.identity, log: n.log, defaultClient: opts.ClientAddress,
+	})
+	n.onStop(n.listeners.close)
+	if err := n.listeners.bind(self); err != nil {
+		return err
+	}
+	n.run(n.spreader.Run)
+	n.run(n.clusters.Run)
+	n.run(func(ctx context.Context) { n.rerouter.Run(ctx, n.spreader.NewRoutes()) })
+	n.onStop(n.broker.Close)
+	if err := n.broker.Start(); err != nil {
+		return err
+	}
+	n.folders = &folders{session: n.sessions.Trusted(), stateDir: n.dir.StateDir("inboxes"), log: n.log}
+	n.folders.apply(self)
+	n.onStop(n.folders.close)
+	n.channels.Start() // from here on, peers can call
+	n.run(n.watchCertificate)
+	n.listeners.serve()
+	n.onStop(n.listeners.close) // again, so that they are the first to stop
+	n.log.Info("ready", "client", n.listeners.clientAddress(), "data", self.DataDir)
+	return nil
+}
+
+func needsIdentity(network *plan.Network, self *plan.Node) bool {
+	return self.Listen != "" || self.TLS != nil || len(network.Neighbours(self.Name)) > 0
+}
+
+// buildCore makes the parts that store and move messages. It opens no unit and starts no channel, so nothing calls
+// the hosts of hosts.go before the last part exists.
+func (n *instance) buildCore(network *plan.Network) (err error) {
+	n.events = events.New(n.name, n.log)
+	n.units = units.New(queue.Options{Node: n.name, Host: unitHost{n}, Log: n.log}, n.dir.UnitDir)
+	n.onClose(n.units.Close)
+	n.channels, err = channel.Open(channel.Options{
+		Network: network, Self: n.name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: channelHost{n}, Log: n.log,
+		Hello:  channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts},
+		Expect: func(to string, e transfer.Expected) { n.folders.expect(to, e) },
+	})
+	if err != nil {
+		return err
+	}
+	n.links = linkstate.New(network, n.name, n.dir.Starts)
+	n.calls = call.NewExchange(n.name, callChannels{n.channels}, n.links)
+	n.spreader = linkstate.NewSpreader(n.links, n.channels.State, n.calls)
+	n.clusters = cluster.NewBalancer(n.links, n.units, n.calls)
+	n.router = router.New(n.links, n.clusters)
+	n.arrivals = router.NewArrivals(n.router, n.units, n.channels.Reconnect)
+	n.rerouter = router.NewRerouter(n.router, n.units, n.log)
+	n.broker = psbroker.New(network, n.name, brokerHost{n})
+	registerBrokerCalls(n.broker, n.calls)
+	n.run(func(ctx context.Context) { n.events.Run(ctx, n.units) })
+	n.onClose(n.channels.Close) // before the events stop, so that its last ones are stored
+	return nil
+}
+
+// openUnits opens every unit that has data. One that fails is reported, and the node goes on with the others.
+func (n *instance) openUnits() error {
+	stored, err := n.dir.Units()
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, name := range append(stored, plan.DefaultUnit) {
+		_, err := n.units.Get(name)
+		failures = append(failures, err)
+	}
+	if len(n.units.All()) == 0 {
+		return cmp.Or(failures...)
+	}
+	for _, peer := range operate.PausedChannels(n.units) {
+		n.channels.SetPaused(peer, true)
+	}
+	if n.dir.Restored() {
+		return n.pauseRestored()
+	}
+	return nil
+}
+
+// pauseRestored pauses the queues, since a backup may hold messages that were consumed after it was made. Send queues
+// have their marks for that.
+func (n *instance) pauseRestored() error {
+	var queues []*queue.Queue
+	n.units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
+		if name := q.Name(); (name.Kind == queue.Local || name.Kind == queue.Group) && name.Queue != plan.SysEvents &&
+			name.Queue != plan.SysReplies {
+			queues = append(queues, q)
+		}
+	})
+	if err := operate.SetPaused(context.Background(), queues, true); err != nil {
+		return fmt.Errorf("pause the restored queues: %w", err)
+	}
+	n.log.Warn("restored from a backup: the queues are paused until `postroad queue resume`")
+	return n.dir.ClearRestored()
+}
+
+func (n *instance) registerOperations() {
+	operate.Register(n.ops, operate.Parts{
+		Router: n.router, Rerouter: n.rerouter, Links: n.links, Clusters: n.clusters, Units: n.units, Channels: n.channels,
+		Broker: n.broker, Calls: n.calls, Sessions: n.sessions, Events: n.events, Identity: n.identity, Problems: n.problems,
+	})
+	n.broker.RegisterOperations(n.ops)
+	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
+}
+
+// problems returns what needs attention in the parts that package operate does not look at.
+func (n *instance) problems() []admin.Problem {
+	return slices.Concat(n.folders.problems(), n.broker.Problems())
+}
+
+func (n *instance) onClose(closer func() error) { n.closers = append(n.closers, closer) }
+
+func (n *instance) onStop(stop func()) { n.onClose(func() error { stop(); return nil }) }
+
+// run runs work until close comes to it, and has close wait for it.
+func (n *instance) run(work func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	wg.Go(func() { work(ctx) })
+	n.onStop(func() { cancel(); wg.Wait() })
+}
+
+func (n *instance) close() (err error) {
+	n.mu.Lock()
+	closers := n.closers
+	n.closers, n.closed = nil, true
+	n.mu.Unlock()
+	for _, closer := range slices.Backward(closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}
