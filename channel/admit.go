@@ -27,7 +27,16 @@ func (m *Manager) endpointConfig(listen string) link.Config {
 	return link.Config{
 		Listen: listen, ResetKey: m.opts.ResetKey, OnHandshakeError: m.handshakeFailed, ServerTLS: m.serverTLS,
 		ClientTLS: func(peer string) *tls.Config { return m.opts.Identity.DialConfig(peer) },
+		MeterFor:  func(state tls.ConnectionState) *link.Meter { return m.meterOf(pki.PeerName(state)) },
 	}
+}
+
+// meterOf returns the meter of a neighbour, or nil.
+func (m *Manager) meterOf(name string) *link.Meter {
+	if p := m.neighbour(name); p != nil {
+		return &p.meter
+	}
+	return nil
 }
 
 // A claimError is a refused certificate, with the name that it claims.

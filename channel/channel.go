@@ -48,7 +48,6 @@ type Options struct {
 	Identity *pki.Identity // may be nil for a node without neighbours
 	Hello    Hello
 	ResetKey [32]byte // secret, and the same after a restart: it lets peers notice the restart at once
-	Paused   []string // peers whose channels start paused
 	Host     Host
 	Log      *slog.Logger
 	// Expect, if set, is told of each spooled body that a peer is about to send for an address.

@@ -67,12 +67,13 @@ func (m *Manager) dial(ctx context.Context, channel *plan.Channel, lines []plan.
 
 // dialLines returns the first link that any line yields. Better lines get a head start.
 func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []plan.Line) (*link.Link, string, error) {
+	peer := channel.Peer(m.opts.Self)
 	l, line, err := stagger.First(ctx, lines, lineHeadStart, func(ctx context.Context, line plan.Line) (*link.Link, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
 		return m.endpoint.Dial(ctx, link.Target{
-			Peer: channel.Peer(m.opts.Self), Address: line.Address,
-			Transport: link.Transport(channel.Transport), MaxStripes: channel.MaxStripes,
+			Peer: peer, Address: line.Address,
+			Transport: link.Transport(channel.Transport), MaxStripes: channel.MaxStripes, Meter: m.meterOf(peer),
 		})
 	}, func(late *link.Link) { late.Close("another line answered first") })
 	return l, line.Address, err

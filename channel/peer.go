@@ -28,6 +28,7 @@ type peer struct {
 	*mailbox
 	manager *Manager
 	name    string
+	meter   link.Meter
 
 	channel       atomic.Pointer[plan.Channel] // nil if the network no longer has it
 	paused        atomic.Bool
@@ -58,11 +59,8 @@ type snapshot struct {
 func (m *Manager) newPeer(name string, channel *plan.Channel) *peer {
 	p := &peer{mailbox: newMailbox(), manager: m, name: name}
 	p.channel.Store(channel)
-	p.paused.Store(slices.Contains(m.opts.Paused, name))
 	v := &snapshot{state: Connecting, since: time.Now()}
-	if p.paused.Load() {
-		v.state = Paused
-	} else if channel.OnDemand {
+	if channel.OnDemand {
 		v.state = Idle
 	}
 	p.snapshot.Store(v)
@@ -342,10 +340,10 @@ func (p *peer) reconnect() {
 }
 
 func (p *peer) status() admin.Channel {
-	v := p.snapshot.Load()
+	v, wire := p.snapshot.Load(), p.meter.Total()
 	row := admin.Channel{
 		Peer: p.name, State: v.state.String(), LastError: v.lastError, SinceSeconds: time.Since(v.since).Seconds(),
-		SentBytes: v.sent, ReceivedBytes: v.received,
+		SentBytes: v.sent, ReceivedBytes: v.received, WireSentBytes: wire.Sent, WireReceivedBytes: wire.Received,
 	}
 	if p.paused.Load() {
 		row.State = Paused.String()

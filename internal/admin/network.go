@@ -35,6 +35,10 @@ type Channel struct {
 	RTTSeconds    float64 `json:"rtt_seconds"`
 	ConfigDigest  string  `json:"config_digest,omitempty"` // of the peer's network file
 	ClockSeconds  float64 `json:"clock_difference_seconds"`
+
+	// These count everything on the line, at the IP level. SentBytes and ReceivedBytes count the frames alone.
+	WireSentBytes     int64 `json:"wire_sent_bytes"`
+	WireReceivedBytes int64 `json:"wire_received_bytes"`
 }
 
 // Route is a row of `route ls`.

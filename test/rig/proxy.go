@@ -12,6 +12,8 @@ import (
 	"time"
 )
 
+const headerBytes = 20 + 8 // IPv4 and UDP
+
 // A Proxy passes UDP between diallers and one listening node, and can lose packets in either direction.
 // It passes TCP only after PassTCP.
 type Proxy struct {
@@ -21,6 +23,8 @@ type Proxy struct {
 	MaxPacket atomic.Int64
 	// Forwarded counts the bytes that have reached the listener.
 	Forwarded atomic.Int64
+	// ForwardIP and BackIP count the packets that were passed on, with their IP and UDP headers.
+	ForwardIP, BackIP atomic.Int64
 	// CutAfter, if set, loses every packet once Forwarded has reached it.
 	CutAfter atomic.Int64
 	// LossPercent loses that share of packets at random.
@@ -58,6 +62,7 @@ func NewProxy(t testing.TB, listen, target string) *Proxy {
 			}
 			if p.passes(n, &p.DropForward) {
 				p.Forwarded.Add(int64(n))
+				p.ForwardIP.Add(int64(n) + headerBytes)
 				p.deliver(buf[:n], func(b []byte) { _, _ = back.Write(b) }) // an error is one more lost packet
 			}
 		}
@@ -122,6 +127,7 @@ func (p *Proxy) passBack(back net.Conn, front net.PacketConn, to net.Addr) {
 			return
 		}
 		if err == nil && p.passes(n, &p.DropBack) {
+			p.BackIP.Add(int64(n) + headerBytes)
 			p.deliver(buf[:n], func(b []byte) { _, _ = front.WriteTo(b, to) }) // an error is one more lost packet
 		}
 	}

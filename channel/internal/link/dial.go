@@ -30,6 +30,13 @@ type Target struct {
 	Address    string    // host:port
 	Transport  Transport // "" is Auto
 	MaxStripes int       // for both directions; 0 is 64, and more than MaxStripes is MaxStripes
+	Meter      *Meter    // may be nil
+}
+
+// A dial is what all connections of one call to Dial share, and later the link's stripes.
+type dial struct {
+	tls   *tls.Config
+	meter *Meter
 }
 
 // Dial opens a link. When it returns one, each side has accepted the other's
@@ -52,25 +59,26 @@ func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
 	// Stripes must show their link's certificate, also after a reload.
 	own := ownCertificate(config)
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
-	c, err := e.connectByName(ctx, target, config)
+	d := dial{tls: config, meter: target.Meter}
+	c, err := e.connectByName(ctx, target, d)
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", target.Address, err)
 	}
-	l, err := e.sendHello(ctx, c, target, config)
+	l, err := e.sendHello(ctx, c, target, d)
 	if err != nil {
 		c.close("")
-		return nil, fmt.Errorf("dial %s: %w", target.Address, explainHandshake(err, config))
+		return nil, fmt.Errorf("dial %s: %w", target.Address, explainHandshake(err, d.tls))
 	}
 	return l, nil
 }
 
 // connectByName tries each address of the target's host name.
-func (e *Endpoint) connectByName(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
+func (e *Endpoint) connectByName(ctx context.Context, target Target, d dial) (*connection, error) {
 	addresses, err := resolve(ctx, target.Address)
 	if err != nil {
 		return nil, err
 	}
-	return e.connectToAny(ctx, addresses, target.Transport, config)
+	return e.connectToAny(ctx, addresses, target.Transport, d)
 }
 
 // resolve returns the IP:port addresses of a host:port. IPv4 comes first, because listening prefers it too.
@@ -95,9 +103,9 @@ func resolve(ctx context.Context, address string) ([]string, error) {
 }
 
 // connectToAny returns the first connection that any address yields. Earlier addresses get a head start.
-func (e *Endpoint) connectToAny(ctx context.Context, addresses []string, transport Transport, config *tls.Config) (*connection, error) {
+func (e *Endpoint) connectToAny(ctx context.Context, addresses []string, transport Transport, d dial) (*connection, error) {
 	c, _, err := stagger.First(ctx, addresses, addressHeadStart, func(ctx context.Context, address string) (*connection, error) {
-		c, err := e.connect(ctx, Target{Address: address, Transport: transport}, config)
+		c, err := e.connect(ctx, Target{Address: address, Transport: transport}, d)
 		if err != nil && len(addresses) > 1 {
 			err = fmt.Errorf("at %s: %w", address, err)
 		}
@@ -107,26 +115,26 @@ func (e *Endpoint) connectToAny(ctx context.Context, addresses []string, transpo
 }
 
 // connect makes a connection to one IP address.
-func (e *Endpoint) connect(ctx context.Context, target Target, config *tls.Config) (c *connection, err error) {
+func (e *Endpoint) connect(ctx context.Context, target Target, d dial) (c *connection, err error) {
 	switch target.Transport {
 	case Auto, "":
-		return e.connectAuto(ctx, target, config)
+		return e.connectAuto(ctx, target, d)
 	case QUIC:
-		c, err = e.dialFirstQUIC(ctx, target.Address, config)
+		c, err = e.dialFirstQUIC(ctx, target.Address, d)
 	case TCP:
-		c, err = dialTCP(ctx, target.Address, config)
+		c, err = dialTCP(ctx, target.Address, d)
 	default:
 		return nil, fmt.Errorf("unknown transport %q; use auto, quic or tcp", target.Transport)
 	}
 	if err != nil {
-		return nil, explainHandshake(err, config)
+		return nil, explainHandshake(err, d.tls)
 	}
 	return c, nil
 }
 
 // connectAuto prefers QUIC, and takes TCP if QUIC fails or is far slower. Only the
 // winner says hello, so the peer sees one link.
-func (e *Endpoint) connectAuto(ctx context.Context, target Target, config *tls.Config) (*connection, error) {
+func (e *Endpoint) connectAuto(ctx context.Context, target Target, d dial) (*connection, error) {
 	type result struct {
 		c   *connection
 		err error
@@ -144,7 +152,7 @@ func (e *Endpoint) connectAuto(ctx context.Context, target Target, config *tls.C
 		case <-tcpCtx.Done():
 		}
 		began := time.Now()
-		c, err := e.connect(tcpCtx, Target{Address: target.Address, Transport: TCP}, config)
+		c, err := e.connect(tcpCtx, Target{Address: target.Address, Transport: TCP}, d)
 		if err == nil {
 			// On a lossy path QUIC may just need to send a few packets again.
 			select {
@@ -159,7 +167,7 @@ func (e *Endpoint) connectAuto(ctx context.Context, target Target, config *tls.C
 		overTCP <- result{c, err}
 	}()
 
-	c, err := e.connect(quicCtx, Target{Address: target.Address, Transport: QUIC}, config)
+	c, err := e.connect(quicCtx, Target{Address: target.Address, Transport: QUIC}, d)
 	if err == nil || errors.Is(err, ErrCertificate) {
 		stopTCP()
 		if tcp := <-overTCP; tcp.err == nil {
@@ -177,7 +185,7 @@ func (e *Endpoint) connectAuto(ctx context.Context, target Target, config *tls.C
 
 // sendHello turns a connection into a link. A TLS 1.3 client finishes before the
 // server has judged its certificate, so only the answer shows that it was accepted.
-func (e *Endpoint) sendHello(ctx context.Context, c *connection, target Target, config *tls.Config) (*Link, error) {
+func (e *Endpoint) sendHello(ctx context.Context, c *connection, target Target, d dial) (*Link, error) {
 	stripes := min(target.MaxStripes, MaxStripes)
 	if stripes <= 0 {
 		stripes = defaultStripes
@@ -213,7 +221,7 @@ func (e *Endpoint) sendHello(ctx context.Context, c *connection, target Target, 
 	}
 	linkCtx, stop := context.WithCancel(context.Background())
 	l := e.startLink(c, second, t, stripes, &stripeDialer{
-		dial: func(transport Transport) (stream, error) { return e.dialStripe(linkCtx, c, transport, t, config) },
+		dial: func(transport Transport) (stream, error) { return e.dialStripe(linkCtx, c, transport, t, d) },
 		stop: stop, mixed: c.transport() == QUIC && target.Transport != QUIC,
 	})
 	l.receivedBytes.Add(headerBytes) // the welcome, which the peer counts as sent
@@ -225,18 +233,18 @@ func (e *Endpoint) sendHello(ctx context.Context, c *connection, target Target, 
 
 // dialStripe opens one more connection to where a link's first one leads. It does not wait to be
 // accepted: if it is not, its pieces go to the other stripes.
-func (e *Endpoint) dialStripe(ctx context.Context, first *connection, transport Transport, t token, config *tls.Config) (stream, error) {
+func (e *Endpoint) dialStripe(ctx context.Context, first *connection, transport Transport, t token, d dial) (stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	var c *connection
 	var err error
 	if transport == QUIC {
-		c, err = e.dialQUIC(ctx, first.remote, config)
+		c, err = e.dialQUIC(ctx, *first.remote.(*net.UDPAddr), d)
 	} else {
-		c, err = dialTCP(ctx, first.remote.String(), config)
+		c, err = dialTCP(ctx, first.remote.String(), d)
 	}
 	if err != nil {
-		return nil, explainHandshake(err, config)
+		return nil, explainHandshake(err, d.tls)
 	}
 	if !first.state.PeerCertificates[0].Equal(c.state.PeerCertificates[0]) {
 		err = fmt.Errorf("%w by this node: the peer's has changed since the link was opened", ErrCertificate)

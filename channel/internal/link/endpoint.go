@@ -43,6 +43,8 @@ type Config struct {
 	// must be quick and limit what it logs. errors.Is(err, ErrCertificate)
 	// tells a refused certificate from noise.
 	OnHandshakeError func(remote net.Addr, err error)
+	// MeterFor, if set, returns the meter for an incoming connection whose certificate is verified, or nil.
+	MeterFor func(tls.ConnectionState) *Meter
 }
 
 // Endpoint is a node's end of all its links.
@@ -61,9 +63,10 @@ type Endpoint struct {
 	pendingTCP  *pendingSockets
 	closing     sync.Once
 
-	mu      sync.Mutex      // guards the fields below, and orders Dial and Close
-	dialing *quic.Transport // opened on first use
-	links   map[linkKey]*Link
+	mu            sync.Mutex      // guards the fields below, and orders Dial and Close
+	dialing       *quic.Transport // opened on first use
+	dialingSocket *udpSocket
+	links         map[linkKey]*Link
 }
 
 // token names a link to its stripes. It comes from the TLS exporter, so only the two ends know it.
@@ -186,6 +189,13 @@ func (e *Endpoint) serverTLS() *tls.Config {
 		SessionTicketsDisabled: true,
 		GetConfigForClient:     func(*tls.ClientHelloInfo) (*tls.Config, error) { return forLink(e.config.ServerTLS()), nil },
 	}
+}
+
+func (e *Endpoint) meterFor(state tls.ConnectionState) *Meter {
+	if e.config.MeterFor == nil {
+		return nil
+	}
+	return e.config.MeterFor(state)
 }
 
 // report tells the owner of a failed handshake. A caller that merely hangs up

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -111,7 +112,7 @@ func TestGarbageClosesOnlyItsConnection(t *testing.T) {
 		}
 
 		target := Target{Address: hq.Addr(), Transport: transport}
-		c := must(shop.connect(t.Context(), target, forLink(shop.config.ClientTLS("hq"))))
+		c := must(shop.connect(t.Context(), target, dial{tls: forLink(shop.config.ClientTLS("hq"))}))
 		defer c.close("")
 		must(c.Write([]byte("a valid certificate, then nonsense")))
 		if err := await(t, hq.failures, "report"); !errors.Is(err, ErrProtocol) {
@@ -185,7 +186,7 @@ func TestEveryAddressOfANameIsTried(t *testing.T) {
 		defer tcp.Close()
 		defer udp.Close()
 		silent, refusing, otherNode := tcp.Addr().String(), rig.Address(), newNode(t, "depot", "127.0.0.1:0").Addr()
-		config := forLink(shop.config.ClientTLS("hq"))
+		config := dial{tls: forLink(shop.config.ClientTLS("hq"))}
 		c, err := shop.connectToAny(t.Context(), []string{silent, refusing, otherNode, hq.Addr()}, transport, config)
 		if err != nil || c.remote.String() != hq.Addr() {
 			t.Fatalf("got %v", err)
@@ -211,5 +212,23 @@ func TestARestartedPeerResetsItsOldLinks(t *testing.T) {
 	newNode(t, "hq", hq.Addr())
 	if err := a.Ping(t.Context()); err == nil || !strings.Contains(err.Error(), "restarted") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestADialThatGetsNoAnswerIsCounted(t *testing.T) {
+	t.Parallel()
+	silent := must(net.ListenPacket("udp", "127.0.0.1:0"))
+	defer silent.Close()
+	ctx, giveUp := context.WithCancel(t.Context())
+	go func() {
+		defer giveUp()
+		for buf, n := make([]byte, 2000), 0; n < 1200; { // the first packet of the handshake
+			n, _, _ = silent.ReadFrom(buf)
+		}
+	}()
+	var meter Meter
+	_, err := newNode(t, "shop", "").Dial(ctx, Target{Peer: "hq", Address: silent.LocalAddr().String(), Transport: QUIC, Meter: &meter})
+	if got := meter.Total(); err == nil || got.Sent < 1200+ipv4HeaderBytes+udpHeaderBytes || got.Received != 0 {
+		t.Errorf("got %+v and %v", got, err)
 	}
 }

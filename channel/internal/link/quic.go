@@ -2,7 +2,6 @@ package link
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -56,6 +55,17 @@ func quicConnection(conn *quic.Conn, first *quic.Stream) *connection {
 	}
 }
 
+func watchQUIC(meter *Meter, conn *quic.Conn) {
+	header := ipHeaderBytes(conn.RemoteAddr().(*net.UDPAddr).IP) + udpHeaderBytes
+	meter.watch(conn.Context(), func() Traffic {
+		stats := conn.ConnectionStats()
+		return Traffic{
+			Sent:     int64(stats.BytesSent) + int64(stats.PacketsSent)*header,
+			Received: int64(stats.BytesReceived) + int64(stats.PacketsReceived)*header,
+		}
+	})
+}
+
 // quicHandshake follows an incoming connection from its first packet to its first frame.
 type quicHandshake struct{ settle func(error) }
 
@@ -63,7 +73,7 @@ type handshakeKey struct{}
 
 func (e *Endpoint) listenQUIC(socket *net.UDPConn) error {
 	e.listening = &quic.Transport{
-		Conn:                coalesce(socket),
+		Conn:                coalesce(&udpSocket{UDPConn: socket}),
 		StatelessResetKey:   e.resetKey(),
 		VerifySourceAddress: func(net.Addr) bool { return e.pendingQUIC.Load() > retryAbove },
 		ConnContext:         e.admitQUIC,
@@ -107,6 +117,7 @@ func (e *Endpoint) admitQUIC(ctx context.Context, info *quic.ClientInfo) (contex
 func (e *Endpoint) acceptQUICConn(conn *quic.Conn) {
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
+	watchQUIC(e.meterFor(conn.ConnectionState().TLS), conn)
 	var l *Link
 	first, err := conn.AcceptStream(ctx)
 	if err == nil {
@@ -131,28 +142,33 @@ func (e *Endpoint) resetKey() *quic.StatelessResetKey {
 
 // dialingTransport returns the socket that all outgoing QUIC shares. The
 // listening one will not do: it may be bound to an address with no route out.
-func (e *Endpoint) dialingTransport() (*quic.Transport, error) {
+func (e *Endpoint) dialingTransport() (*quic.Transport, *udpSocket, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.dialing == nil {
 		socket, err := net.ListenUDP("udp", nil)
 		if err != nil {
-			return nil, fmt.Errorf("open a UDP socket: %w", err)
+			return nil, nil, fmt.Errorf("open a UDP socket: %w", err)
 		}
-		e.dialing = &quic.Transport{Conn: coalesce(socket), StatelessResetKey: e.resetKey()}
+		e.dialingSocket = &udpSocket{UDPConn: socket}
+		e.dialing = &quic.Transport{Conn: coalesce(e.dialingSocket), StatelessResetKey: e.resetKey()}
 	}
-	return e.dialing, nil
+	return e.dialing, e.dialingSocket, nil
 }
 
-func (e *Endpoint) dialQUIC(ctx context.Context, addr net.Addr, config *tls.Config) (*connection, error) {
-	transport, err := e.dialingTransport()
+func (e *Endpoint) dialQUIC(ctx context.Context, addr net.UDPAddr, d dial) (*connection, error) {
+	transport, socket, err := e.dialingTransport()
 	if err != nil {
 		return nil, err
 	}
-	conn, err := transport.Dial(ctx, addr, config, quicConfig())
+	stopCounting := socket.countDial(&addr)
+	conn, err := transport.Dial(ctx, &addr, d.tls, quicConfig())
+	sent := stopCounting()
 	if err != nil {
+		d.meter.add(Traffic{Sent: sent})
 		return nil, err
 	}
+	watchQUIC(d.meter, conn)
 	first, err := conn.OpenStream()
 	if err != nil {
 		_ = conn.CloseWithError(0, "")
@@ -164,7 +180,7 @@ func (e *Endpoint) dialQUIC(ctx context.Context, addr net.Addr, config *tls.Conf
 // dialFirstQUIC gives up at once if nothing listens at the address.
 // QUIC's shared socket never hears of a closed port, so a connected
 // socket sends one byte, which a listener ignores.
-func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, config *tls.Config) (*connection, error) {
+func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, d dial) (*connection, error) {
 	probe, err := new(net.Dialer).DialContext(ctx, "udp", address)
 	if err != nil {
 		return nil, err
@@ -185,7 +201,7 @@ func (e *Endpoint) dialFirstQUIC(ctx context.Context, address string, config *tl
 			cancel(errNoListener)
 		}
 	})
-	c, err := e.dialQUIC(ctx, probe.RemoteAddr(), config)
+	c, err := e.dialQUIC(ctx, *probe.RemoteAddr().(*net.UDPAddr), d)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

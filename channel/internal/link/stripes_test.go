@@ -128,7 +128,7 @@ func TestAStripeNeedsItsLinksCertificate(t *testing.T) {
 
 		other := newNode(t, "depot", "")
 		secret := must(a.ExportKey("EXPORTER-postroad-stripe", nil, len(token{})))
-		s := must(other.dialStripe(t.Context(), &connection{state: a.state, remote: a.remote}, transport, token(secret), forLink(other.config.ClientTLS("hq"))))
+		s := must(other.dialStripe(t.Context(), &connection{state: a.state, remote: a.remote}, transport, token(secret), dial{tls: forLink(other.config.ClientTLS("hq"))}))
 		defer s.close("")
 		if err := await(t, hq.failures, "report"); !errors.Is(err, ErrCertificate) || b.Stats().Stripes != 1 || b.Err() != nil {
 			t.Errorf("got %v, and %+v", err, b.Stats())

@@ -10,19 +10,18 @@ import (
 
 type tcpStream struct {
 	*tls.Conn
-	socket *net.TCPConn
+	socket *tcpSocket
 }
 
 func (tcpStream) transport() Transport { return TCP }
 func (tcpStream) tryWrite([]byte) bool { return false }
-func (s tcpStream) path() pathState    { return tcpPath(s.socket) }
+func (s tcpStream) path() pathState    { return tcpPath(s.socket.TCPConn) }
 
 // close skips TLS's closing alert, which could block; each frame states its own length.
 func (s tcpStream) close(string) { s.socket.Close() }
 
 // handshakeTLS runs TLS over a new socket, as its client or its server.
-func handshakeTLS(ctx context.Context, socket *net.TCPConn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*connection, error) {
-	tuneTCP(socket)
+func handshakeTLS(ctx context.Context, socket *tcpSocket, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*connection, error) {
 	conn := side(socket, config)
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return nil, err
@@ -30,16 +29,18 @@ func handshakeTLS(ctx context.Context, socket *net.TCPConn, side func(net.Conn, 
 	return &connection{stream: tcpStream{conn, socket}, state: conn.ConnectionState(), remote: socket.RemoteAddr()}, nil
 }
 
-func dialTCP(ctx context.Context, address string, config *tls.Config) (*connection, error) {
+func dialTCP(ctx context.Context, address string, d dial) (*connection, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if isRefused(err) {
 		return nil, errNoListener
 	} else if err != nil {
 		return nil, err
 	}
-	c, err := handshakeTLS(ctx, conn.(*net.TCPConn), tls.Client, config)
+	socket := newTCPSocket(conn.(*net.TCPConn))
+	d.meter.watch(socket.closed, socket.traffic)
+	c, err := handshakeTLS(ctx, socket, tls.Client, d.tls)
 	if err != nil {
-		conn.Close()
+		socket.Close()
 	}
 	return c, err
 }
@@ -47,7 +48,7 @@ func dialTCP(ctx context.Context, address string, config *tls.Config) (*connecti
 func (e *Endpoint) acceptTCP() {
 	config := e.serverTLS()
 	for e.ctx.Err() == nil {
-		socket, err := e.tcp.AcceptTCP()
+		conn, err := e.tcp.AcceptTCP()
 		if err != nil {
 			// Out of file descriptors, most likely: others must close first.
 			select {
@@ -56,6 +57,7 @@ func (e *Endpoint) acceptTCP() {
 			}
 			continue
 		}
+		socket := newTCPSocket(conn)
 		if !e.pendingTCP.admit(socket, time.Now()) {
 			socket.Close()
 			continue
@@ -68,12 +70,13 @@ func (e *Endpoint) acceptTCP() {
 	}
 }
 
-func (e *Endpoint) acceptTCPConn(socket *net.TCPConn, config *tls.Config) *Link {
+func (e *Endpoint) acceptTCPConn(socket *tcpSocket, config *tls.Config) *Link {
 	ctx, cancel := context.WithTimeout(e.ctx, handshakeTimeout)
 	defer cancel()
 	var l *Link
 	c, err := handshakeTLS(ctx, socket, tls.Server, config)
 	if err == nil {
+		e.meterFor(c.state).watch(socket.closed, socket.traffic)
 		l, err = e.readHello(ctx, c)
 	}
 	if err != nil {

@@ -37,6 +37,18 @@ func tcpPath(socket *net.TCPConn) (path pathState) {
 	return path
 }
 
+// kernelCounts returns what a socket has sent and received. Linux has these figures since 4.19.
+func kernelCounts(socket *net.TCPConn) (sent, received tcpCounts, ok bool) {
+	withDescriptor(socket, func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err == nil && info.Bytes_sent > 0 {
+			sent = tcpCounts{int64(info.Bytes_sent), int64(info.Segs_out)}
+			received, ok = tcpCounts{int64(info.Bytes_received), int64(info.Segs_in)}, true
+		}
+	})
+	return sent, received, ok
+}
+
 // withDescriptor calls f, unless the socket is closed.
 func withDescriptor(socket *net.TCPConn, f func(fd int)) {
 	if raw, err := socket.SyscallConn(); err == nil {

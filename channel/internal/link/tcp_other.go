@@ -9,3 +9,5 @@ import "net"
 func tuneTCP(*net.TCPConn) {}
 
 func tcpPath(*net.TCPConn) pathState { return pathState{} }
+
+func kernelCounts(*net.TCPConn) (sent, received tcpCounts, ok bool) { return sent, received, false }

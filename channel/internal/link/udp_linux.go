@@ -11,7 +11,7 @@ import (
 // A coalescedSocket lets the kernel hand over a run of packets from one sender as one datagram (UDP_GRO), and cuts it
 // up for quic-go, which does not ask for that itself. The run then crosses the kernel's network stack only once.
 type coalescedSocket struct {
-	*net.UDPConn
+	*udpSocket
 	buffer  [64 << 10]byte
 	control [128]byte // as large as quic-go's own
 
@@ -22,7 +22,7 @@ type coalescedSocket struct {
 }
 
 // coalesce returns the socket for a quic.Transport.
-func coalesce(socket *net.UDPConn) net.PacketConn {
+func coalesce(socket *udpSocket) net.PacketConn {
 	raw, err := socket.SyscallConn()
 	if err != nil {
 		return socket
@@ -32,7 +32,7 @@ func coalesce(socket *net.UDPConn) net.PacketConn {
 	if err != nil || refused != nil {
 		return socket
 	}
-	return &coalescedSocket{UDPConn: socket}
+	return &coalescedSocket{udpSocket: socket}
 }
 
 // ReadBatch is the only way in which quic-go reads a socket that has it.

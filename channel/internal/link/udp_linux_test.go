@@ -21,7 +21,7 @@ func TestCoalescedPacketsAreCutApart(t *testing.T) {
 	check(err)
 	defer listening.Close()
 	check(listening.SetReadDeadline(time.Now().Add(time.Minute)))
-	socket, ok := coalesce(listening).(*coalescedSocket)
+	socket, ok := coalesce(&udpSocket{UDPConn: listening}).(*coalescedSocket)
 	if !ok {
 		t.Skip("this kernel does not coalesce packets")
 	}

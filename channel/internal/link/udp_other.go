@@ -4,4 +4,4 @@ package link
 
 import "net"
 
-func coalesce(socket *net.UDPConn) net.PacketConn { return socket }
+func coalesce(socket *udpSocket) net.PacketConn { return socket }

@@ -1,6 +1,7 @@
 package operate
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -14,9 +15,11 @@ import (
 const channelHeading = "PEER STATE SINCE LINE TRANSPORT RTT SENT RECEIVED LAST-ERROR"
 
 func channelCells(c admin.Channel) []string {
+	// A node of an earlier release has no wire counts.
+	sent, received := cmp.Or(c.WireSentBytes, c.SentBytes), cmp.Or(c.WireReceivedBytes, c.ReceivedBytes)
 	return []string{
 		c.Peer, c.State, terminal.FormatSeconds(c.SinceSeconds), c.Line, c.Transport, terminal.FormatSeconds(c.RTTSeconds),
-		names.FormatSize(c.SentBytes), names.FormatSize(c.ReceivedBytes), c.LastError,
+		names.FormatSize(sent), names.FormatSize(received), c.LastError,
 	}
 }
 
