@@ -39,6 +39,11 @@ func (p *parser) build() *plan.Network {
 		return nil
 	}
 	f.network.PKIDir = expand(f.pki, "ca")
+	for _, t := range f.network.Topics {
+		if t.Outbox != nil {
+			expandOutbox(&t.Outbox.Outbox, t.Outbox.Node)
+		}
+	}
 	network := plan.New(f.network)
 	p.check(network)
 	return network
@@ -87,9 +92,12 @@ func (p *parser) complete(node *plan.Node) {
 	for _, q := range node.Queues {
 		if q.Inbox != nil {
 			q.Inbox.Dir, q.Inbox.Path = expand(q.Inbox.Dir, node.Name), expand(q.Inbox.Path, node.Name)
+			for i, argument := range q.Inbox.Exec {
+				q.Inbox.Exec[i] = strings.ReplaceAll(argument, "{node}", node.Name)
+			}
 		}
 		if q.Outbox != nil {
-			q.Outbox.Dir = expand(q.Outbox.Dir, node.Name)
+			expandOutbox(q.Outbox, node.Name)
 		}
 		if p.source[&q.MaxRetryDelay] == nil {
 			q.MaxRetryDelay = max(q.MaxRetryDelay, q.RetryDelay)
@@ -102,6 +110,10 @@ func (p *parser) complete(node *plan.Node) {
 		node.Listen = net.JoinHostPort("", portOf(node.Listen))
 	}
 	node.Advertise = cmp.Or(node.Advertise, node.Listen)
+}
+
+func expandOutbox(o *plan.Outbox, node string) {
+	o.Dir, o.Archive = expand(o.Dir, node), expand(o.Archive, node)
 }
 
 func expand(template, node string) string {

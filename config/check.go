@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"path/filepath"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -23,7 +22,6 @@ func (p *parser) check(n *plan.Network) {
 	for _, node := range n.Nodes {
 		p.checkCase(nodes, "node", node.Name, p.at(node))
 		p.checkListeners(n, node)
-		p.checkFolders(node)
 		for _, q := range node.Queues {
 			p.checkQueue(n, node, q)
 		}
@@ -40,6 +38,7 @@ func (p *parser) check(n *plan.Network) {
 		p.checkCluster(n, cluster)
 	}
 	p.checkTopics(n)
+	p.checkFolders(n)
 	for _, user := range n.Users {
 		p.checkNodePatterns(n, user.Nodes)
 		for i := range user.Allow {
@@ -100,38 +99,6 @@ func (p *parser) checkListeners(n *plan.Network, node *plan.Node) {
 func clash(a, b string) bool {
 	host := func(address string) string { return strings.Replace(hostOf(address), "localhost", "127.0.0.1", 1) }
 	return portOf(a) == portOf(b) && portOf(a) != "0" && (host(a) == host(b) || onEveryInterface(a) || onEveryInterface(b))
-}
-
-func (p *parser) checkFolders(node *plan.Node) {
-	emptiedBy := map[string]string{}
-	for _, q := range node.Queues {
-		if q.Inbox != nil && p.source[&q.Inbox.Dir] == nil && !p.refused[q.Inbox] {
-			p.fail(p.at(q.Inbox), "an inbox needs `dir`")
-		}
-		if q.Outbox == nil {
-			continue
-		}
-		dir, at := q.Outbox.Dir, p.at(&q.Outbox.Dir, q.Outbox)
-		switch {
-		case dir == "":
-			if !p.refused[&q.Outbox.Dir] && !p.refused[q.Outbox] {
-				p.fail(at, "an outbox needs `dir`")
-			}
-		case emptiedBy[dir] != "":
-			p.fail(at, "the queues %q and %q have the same outbox; give each its own folder", emptiedBy[dir], q.Name)
-		case q.Inbox != nil && within(q.Inbox.Dir, dir):
-			p.fail(at, "the inbox of %q lies in its outbox, so each file would go round for ever; use separate folders", q.Name)
-		case within(node.DataDir, dir) || within(node.PKIDir, dir) || within(p.file.network.File, dir):
-			p.fail(at, "this outbox holds the node's data, keys or network file, which it would send and remove; use a folder of its own")
-		}
-		emptiedBy[dir] = q.Name
-	}
-}
-
-// within reports whether path is dir or lies below it. Both are absolute.
-func within(path, dir string) bool {
-	rel, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rel)
 }
 
 func (p *parser) checkQueue(n *plan.Network, node *plan.Node, q *plan.Queue) {

@@ -60,8 +60,12 @@ func TestSampleShowsTheDefaults(t *testing.T) {
 	n := load(t, sample(t))
 	hq, shop := n.Node("hq"), n.Node("shop")
 	equal(t, "queue", hq.Queue("orders"), plan.NewQueue("orders"))
-	equal(t, "outbox", hq.Queue("reports").Outbox, plan.NewOutbox(beside(n, "out")))
-	equal(t, "topic", n.Topics[0], plan.NewTopic("prices.**"))
+	outbox, topic := plan.NewOutbox(beside(n, "out")), plan.NewTopic("prices.**")
+	outbox.Archive, outbox.Receipt = beside(n, "sent"), "orders"
+	topic.Outbox = &plan.TopicOutbox{Outbox: *plan.NewOutbox(beside(n, "publish")), Node: "hq", Topic: "prices.lists"}
+	equal(t, "outbox", hq.Queue("reports").Outbox, outbox)
+	equal(t, "exec_timeout", hq.Queue("uploads").Inbox.ExecTimeout, new(plan.Inbox).ExecLimit())
+	equal(t, "topic", n.Topics[0], topic)
 	limits := func(n *plan.Node) string {
 		return fmt.Sprint(n.Rate, n.MaxMessageSize, n.MinFreeDisk, n.MaxTransientBytes, n.DedupWindow, n.PrepareTimeout, n.PrepareChecks, n.TLS)
 	}
@@ -202,7 +206,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	} {
 		equal(t, name, load(t, saved).Digest, want)
 	}
-	for _, changed := range []string{swap("retries: 16", "retries: 15"), swap("dir: out", "dir: sent"), swap("Local ", "UTC ")} {
+	for _, changed := range []string{swap("retries: 16", "retries: 15"), swap("dir: out", "dir: other"), swap("Local ", "UTC ")} {
 		if load(t, changed).Digest == want {
 			t.Error("a change of meaning kept the digest")
 		}

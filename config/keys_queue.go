@@ -43,30 +43,6 @@ var queueShape = object("a queue", append(queueKeys,
 		queueAddress, func(q *plan.Queue) *plan.Address { return &q.Remote }),
 )...)
 
-var inboxShape = pointerTo(func() *plan.Inbox { return &plan.Inbox{Path: "{name}"} }, either(
-	shortFor(filePath, func(i *plan.Inbox) *string { return &i.Dir }),
-	object("an inbox",
-		key("dir", "The folder.",
-			filePath, func(i *plan.Inbox) *string { return &i.Dir }),
-		key("path", "A file's place in the folder, from {name}, {origin}, {date} and {id}.",
-			checked(checkInboxPath, "{name}", "{origin}/{date}/{name}"), func(i *plan.Inbox) *string { return &i.Path }),
-	)))
-
-var outboxShape = pointerTo(func() *plan.Outbox { return plan.NewOutbox("") }, either(
-	shortFor(filePath, func(o *plan.Outbox) *string { return &o.Dir }),
-	object("an outbox",
-		key("dir", "The folder.",
-			filePath, func(o *plan.Outbox) *string { return &o.Dir }),
-		key("settle", "How long a file must stay unchanged before it is sent.",
-			duration, func(o *plan.Outbox) *time.Duration { return &o.Settle }),
-		key("ignore", "Patterns of file names that are never sent.",
-			listOf(checked(checkFileGlob)), func(o *plan.Outbox) *[]string { return &o.Ignore }),
-		key("ready_suffix", "Send a file only once a twin with this suffix exists.",
-			checked(checkSuffix, ".ready"), func(o *plan.Outbox) *string { return &o.ReadySuffix }),
-		key("priority", "The priority of its files.",
-			integer(0, 9), func(o *plan.Outbox) *int { return &o.Priority }),
-	)))
-
 var clusterShape = object("a cluster",
 	key("policy", "How the sending node picks a member.",
 		choice(plan.Weighted, plan.Failover, plan.ByBytes, plan.LeastBacklog, plan.ByKey), func(c *plan.Cluster) *plan.Policy { return &c.Policy }),
@@ -100,4 +76,6 @@ var topicShape = pointerTo(func() *plan.Topic { return plan.NewTopic("") }, obje
 		boolean, func(t *plan.Topic) *bool { return &t.Ordered }),
 	key("publish_from", "The nodes that may publish, by name, pattern or role:NAME.",
 		nodePatterns, func(t *plan.Topic) *[]string { return &t.PublishFrom }),
+	key("outbox", "A folder whose files are published on one of these topics.",
+		topicOutboxShape, func(t *plan.Topic) **plan.TopicOutbox { return &t.Outbox }),
 ))

@@ -16,6 +16,7 @@ import (
 	_ "time/tzdata" // Windows and bare containers have no zone files.
 	"unicode"
 
+	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/password"
 	"github.com/postroad-mq/postroad/internal/plan"
@@ -231,7 +232,7 @@ func checkPath(text string, placeholders ...string) error {
 }
 
 func checkInboxPath(text string) error {
-	if err := checkPath(text, "{name}", "{origin}", "{date}", "{id}", "{node}"); err != nil {
+	if err := checkPath(text, append(slices.Clone(folder.Placeholders), "{node}")...); err != nil {
 		return err
 	}
 	if !filepath.IsLocal(text) || path.Clean(text) == "." || strings.HasSuffix(text, "/") {

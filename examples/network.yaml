@@ -67,7 +67,11 @@ nodes:
       uploads:
         inbox:                      # writes arriving files to a folder; `inbox: in/hq` is short for it
           dir: in/hq                # example
-          path: "{name}"            # also {origin}, {date}, {id}
+          path: "{name}"            # also {origin}, {date}, {put_date}, {id}
+          on_conflict: number       # or replace
+          file_mode: "0660"         # example; folders follow it. Without it, the umask decides
+          exec: [./load.sh]         # example: run for each landed file, without a shell
+          exec_timeout: 10m
       reports:
         remote: reports@shop        # example: another name for a queue elsewhere, or for a cluster
         outbox:                     # sends the files of a folder, then removes them
@@ -76,6 +80,8 @@ nodes:
           ignore: [".*", "*.tmp", "*.part"]
           ready_suffix: ""          # if set, a file waits for its twin with this suffix
           priority: 4
+          archive: sent             # example: sent files are moved here, not deleted
+          receipt: orders           # example: a queue that is told what becomes of each file
     send_queues:                    # limits on what waits here for each destination; the first match applies
       - {to: "reports@*", max_bytes: 20GiB, max_messages: 0}   # example
     subscriptions:
@@ -128,6 +134,7 @@ topics:                             # topics need no declaration; the first matc
     rate: 0                         # cap on publications, like 1000/s; 0: none
     ordered: false
     publish_from: ["*"]
+    outbox: {node: hq, dir: publish, topic: prices.lists}   # example; it also takes the keys of a queue's outbox
 
 users:                              # example; without users, client listeners must be on loopback
   app:

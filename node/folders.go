@@ -13,24 +13,37 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/queue"
 	"github.com/postroad-mq/postroad/transfer"
+	"github.com/postroad-mq/postroad/transfer/inbox"
+	"github.com/postroad-mq/postroad/transfer/outbox"
 )
 
 const uploadBufferBytes = 1 << 20
 
-// folders runs the inboxes and outboxes of a node's queues, on one trusted session.
+// folders runs the inboxes and outboxes of a node, on one trusted session.
 type folders struct {
 	session  *session.Session
+	units    *units.Set
 	stateDir string
 	log      *slog.Logger
 
 	mu      sync.Mutex
-	running map[string]runningFolder // by "inbox QUEUE" or "outbox QUEUE"
+	running map[string]runningFolder // by "inbox QUEUE" or "outbox NAME"
 }
 
 type runningFolder struct {
-	settings *plan.Queue // with only its Inbox or its Outbox
+	settings folderSettings
 	mover
+}
+
+// folderSettings are those of an inbox, or else of an outbox.
+type folderSettings struct {
+	inbox  *plan.Inbox
+	queue  plan.Address // the inbox's
+	unit   string
+	outbox plan.NodeOutbox
 }
 
 // A mover is an inbox or an outbox.
@@ -41,14 +54,14 @@ type mover interface {
 
 // apply starts and stops folders to match self. Those whose settings are unchanged go on undisturbed.
 func (f *folders) apply(self *plan.Node) {
-	wanted := map[string]*plan.Queue{}
+	wanted := map[string]folderSettings{}
 	for _, q := range self.Queues {
 		if q.Inbox != nil {
-			wanted["inbox "+q.Name] = &plan.Queue{Name: q.Name, Inbox: q.Inbox}
+			wanted["inbox "+q.Name] = folderSettings{inbox: q.Inbox, queue: plan.Address{Queue: q.Name, Node: self.Name}, unit: q.Unit}
 		}
-		if q.Outbox != nil {
-			wanted["outbox "+q.Name] = &plan.Queue{Name: q.Name, Outbox: q.Outbox}
-		}
+	}
+	for _, o := range self.Outboxes() {
+		wanted["outbox "+o.Name()] = folderSettings{outbox: o, unit: o.Unit}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -60,41 +73,56 @@ func (f *folders) apply(self *plan.Node) {
 			r.Close()
 		}
 	}
-	for key, q := range wanted {
+	for key, settings := range wanted {
 		if _, ok := kept[key]; !ok {
-			kept[key] = runningFolder{q, f.open(self.Name, q)}
+			kept[key] = runningFolder{settings, f.open(settings)}
 		}
 	}
 	f.running = kept
 }
 
-func (f *folders) open(node string, q *plan.Queue) mover {
-	if q.Inbox != nil {
-		return transfer.OpenInbox(transfer.InboxOptions{
-			Inbox: *q.Inbox, Queue: plan.Address{Queue: q.Name, Node: node}, StateDir: f.stateDir, Logger: f.log,
-			Consume: func() (transfer.Consumer, error) { return f.session.Consume(session.Reading{Queue: q.Name}) },
-		})
+func (f *folders) open(s folderSettings) mover {
+	unit := func() (*queue.Unit, error) { return f.units.Get(s.unit) }
+	if s.inbox != nil {
+		return inbox.Open(inbox.Options{Inbox: *s.inbox, Queue: s.queue, OpenUnit: unit, StateDir: f.stateDir, Log: f.log})
 	}
-	return transfer.OpenOutbox(transfer.OutboxOptions{
-		Outbox: *q.Outbox, Queue: q.Name, Logger: f.log,
-		Put: func(ctx context.Context, h *message.Header, body io.Reader, done func(error)) {
-			p := &session.Put{To: q.Name, Header: *h}
-			if err := f.load(ctx, p, body); err != nil {
-				done(err)
-				return
-			}
-			f.session.Put(ctx, session.Number{}, p, func(_ string, err error) { done(err) })
-		},
+	return outbox.Open(outbox.Options{
+		NodeOutbox: s.outbox, Put: filePutter{f.session, s.outbox.Queue}.put, OpenUnit: unit, StateDir: f.stateDir, Log: f.log,
 	})
 }
 
+// A filePutter puts an outbox's files through a session.
+type filePutter struct {
+	session *session.Session
+	queue   string // empty for a topic
+}
+
+// put is an outbox.PutFile.
+func (f filePutter) put(ctx context.Context, h *message.Header, body io.Reader, also func(*queue.Tx, *message.Header)) (<-chan error, error) {
+	p := &session.Put{To: f.queue, Header: *h}
+	if err := f.load(ctx, p, body); err != nil {
+		return nil, err
+	}
+	outcome, stored := make(chan error, 1), false
+	f.session.PutWith(ctx, p, func(tx *queue.Tx, h *message.Header) {
+		stored = true
+		also(tx, h)
+	}, func(err error) { outcome <- err })
+	if !stored {
+		return nil, <-outcome
+	}
+	return outcome, nil
+}
+
 // load gives p its body: in memory if it is small, and otherwise as an upload.
-func (f *folders) load(ctx context.Context, p *session.Put, body io.Reader) (err error) {
+func (f filePutter) load(ctx context.Context, p *session.Put, body io.Reader) (err error) {
 	if p.Header.Size <= message.MaxInline {
 		p.Body, err = io.ReadAll(body)
 		return err
 	}
-	p.Upload, err = f.session.Upload(session.UploadRequest{To: p.To, Header: p.Header, Size: p.Header.Size})
+	request := session.UploadRequest{To: p.To, Topic: p.Header.Topic, Header: p.Header, Size: p.Header.Size}
+	request.Header.ID = "" // With an id it might be a repeat, and a full queue would refuse it only once it is written.
+	p.Upload, err = f.session.Upload(request)
 	if err != nil {
 		return err
 	}
@@ -119,8 +147,8 @@ func (f *folders) expect(to string, e transfer.Expected) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if inbox, ok := f.running["inbox "+address.Queue].mover.(*transfer.Inbox); ok && inbox.Queue == address {
-		inbox.Expect(e)
+	if r, ok := f.running["inbox "+address.Queue]; ok && r.settings.queue == address {
+		r.mover.(*inbox.Inbox).Expect(e)
 	}
 }
 

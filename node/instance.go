@@ -107,7 +107,7 @@ func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (
 	if err := n.broker.Start(); err != nil {
 		return err
 	}
-	n.folders = &folders{session: n.sessions.Trusted(), stateDir: n.dir.StateDir("inboxes"), log: n.log}
+	n.folders = &folders{session: n.sessions.Trusted(), units: n.units, stateDir: n.dir.StateDir("inboxes"), log: n.log}
 	n.folders.apply(self)
 	n.onStop(n.folders.close)
 	n.channels.Start() // from here on, peers can call

@@ -46,6 +46,13 @@ var (
 	UntoldTable = newTable("untold/", flagCodec)
 	// TreeTable has the broker tree as it was last applied, under the empty key.
 	TreeTable = newTable("tree/", codec[Tree]{Tree.append, readTree})
+
+	// LandingTable has the messages that an inbox may have landed and has not acknowledged, by inbox/message.
+	LandingTable = newTable("landing/", jsonCodec[Landing]())
+	// PutTimeTable has the put that each name of a replacing inbox last had, by inbox/digest of the name.
+	PutTimeTable = newTable("put-time/", jsonCodec[PutTime]())
+	// SentFileTable has the files that an outbox has put and not yet removed, by outbox, a zero byte and ID.
+	SentFileTable = newTable("sent-file/", jsonCodec[SentFile]())
 )
 
 var (

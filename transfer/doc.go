@@ -1,5 +1,5 @@
-// Package transfer moves the bodies of files, large messages and groups: in chunks between two nodes, with resume,
-// and between queues and their inbox and outbox folders.
+// Package transfer moves the bodies of files, large messages and groups in chunks between two nodes, with resume.
+// Its packages inbox and outbox move files between queues and folders.
 //
 // Uploads and Downloads are the two ends of a channel's body traffic. They are state machines that the channel
 // drives from one goroutine each, and know nothing of frames or flows.

@@ -4,7 +4,7 @@
 //
 //  1. Part.Write, or Part.Add for each file of a group, fills a hidden temporary name.
 //  2. Folder.Flush makes those parts durable.
-//  3. Part.Place gives each its name by one rename, which never overwrites.
+//  3. Part.Place, which never overwrites, or Part.Replace gives each its name by one rename.
 //  4. Folder.Sync makes the names durable.
 //
 // Nothing is written outside the folder, whatever symbolic links it holds. A Folder is for one goroutine.
@@ -12,11 +12,9 @@ package folder
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"path"
-	"runtime"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -33,17 +31,27 @@ const (
 	parallelSyncs = 16
 )
 
-// ErrName marks a failure that lies in a file's name: other files can land, and this one never will.
-var ErrName = errors.New("the name cannot be written")
+var (
+	// ErrName marks a failure that lies in a file's name: other files can land, and this one never will.
+	ErrName = errors.New("the name cannot be written")
+	// ErrInTheWay marks a file that can land once something is moved: a file or a link where it needs a folder, or a
+	// folder that it would replace.
+	ErrInTheWay = errors.New("something is in the way")
+)
 
 // A Folder is an open folder.
 type Folder struct {
 	root    *os.Root
+	mode    fs.FileMode     // of the files that land; 0 leaves it to the umask
 	changed map[string]bool // folders whose entries are not yet synced
 }
 
 // Open opens dir, and makes it if it is missing.
-func Open(dir string) (*Folder, error) {
+func Open(dir string) (*Folder, error) { return openWithMode(dir, 0) }
+
+func openWithMode(dir string, mode fs.FileMode) (*Folder, error) {
+	_, err := os.Lstat(dir)
+	missing := errors.Is(err, fs.ErrNotExist)
 	if err := durable.MkdirAll(dir, 0o777); err != nil {
 		return nil, err
 	}
@@ -51,7 +59,18 @@ func Open(dir string) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Folder{root: root, changed: map[string]bool{}}, nil
+	f := &Folder{root: root, mode: mode, changed: map[string]bool{}}
+	if missing {
+		if err := f.setFolderMode("."); err != nil {
+			return nil, errors.Join(err, root.Close())
+		}
+	}
+	return f, nil
+}
+
+// Path returns the whole path of a name in the folder.
+func (f *Folder) Path(name string) string {
+	return filepath.Join(f.root.Name(), filepath.FromSlash(name))
 }
 
 // Close releases the folder. It neither syncs nor discards.
@@ -75,13 +94,16 @@ func PartToken(name string) (token string, ok bool) {
 
 // Sweep discards the parts whose tokens begin with prefix.
 func (f *Folder) Sweep(prefix string) error {
-	entries, err := f.List(".")
-	for _, entry := range entries {
+	var failures error
+	for entry, err := range f.List(".") {
+		if err != nil {
+			return err
+		}
 		if token, ok := PartToken(entry.Name()); ok && strings.HasPrefix(token, prefix) {
-			err = errors.Join(err, f.Part(token).Discard())
+			failures = errors.Join(failures, f.Part(token).Discard())
 		}
 	}
-	return err
+	return failures
 }
 
 // Flush makes the parts, and their temporary names, durable.
@@ -109,12 +131,12 @@ func (f *Folder) Sync() error {
 }
 
 func (f *Folder) syncFiles(names []string) error {
-	return f.each(names, os.O_WRONLY, func(err error) error { return err })
+	return f.each(names, openToSync, func(err error) error { return err })
 }
 
 func (f *Folder) syncDirs(names []string) error {
-	if runtime.GOOS == "windows" {
-		return nil // It cannot sync a folder.
+	if !canSyncFolders {
+		return nil
 	}
 	return f.each(names, os.O_RDONLY, func(err error) error {
 		// An application may take a folder away as soon as it appears, and some network file systems cannot sync one.
@@ -125,8 +147,8 @@ func (f *Folder) syncDirs(names []string) error {
 	})
 }
 
-// each syncs every name, and passes each outcome through judge.
-func (f *Folder) each(names []string, mode int, judge func(error) error) error {
+// each syncs every name, and passes each outcome through filter.
+func (f *Folder) each(names []string, mode int, filter func(error) error) error {
 	var group errgroup.Group
 	group.SetLimit(parallelSyncs)
 	for _, name := range names {
@@ -135,39 +157,8 @@ func (f *Folder) each(names []string, mode int, judge func(error) error) error {
 			if err == nil {
 				err = errors.Join(file.Sync(), file.Close())
 			}
-			return judge(err)
+			return filter(err)
 		})
 	}
 	return group.Wait()
-}
-
-// makeParents makes the folders above name, and adds them to made, which also spares making them twice.
-func (f *Folder) makeParents(name string, made map[string]bool) error {
-	dir := path.Dir(name)
-	if made[dir] {
-		return nil
-	}
-	if err := f.root.MkdirAll(dir, 0o777); err != nil {
-		return err
-	}
-	for ; !made[dir]; dir = path.Dir(dir) {
-		made[dir] = true
-	}
-	return nil
-}
-
-// blameName wraps err in ErrName, unless it is a state of the machine that may pass.
-func blameName(name string, err error) error {
-	for _, passing := range []error{
-		syscall.ENOSPC, syscall.EDQUOT, syscall.EIO, syscall.EROFS, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM,
-		syscall.ESTALE, fs.ErrNotExist,
-	} {
-		if errors.Is(err, passing) {
-			return err
-		}
-	}
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err) // The system's text names the temporary file, which tells the user nothing.
-	}
-	return fmt.Errorf("%w: %q: %w", ErrName, name, err)
 }

@@ -82,10 +82,12 @@ func TestRefusesNamesThatCannotLand(t *testing.T) {
 	must(t, os.Symlink(outside, filepath.Join(dir, "link")))
 	must(t, os.Symlink(filepath.Join(outside, "target"), filepath.Join(dir, "dangling")))
 	must(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o666))
-	for _, name := range []string{
-		"", "../x", filepath.Join(outside, "x"), "link/x", "link/sub/x", "dangling/x", "file/x", strings.Repeat("x", 256), PartName("x"),
+	for name, want := range map[string]error{
+		"": ErrName, "../x": ErrName, filepath.Join(outside, "x"): ErrName, strings.Repeat("x", 256): ErrName, PartName("x"): ErrName,
+		strings.Repeat("x", 256) + "/x": ErrName,
+		"link/x":                        ErrInTheWay, "link/sub/x": ErrInTheWay, "dangling/x": ErrInTheWay, "file/x": ErrInTheWay,
 	} {
-		if placed, err := land(t, f, name, "content", Attributes{}); !errors.Is(err, ErrName) {
+		if placed, err := land(t, f, name, "content", Attributes{}); !errors.Is(err, want) {
 			t.Errorf("%q: landed as %q, %v", name, placed, err)
 		}
 	}
@@ -145,12 +147,29 @@ func TestSourceRefusesABlend(t *testing.T) {
 	}
 }
 
-func TestRemoveAsideSparesANewcomer(t *testing.T) {
+func TestCheckAsideSparesANewcomer(t *testing.T) {
 	f, dir := open(t)
 	token := writeVersion(t, filepath.Join(dir, "a"), "sent").Token()
 	writeVersion(t, filepath.Join(dir, "a"), "newcomer")
 	aside, err := f.SetAside("a", token)
 	must(t, err)
-	must(t, f.RemoveAside(aside, token, "a"))
+	if err := f.CheckAside(aside, token); !errors.Is(err, ErrChanged) {
+		t.Errorf("CheckAside = %v", err)
+	}
+	must(t, f.PutBack(aside, "a"))
 	wantContent(t, filepath.Join(dir, "a"), "newcomer")
+}
+
+func TestTemplate(t *testing.T) {
+	zone := time.FixedZone("", 8*3600)
+	fields := Fields{Name: "{id}.txt", Origin: "shop", ID: "a/7", PutAt: time.Date(2026, 3, 1, 20, 0, 0, 0, time.UTC)}
+	got := fields.Expand("{origin}/{put_date}/{date}/{id}-{name}", time.Date(2026, 3, 4, 12, 0, 0, 0, zone))
+	if got != "shop/2026-03-02/2026-03-04/a_7-{id}.txt" {
+		t.Errorf("got %s", got)
+	}
+	for _, template := range []string{"", "../{name}", "/{name}", "{origin}/", "{nmae}"} {
+		if CheckTemplate(template) == nil {
+			t.Errorf("%q is accepted", template)
+		}
+	}
 }

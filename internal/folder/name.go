@@ -4,8 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -46,6 +48,27 @@ func (f *Folder) claim(name string, take func(string) error) (string, error) {
 	return "", fs.ErrExist
 }
 
+// FreeName returns the name that Part.Place would give now.
+func (f *Folder) FreeName(name string) string {
+	if _, err := f.root.Lstat(name); err != nil {
+		return name
+	}
+	return f.nextFree(name)
+}
+
+// renameIfFree is renameNew for systems that cannot check and rename in one step.
+func renameIfFree(fromRoot *os.Root, from string, toRoot *os.Root, to string) error {
+	if _, err := toRoot.Lstat(to); err == nil {
+		return fs.ErrExist
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if fromRoot == toRoot {
+		return toRoot.Rename(from, to)
+	}
+	return os.Rename(filepath.Join(fromRoot.Name(), from), filepath.Join(toRoot.Name(), to))
+}
+
 // nextFree bisects for the end of the taken numbers, so that a folder with thousands of one name stays quick.
 func (f *Folder) nextFree(name string) string {
 	isTaken := func(n int) bool {
@@ -83,4 +106,12 @@ func numbered(name string, n int) string {
 		stem = stem[:len(stem)-size]
 	}
 	return dir + stem + tail
+}
+
+// MatchesAny reports whether one level of a path matches any of the path.Match patterns.
+func MatchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, err := path.Match(pattern, name)
+		return matched && err == nil
+	})
 }

@@ -20,7 +20,7 @@ const maxUnsynced = 1024
 type Attributes struct {
 	ModTime    time.Time // zero: the time of writing
 	Executable bool
-	Private    bool // for its owner alone
+	Private    bool // for its owner alone, whatever the folder's file mode
 }
 
 // A Part is a file, or a folder of files, under a temporary name.
@@ -42,7 +42,7 @@ func (p *Part) Open() (*os.File, error) { return p.folder.root.Open(p.name) }
 
 // Write makes the part a file with its first offset bytes as they are, followed by content.
 func (p *Part) Write(ctx context.Context, offset int64, content io.Reader, attrs Attributes) error {
-	file, err := p.folder.root.OpenFile(p.name, os.O_WRONLY|os.O_CREATE, attrs.mode())
+	file, err := p.folder.root.OpenFile(p.name, os.O_WRONLY|os.O_CREATE, p.createMode(attrs))
 	if err != nil {
 		return err
 	}
@@ -79,12 +79,14 @@ func (p *Part) Add(ctx context.Context, name string, content io.Reader, attrs At
 	err := p.folder.makeParents(inner, p.dirs)
 	if err == nil {
 		inner, err = p.folder.claim(inner, func(free string) (err error) {
-			file, err = p.folder.root.OpenFile(free, os.O_WRONLY|os.O_CREATE|os.O_EXCL, attrs.mode())
+			file, err = p.folder.root.OpenFile(free, os.O_WRONLY|os.O_CREATE|os.O_EXCL, p.createMode(attrs))
 			return err
 		})
 	}
-	if err != nil {
-		return blameName(name, err)
+	if errors.Is(err, ErrInTheWay) { // another member is, and always will be
+		return fmt.Errorf("%w: %q: the group has a file where this needs a folder", ErrName, name)
+	} else if err != nil {
+		return explain(name, err)
 	}
 	defer file.Close()
 	if err := p.fill(ctx, file, inner, content, attrs); err != nil || len(p.unsynced) < maxUnsynced {
@@ -106,6 +108,14 @@ func (p *Part) fill(ctx context.Context, file *os.File, name string, content io.
 			return err
 		}
 		more = n == durable.PaceBytes
+	}
+	if mode := p.folder.mode; mode != 0 && !attrs.Private {
+		if attrs.Executable {
+			mode = withExecute(mode)
+		}
+		if err := file.Chmod(mode); err != nil {
+			return err
+		}
 	}
 	if err := file.Close(); err != nil {
 		return err
@@ -132,35 +142,38 @@ func (p *Part) Place(name string) (string, error) {
 	}
 	f := p.folder
 	if err := f.makeParents(name, f.changed); err != nil {
-		return "", blameName(name, err)
+		return "", explain(name, err)
 	}
-	placed, err := f.claim(name, func(free string) error { return renameNew(f.root, p.name, free) })
+	placed, err := f.claim(name, func(free string) error { return renameNew(f.root, p.name, f.root, free) })
 	if err != nil {
-		return "", blameName(name, err)
+		return "", explain(name, err)
 	}
 	return placed, nil
+}
+
+// Replace gives a flushed file its name, in place of any file that has it. A reader finds the old file or the new one.
+func (p *Part) Replace(name string) error {
+	if err := CheckName(name); err != nil {
+		return err
+	}
+	f := p.folder
+	if err := f.makeParents(name, f.changed); err != nil {
+		return explain(name, err)
+	}
+	return explain(name, f.root.Rename(p.name, name))
 }
 
 // Discard removes the part, if it exists.
 func (p *Part) Discard() error { return p.folder.root.RemoveAll(p.name) }
 
-func (a Attributes) mode() fs.FileMode {
+// createMode is the mode that a file has while it is written, before the umask.
+func (p *Part) createMode(a Attributes) fs.FileMode {
 	mode := fs.FileMode(0o666)
 	if a.Executable {
 		mode = 0o777
 	}
-	if a.Private {
+	if a.Private || p.folder.mode != 0 {
 		mode &= 0o700
 	}
 	return mode
-}
-
-// renameIfFree is renameNew for systems that cannot check and rename in one step.
-func renameIfFree(root *os.Root, from, to string) error {
-	if _, err := root.Lstat(to); err == nil {
-		return fs.ErrExist
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return root.Rename(from, to)
 }

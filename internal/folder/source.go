@@ -6,15 +6,22 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"os"
-	"path"
 	"syscall"
 
 	"github.com/zeebo/blake3"
 )
 
-// ErrChanged says that a file is no longer the version that was asked for.
-var ErrChanged = errors.New("the file changed while it was read")
+var (
+	// ErrChanged says that a file is no longer the version that was asked for.
+	ErrChanged = errors.New("the file changed while it was read")
+	// ErrBeingWritten says that a program has a file open for writing.
+	ErrBeingWritten = errors.New("a program has it open for writing")
+)
+
+// listChunk is how many entries of a folder are in memory at once.
+const listChunk = 1024
 
 // A Version tells one state of a file from every other that its name has had.
 type Version struct {
@@ -25,9 +32,14 @@ type Version struct {
 
 // VersionOf returns the version that info describes.
 func VersionOf(info fs.FileInfo) Version {
-	v := Version{Size: info.Size(), ModNanos: info.ModTime().UnixNano()}
-	v.inode, v.changeNanos = identity(info)
-	return v
+	s := statOf(info)
+	return Version{Size: info.Size(), ModNanos: info.ModTime().UnixNano(), inode: s.inode, changeNanos: s.changeNanos}
+}
+
+// stat is what systems say of a file beyond fs.FileInfo, each in its own way.
+type stat struct {
+	device, inode, links uint64
+	changeNanos          int64
 }
 
 // ID returns a short text that stands for this version of the named file.
@@ -36,37 +48,59 @@ func (v Version) ID(name string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// Token is like ID, but stays the same when the file is renamed.
+// Token is like ID, but stays the same when the file gets another name, owner or permissions.
 func (v Version) Token() string {
 	v.changeNanos = 0
 	return v.ID("")
 }
 
-// List returns the entries of a subfolder, or of ".". Unlike package fs, it takes names that are not UTF-8.
-func (f *Folder) List(name string) ([]fs.DirEntry, error) {
-	dir, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
+// List yields the entries of a subfolder, or of ".", and ends at the first error. Unlike package fs, it takes names
+// that are not UTF-8.
+func (f *Folder) List(name string) iter.Seq2[fs.DirEntry, error] {
+	return func(yield func(fs.DirEntry, error) bool) {
+		dir, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		defer dir.Close()
+		for err == nil {
+			var entries []fs.DirEntry
+			entries, err = dir.ReadDir(listChunk)
+			for _, entry := range entries {
+				if !yield(entry, nil) {
+					return
+				}
+			}
+		}
+		if !errors.Is(err, io.EOF) {
+			yield(nil, err)
+		}
 	}
-	defer dir.Close()
-	return dir.ReadDir(-1)
 }
 
-// Has reports whether name is that version of a file.
-func (f *Folder) Has(name string, v Version) bool {
+// Version returns the present version of a name, without following a link.
+func (f *Folder) Version(name string) (Version, error) {
 	info, err := f.root.Lstat(name)
-	return err == nil && VersionOf(info) == v
+	if err != nil {
+		return Version{}, err
+	}
+	return VersionOf(info), nil
 }
 
 // A Source reads one version of a file. It reaches io.EOF only if the file was that version throughout.
 type Source struct {
 	Attributes
+	BirthNanos int64 // when the file was made; 0 if the system does not say
+	Linked     bool  // it has other names too
+
 	file    *os.File
 	version Version
 	left    int64
 }
 
-// OpenSource opens a file, and fails with ErrChanged unless it is the given version.
+// OpenSource opens a file, and fails with ErrChanged unless it is the given version. It fails with
+// ErrBeingWritten where the system can tell that.
 func (f *Folder) OpenSource(name string, v Version) (*Source, error) {
 	// Without O_NONBLOCK, a pipe that had taken the file's name would hold the call for ever.
 	file, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
@@ -74,12 +108,17 @@ func (f *Folder) OpenSource(name string, v Version) (*Source, error) {
 		return nil, err
 	}
 	s := &Source{file: file, version: v, left: v.Size}
-	info, err := s.check()
+	writers := writersOf(file)
+	info, err := s.check() // second, so that it sees all that the last writer did
+	if err == nil && writers == someWriters {
+		err = ErrBeingWritten
+	}
 	if err != nil {
 		file.Close()
 		return nil, err
 	}
 	s.Attributes = Attributes{ModTime: info.ModTime(), Executable: info.Mode()&0o100 != 0}
+	s.BirthNanos, s.Linked = birthOf(file), statOf(info).links > 1
 	return s, nil
 }
 
@@ -109,28 +148,11 @@ func (s *Source) Read(p []byte) (int, error) {
 // Close closes the file.
 func (s *Source) Close() error { return s.file.Close() }
 
-// SetAside renames a file to the temporary name for token, in the same folder, and returns that name.
-func (f *Folder) SetAside(name, token string) (string, error) {
-	aside := path.Join(path.Dir(name), PartName(token))
-	f.changed[path.Dir(name)] = true
-	return aside, f.root.Rename(name, aside)
-}
+// writers is what the system says about programs that have a file open for writing.
+type writers int
 
-// RemoveAside removes a file that was set aside under its version's Token. If another file had taken its name just
-// before, that one was set aside instead; it then goes back, as name or a numbered one.
-//
-// Checking first and removing by name would lose a file that arrived between the two.
-func (f *Folder) RemoveAside(aside, token, name string) error {
-	info, err := f.root.Lstat(aside)
-	if err != nil {
-		return err
-	}
-	if VersionOf(info).Token() == token {
-		return f.root.Remove(aside)
-	}
-	_, err = f.claim(name, func(free string) error { return renameNew(f.root, aside, free) })
-	return err
-}
-
-// Remove removes a file.
-func (f *Folder) Remove(name string) error { return f.root.Remove(name) }
+const (
+	unknownWriters writers = iota
+	noWriters
+	someWriters
+)

@@ -2,10 +2,13 @@ package folder
 
 import (
 	"io/fs"
+	"os"
 	"syscall"
 )
 
-func identity(info fs.FileInfo) (inode uint64, changeNanos int64) {
-	stat := info.Sys().(*syscall.Stat_t)
-	return stat.Ino, stat.Ctimespec.Nano()
+func statOf(info fs.FileInfo) stat {
+	s := info.Sys().(*syscall.Stat_t)
+	return stat{device: uint64(s.Dev), inode: s.Ino, links: uint64(s.Nlink), changeNanos: s.Ctimespec.Nano()}
 }
+
+func writersOf(*os.File) writers { return unknownWriters }

@@ -4,4 +4,8 @@ package folder
 
 import "os"
 
-func renameNew(root *os.Root, from, to string) error { return renameIfFree(root, from, to) }
+func renameNew(fromRoot *os.Root, from string, toRoot *os.Root, to string) error {
+	return renameIfFree(fromRoot, from, toRoot, to)
+}
+
+func birthOf(*os.File) int64 { return 0 }

@@ -209,15 +209,8 @@ func (n *Network) anchorPaths() {
 		if node.TLS != nil {
 			anchor(&node.TLS.Cert, &node.TLS.Key)
 		}
-		for _, q := range node.Queues {
-			if q.Inbox != nil {
-				anchor(&q.Inbox.Dir)
-			}
-			if q.Outbox != nil {
-				anchor(&q.Outbox.Dir)
-			}
-		}
 	}
+	n.anchorFolders(anchor)
 }
 
 // Sealed carries a Network through the public API without exposing it.

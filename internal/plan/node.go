@@ -40,8 +40,9 @@ type Node struct {
 	SendQueues    []SendQueue
 	Subscriptions []Subscription
 
-	system   []*Queue
-	channels []*Channel
+	system        []*Queue
+	channels      []*Channel
+	topicOutboxes []NodeOutbox
 }
 
 // NewNode returns a node with every default.

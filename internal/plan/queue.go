@@ -66,26 +66,6 @@ func systemQueues(units []*Unit) []*Queue {
 	return queues
 }
 
-// Inbox writes a queue's files into a folder.
-type Inbox struct {
-	Dir  string
-	Path string // Below Dir, with slashes and {name}, {origin}, {date} or {id}.
-}
-
-// Outbox puts the files of a folder into a queue.
-type Outbox struct {
-	Dir         string
-	Settle      time.Duration
-	Ignore      []string // path.Match patterns for a file's base name.
-	ReadySuffix string
-	Priority    int
-}
-
-// NewOutbox returns an outbox with every default.
-func NewOutbox(dir string) *Outbox {
-	return &Outbox{Dir: dir, Settle: 2 * time.Second, Ignore: []string{".*", "*.tmp", "*.part"}, Priority: 4}
-}
-
 // Policy is how a cluster picks a member.
 type Policy string
 

@@ -16,7 +16,8 @@ type Topic struct {
 	DropOldest  bool
 	Rate        float64
 	Ordered     bool
-	PublishFrom []string // For Network.MatchNode.
+	PublishFrom []string     // For Network.MatchNode.
+	Outbox      *TopicOutbox `json:",omitzero"`
 }
 
 // NewTopic returns an entry with every default.

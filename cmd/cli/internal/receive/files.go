@@ -9,6 +9,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/zeebo/blake3"
 
@@ -17,9 +18,14 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
+// placeOf returns where a file lands, below --out.
+func (t *taker) placeOf(d *client.Delivery) string {
+	return folder.Fields{Name: d.File.Name, Origin: d.Origin, ID: d.ID, PutAt: d.PutAt}.Expand(t.path, time.Now())
+}
+
 // download writes a file under a temporary name. A large one has the same name at each try, and so can be resumed.
 func (t *taker) download(ctx context.Context, d *client.Delivery) (*folder.Part, error) {
-	if err := folder.CheckName(d.File.Name); err != nil {
+	if err := folder.CheckName(t.placeOf(d)); err != nil {
 		return nil, &messageFailure{err}
 	}
 	if t.dir == nil {
@@ -108,15 +114,16 @@ func (t *taker) landFiles(ctx context.Context) error {
 		if o.part == nil {
 			continue
 		}
-		name, err := o.part.Place(o.File.Name)
+		name, err := o.part.Place(t.placeOf(o.Delivery))
 		if err == nil {
 			o.name, o.path = name, filepath.Join(t.out, filepath.FromSlash(name))
 			continue
 		}
 		held := slices.Index(t.held, o.whole)
-		if held < 0 || !errors.Is(err, folder.ErrName) {
+		alone := errors.Is(err, folder.ErrName) || errors.Is(err, folder.ErrInTheWay) // the other files can land
+		if held < 0 || !alone {
 			t.removeLanded()
-			if errors.Is(err, folder.ErrName) {
+			if alone {
 				return &messageFailure{err}
 			}
 			return err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -21,6 +22,7 @@ type takeOptions struct {
 	count     int // 0: no limit
 	wait      time.Duration
 	out, exec string
+	path      string // a template for the place of a file below out
 	outcome   message.Outcome
 	leaveFile bool   // print a file's name, and do not fetch it
 	resumeAs  string // if set, an interrupted download is kept for the next reader of this name
@@ -34,11 +36,15 @@ func takeFlags(cmd *cobra.Command, o *takeOptions) (finish func() error) {
 	all := flags.Bool("all", false, "stop when none is left")
 	command.DurationFlag(cmd, &o.wait, "wait", "wait at most this long for each next message")
 	flags.StringVar(&o.out, "out", ".", "write file messages into `DIR`")
+	flags.StringVar(&o.path, "path", "{name}", "a file's place in --out, as a `TEMPLATE` of {name}, {origin}, {date}, {put_date} and {id}")
 	flags.StringVar(&o.exec, "exec", "", "run `CMD` for each message; exit 0 acknowledges it")
 	cmd.MarkFlagsMutuallyExclusive("count", "all")
 	return func() error {
 		if flags.Changed("count") && o.count < 1 {
 			return exit.Usagef("-n %d asks for nothing; give 1 or more, or use --all", o.count)
+		}
+		if err := folder.CheckTemplate(o.path); err != nil {
+			return exit.Usagef("--path: %v", err)
 		}
 		if o.count == 0 && !*all && !flags.Changed("wait") {
 			o.wait = forever

@@ -42,7 +42,7 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 		case !*peek:
 			o.resumeAs = args[0]
 		}
-		o.leaveFile = (*peek || *nack || *reject) && o.exec == "" && !cmd.Flags().Changed("out")
+		o.leaveFile = (*peek || *nack || *reject) && o.exec == "" && !cmd.Flags().Changed("out") && !cmd.Flags().Changed("path")
 		c, err := conn.Dial(cmd.Context())
 		if err != nil {
 			return err
