@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"syscall"
 )
@@ -18,22 +17,25 @@ func (f *Folder) SetAside(name, token string) (string, error) {
 }
 
 // CheckAside fails with ErrChanged unless the file that was set aside has the given Version.Token, and with
-// ErrBeingWritten if a program has it open for writing.
-func (f *Folder) CheckAside(aside, token string) error {
+// ErrBeingWritten if a program has it open for writing. Where the system cannot tell that, it returns the file, open.
+func (f *Folder) CheckAside(aside, token string) (*Removed, error) {
 	v, err := f.Version(aside)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if v.Token() != token {
-		return ErrChanged
+		return nil, ErrChanged
 	}
 	source, err := f.OpenSource(aside, v)
-	if errors.Is(err, fs.ErrPermission) {
-		return nil // Nothing more can be known of it.
-	} else if err != nil {
-		return err
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return nil, nil // Nothing more can be known of it.
+	case err != nil:
+		return nil, err
+	case source.writers == unknownWriters && !source.Linked: // Another name would keep whatever is written.
+		return &Removed{source.file}, nil
 	}
-	return source.Close()
+	return nil, source.Close()
 }
 
 // PutBack gives a file that was set aside its name again, or a numbered one if that has been taken since.
@@ -57,33 +59,13 @@ func (f *Folder) MoveTo(ctx context.Context, aside string, to *Folder, name stri
 	if errno, ok := errors.AsType[syscall.Errno](err); !ok || errno != errOtherDisk {
 		return err
 	}
+	file, err := f.root.Open(aside)
+	if err != nil {
+		return err
+	}
 	part := &Part{folder: to, name: path.Base(aside)}
-	if err := f.copyTo(ctx, aside, part, name); err != nil {
-		return errors.Join(err, part.Discard())
+	if err := errors.Join(part.landCopy(ctx, file, name), file.Close()); err != nil {
+		return err
 	}
 	return f.Remove(aside)
-}
-
-// copyTo lands a durable copy of a file.
-func (f *Folder) copyTo(ctx context.Context, from string, part *Part, name string) error {
-	file, err := f.root.OpenFile(from, os.O_RDONLY, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	attrs := Attributes{ModTime: info.ModTime(), Executable: info.Mode()&0o100 != 0, Private: info.Mode()&0o077 == 0}
-	if err := part.Write(ctx, 0, file, attrs); err != nil {
-		return err
-	}
-	if err := part.folder.Flush(part); err != nil {
-		return err
-	}
-	if _, err := part.Place(name); err != nil {
-		return err
-	}
-	return part.folder.Sync()
 }

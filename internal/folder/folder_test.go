@@ -153,7 +153,7 @@ func TestCheckAsideSparesANewcomer(t *testing.T) {
 	writeVersion(t, filepath.Join(dir, "a"), "newcomer")
 	aside, err := f.SetAside("a", token)
 	must(t, err)
-	if err := f.CheckAside(aside, token); !errors.Is(err, ErrChanged) {
+	if _, err := f.CheckAside(aside, token); !errors.Is(err, ErrChanged) {
 		t.Errorf("CheckAside = %v", err)
 	}
 	must(t, f.PutBack(aside, "a"))

@@ -97,6 +97,7 @@ type Source struct {
 	file    *os.File
 	version Version
 	left    int64
+	writers writers
 }
 
 // OpenSource opens a file, and fails with ErrChanged unless it is the given version. It fails with
@@ -108,9 +109,9 @@ func (f *Folder) OpenSource(name string, v Version) (*Source, error) {
 		return nil, err
 	}
 	s := &Source{file: file, version: v, left: v.Size}
-	writers := writersOf(file)
+	s.writers = writersOf(file)
 	info, err := s.check() // second, so that it sees all that the last writer did
-	if err == nil && writers == someWriters {
+	if err == nil && s.writers == someWriters {
 		err = ErrBeingWritten
 	}
 	if err != nil {
@@ -152,7 +153,7 @@ func (s *Source) Close() error { return s.file.Close() }
 type writers int
 
 const (
-	unknownWriters writers = iota
-	noWriters
+	unknownWriters writers = iota // any would go on writing to a removed file, and not notice
+	noWriters                     // or none that keeping the file open would help
 	someWriters
 )

@@ -55,7 +55,10 @@ func writersOf(file *os.File) writers {
 			return noWriters
 		}
 	}
-	if errors.Is(err, unix.EAGAIN) && !onShare(file) {
+	switch {
+	case onShare(file):
+		return noWriters
+	case errors.Is(err, unix.EAGAIN):
 		return someWriters
 	}
 	return unknownWriters

@@ -23,7 +23,8 @@ func refusesName(errno syscall.Errno) bool {
 	return errno == windows.ERROR_INVALID_NAME || errno == windows.ERROR_FILENAME_EXCED_RANGE
 }
 
-func writersOf(*os.File) writers { return unknownWriters }
+// writersOf does not ask. A writer usually forbids the removal of its file, which then fails and is tried again.
+func writersOf(*os.File) writers { return noWriters }
 
 // seemsWritable leaves the question to the rename.
 func seemsWritable(string) bool { return true }

@@ -192,3 +192,26 @@ func TestFoldersWaitForTheirDisk(t *testing.T) {
 	s.put("c", "3")
 	s.await("disk", files{"in/c": "3"})
 }
+
+func TestInboxWaitsForRoom(t *testing.T) {
+	s := newSite(t, "queues: {q: {retries: 0, inbox: in}}")
+	rig.Must(t, os.Mkdir(s.path("in"), 0o777))
+	if syscall.Mount("tmpfs", s.path("in"), "tmpfs", 0, "size=1m") != nil {
+		t.Skip("needs: root")
+	}
+	t.Cleanup(func() { rig.Must(t, syscall.Unmount(s.path("in"), syscall.MNT_DETACH)) })
+	s.write("in/filler", strings.Repeat("x", 1<<20))
+	s.Start()
+	s.put("small", "1")
+	s.awaitProblems("no space left")
+	large := strings.Repeat("x", 2<<20)
+	s.write("large", large)
+	s.Run("put", "q", "--file", "large")
+	s.put("behind", "2")
+	rig.Must(t, os.Remove(s.path("in/filler")))
+	s.await("in", files{"small": "1", "behind": "2"})
+	s.awaitProblems("too little room for 2")
+	rig.Must(t, syscall.Mount("", s.path("in"), "", syscall.MS_REMOUNT, "size=4m"))
+	s.await("in", files{"small": "1", "behind": "2", "large": large})
+	s.awaitProblems()
+}

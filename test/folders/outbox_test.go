@@ -44,6 +44,24 @@ func TestOutboxSendsOnlyFinishedFiles(t *testing.T) {
 	s.awaitProblems()
 }
 
+func TestOutboxLosesNoByteOfAWriterThatItCannotSee(t *testing.T) {
+	s := newSite(t, plainOutbox)
+	s.bindByPermissions(rig.Binary)
+	s.write("out/export.csv", "half")
+	writer, err := os.OpenFile(s.path("out/export.csv"), os.O_WRONLY|os.O_APPEND, 0)
+	rig.Must(t, err)
+	defer writer.Close()
+	if writer.Chown(12345, 12345) != nil {
+		t.Skip("needs: root")
+	}
+	s.Start()
+	s.await("out", nil)
+	fmt.Fprint(writer, " and half")
+	s.AwaitDepth("q", 2)
+	s.Run("get", "q", "--all", "--out", "got")
+	s.await("got", files{"export.csv": "half", "export.1.csv": "half and half"})
+}
+
 func TestOutboxWaitsForSettleOrMarker(t *testing.T) {
 	s := newSite(t, "queues: {slow: {outbox: {dir: slow, settle: 1h}}, q: {outbox: {dir: out, settle: 1h, ready_suffix: .ok}}}")
 	for _, name := range []string{"slow/a", "out/a", "out/a.ok", "out/b", "out/c.ok"} {
@@ -97,6 +115,7 @@ func TestOutboxWaitsBehindAFullQueue(t *testing.T) {
 	if n := s.written(); n > 4<<20 {
 		t.Errorf("the node has written %d bytes, and has taken only the first file", n)
 	}
+	s.chmod("out/second", 0o664) // It keeps its place.
 	s.Run("get", "q", "--out", "got")
 	s.wantQueued("q", "second", "small")
 }

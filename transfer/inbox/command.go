@@ -47,11 +47,13 @@ func runCommand(ctx context.Context, opts *Options, a *arrival, landed string) e
 		return runOnce(ctx, opts, &view)
 	}
 	return filepath.WalkDir(landed, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
+		var info fs.FileInfo
+		if err == nil {
+			info, err = entry.Info()
 		}
-		info, err := entry.Info()
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // An earlier run has taken it.
+		} else if err != nil || info.IsDir() {
 			return err
 		}
 		view.Group.Index++

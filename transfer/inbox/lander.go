@@ -109,7 +109,7 @@ func (l *lander) stage(ctx context.Context, dir *folder.Folder, batch []*arrival
 			a.err = l.waiting.blocks(a.name)
 		}
 		if a.err != nil {
-			l.hold(a, false)
+			l.hold(a, oneName)
 			continue
 		}
 		if _, checked := subfolders[subfolderOf(a.name)]; !checked {
@@ -117,7 +117,7 @@ func (l *lander) stage(ctx context.Context, dir *folder.Folder, batch []*arrival
 		}
 		a.err = subfolders[subfolderOf(a.name)]
 		if a.err != nil {
-			l.hold(a, true)
+			l.hold(a, wholeSubfolder)
 			continue
 		}
 		a.err = l.write(ctx, dir, a)
@@ -126,8 +126,10 @@ func (l *lander) stage(ctx context.Context, dir *folder.Folder, batch []*arrival
 			return nil, ctx.Err() // The next start sweeps the parts away.
 		case a.err == nil:
 			staged = append(staged, a)
+		case a.part != nil && a.size <= message.MaxInline:
+			l.hold(a, wholeInbox) // Where a small part cannot be written, none can.
 		default:
-			l.hold(a, false)
+			l.hold(a, oneName)
 		}
 	}
 	return staged, nil
@@ -183,14 +185,15 @@ func (l *lander) place(ctx context.Context, dir *folder.Folder, staged []*arriva
 		return err
 	}
 	var unplaced []*arrival
+	failed := map[string]error{}
 	for _, a := range staged {
-		a.err = l.waiting.blocks(a.name)
+		a.err = failed[a.name] // so that files of one name keep their order
 		if a.err == nil {
 			a.err = a.place(l.opts.Log)
 		}
 		if a.err != nil {
-			unplaced = append(unplaced, a)
-			l.hold(a, false)
+			failed[a.name], unplaced = a.err, append(unplaced, a)
+			l.hold(a, oneName)
 		}
 	}
 	// In this order: an entry whose part is gone means that the message has landed.
@@ -207,7 +210,7 @@ func (l *lander) place(ctx context.Context, dir *folder.Folder, staged []*arriva
 }
 
 // hold deals with a message that has failed: it waits, unless it can never land.
-func (l *lander) hold(a *arrival, wholeSubfolder bool) {
+func (l *lander) hold(a *arrival, blocked reach) {
 	switch {
 	case errors.Is(a.err, fault.LeaseLost):
 		l.leases.drop(a)
@@ -215,7 +218,7 @@ func (l *lander) hold(a *arrival, wholeSubfolder bool) {
 		l.opts.Log.Warn("inbox refused a message", "queue", l.opts.Queue.Queue, "id", a.header.ID, "error", a.err)
 		l.leases.fail(a, message.Reject)
 	default:
-		l.waiting.add(a, wholeSubfolder)
+		l.waiting.add(a, blocked)
 	}
 }
 

@@ -20,6 +20,7 @@ type waitList struct {
 	obstacles map[string]obstacle // by a file's name, or a subfolder's with a slash at its end
 	groups    problems.Groups
 	count     int
+	closed    bool // no further message is worth reading
 	since     time.Time
 }
 
@@ -43,15 +44,25 @@ func (w *waitList) blocks(name string) error {
 	return w.obstacles[subfolderOf(name)].err
 }
 
-// add notes a message that has failed, for a cause in its subfolder or else in itself.
-func (w *waitList) add(a *arrival, wholeSubfolder bool) {
+// A reach is how much of an inbox an obstacle blocks.
+type reach int
+
+const (
+	oneName reach = iota
+	wholeSubfolder
+	wholeInbox
+)
+
+// add notes a message that has failed.
+func (w *waitList) add(a *arrival, blocked reach) {
 	if w.blocks(a.name) == nil {
 		key := a.name
-		if wholeSubfolder {
+		if blocked == wholeSubfolder {
 			key = subfolderOf(a.name)
 		}
 		w.obstacles[key] = obstacle{a.err, a.target}
 	}
+	w.closed = w.closed || blocked == wholeInbox
 	if w.count == 0 {
 		w.since = time.Now()
 	}
@@ -59,7 +70,13 @@ func (w *waitList) add(a *arrival, wholeSubfolder bool) {
 	w.groups.Add(a.name, a.err)
 }
 
-func (w *waitList) room() int { return max(maxWaiting-w.count, 0) }
+// room returns how many more messages may be read.
+func (w *waitList) room() int {
+	if w.closed {
+		return 0
+	}
+	return max(maxWaiting-w.count, 0)
+}
 
 // worthRetrying reports whether to read the waiting messages again, which costs more than check does.
 func (w *waitList) worthRetrying(check func(target) error) bool {

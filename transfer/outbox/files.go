@@ -35,6 +35,9 @@ func (f *file) fail(err error) {
 	f.failure.err, f.failure.retryAt = err, time.Now().Add(f.failure.backoff.Next())
 }
 
+// outdated reports whether the file has changed or moved since the last scan.
+func (f *file) outdated() bool { return f.failure != nil && isChange(f.failure.err) }
+
 func byAge(a, b *file) int {
 	if c := cmp.Compare(a.version.ModNanos, b.version.ModNanos); c != 0 {
 		return c
@@ -57,7 +60,7 @@ func (l *fileList) rebuild(scan func(found func(name string, v folder.Version)))
 	l.list = nil
 	scan(func(name string, v folder.Version) {
 		f := before[name]
-		if f == nil || f.version != v {
+		if f == nil || f.version != v || f.outdated() {
 			f = &file{name: name, version: v, since: time.Now()}
 		}
 		l.list = append(l.list, f)

@@ -71,7 +71,9 @@ func (o *Outbox) Close() {
 func (o *Outbox) Problems() []admin.Problem { return o.board.Problems() }
 
 func (o *Outbox) run(ctx context.Context, opts *Options) {
-	s := newSender(opts)
+	var late lateWrites
+	defer late.close()
+	s := newSender(opts, &late)
 	var backoff problems.Backoff
 	for {
 		pause, err := s.round(ctx)
@@ -81,7 +83,7 @@ func (o *Outbox) run(ctx context.Context, opts *Options) {
 		if err == nil {
 			backoff = problems.Backoff{}
 		} else {
-			pause, s = backoff.Next(), newSender(opts) // Only the disk and the unit know where things stand now.
+			pause, s = backoff.Next(), newSender(opts, &late) // Only the disk and the unit know where things stand now.
 		}
 		o.board.Post(opts.Log, describe(opts, s, err)...)
 		select {

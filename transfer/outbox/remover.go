@@ -21,7 +21,8 @@ const (
 type remover struct {
 	dir     *folder.Folder
 	archive *folder.Folder // nil if sent files are deleted
-	suffix  string         // of ready markers
+	late    *lateWrites
+	suffix  string // of ready markers
 }
 
 // markerAside is where a file's ready marker lies once the file's removal has begun.
@@ -65,11 +66,16 @@ func (r remover) remove(ctx context.Context, f *file) error {
 
 // finish deletes or archives a file that was set aside. If it cannot, or it is not what was sent, it puts it back.
 func (r remover) finish(ctx context.Context, aside, name string) error {
-	err := r.dir.CheckAside(aside, tokenOf(aside))
+	open, err := r.dir.CheckAside(aside, tokenOf(aside))
 	if err == nil && r.archive != nil {
 		err = r.dir.MoveTo(ctx, aside, r.archive, name)
 	} else if err == nil {
 		err = r.dir.Remove(aside)
+	}
+	if open != nil && err == nil && r.archive == nil {
+		r.late.watch(open, name, tokenOf(aside))
+	} else if open != nil {
+		open.Close()
 	}
 	if err == nil {
 		return nil
@@ -104,8 +110,8 @@ func (r remover) close() {
 }
 
 // openRemover opens the outbox's folder and its archive.
-func openRemover(opts *Options) (r remover, err error) {
-	r.suffix = opts.ReadySuffix
+func openRemover(opts *Options, late *lateWrites) (r remover, err error) {
+	r.suffix, r.late = opts.ReadySuffix, late
 	r.dir, err = folder.Location{Dir: opts.Dir, StateDir: opts.StateDir}.Open()
 	if err != nil || opts.Archive == "" {
 		return r, err

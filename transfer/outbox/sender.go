@@ -20,6 +20,7 @@ type sender struct {
 	scanner  scanner
 	schedule schedule
 	files    fileList
+	late     *lateWrites
 	sent     *sentList // nil until the first round has loaded it
 
 	backlog   bool      // the last round left files that were ready
@@ -31,8 +32,8 @@ type sender struct {
 	backoff  problems.Backoff
 }
 
-func newSender(opts *Options) *sender {
-	return &sender{opts: opts, scanner: scanner{opts: opts}, files: fileList{limit: maxFiles}}
+func newSender(opts *Options, late *lateWrites) *sender {
+	return &sender{opts: opts, late: late, scanner: scanner{opts: opts}, files: fileList{limit: maxFiles}}
 }
 
 // round scans the folder if that is due, sends what is ready, and returns how long to pause before the next.
@@ -47,7 +48,7 @@ func (s *sender) round(ctx context.Context) (pause time.Duration, err error) {
 			return 0, err
 		}
 	}
-	r, err := openRemover(s.opts)
+	r, err := openRemover(s.opts, s.late)
 	if err != nil {
 		return 0, err
 	}
@@ -61,6 +62,9 @@ func (s *sender) round(ctx context.Context) (pause time.Duration, err error) {
 	start, waiting := time.Now(), len(s.files.list)
 	if err := s.send(ctx, r); err != nil {
 		return 0, err
+	}
+	if err := s.late.restore(ctx, r.dir, s.opts.Settle); err != nil {
+		s.failures.Add("the rest of a sent file", err)
 	}
 	progress := len(s.files.list) < waiting
 	if progress || s.refusal == nil {
@@ -114,10 +118,10 @@ func (s *sender) scan(ctx context.Context, r remover) (err error) {
 			s.noteLeftover(marker, r.dir.Remove(marker))
 		}
 	}
-	if err := r.sync(); err != nil || len(s.scanner.failures) > 0 {
+	if err := r.sync(); err != nil {
 		return err
 	}
-	return s.sent.keepOnly(ctx, seen)
+	return s.sent.keepOnly(ctx, r.dir, seen)
 }
 
 func (s *sender) noteLeftover(name string, err error) {
@@ -139,11 +143,13 @@ func (s *sender) send(ctx context.Context, r remover) error {
 	unsettled, held := false, false
 	for ; n < len(s.files.list) && !s.backlog && ctx.Err() == nil; n++ {
 		f := s.files.list[n]
-		if f.failure != nil && start.Before(f.failure.retryAt) || s.scanner.twins.unfinished(f) {
+		switch {
+		case s.scanner.twins.unfinished(f):
 			continue
-		}
-		if !s.settled(f, start) {
+		case f.outdated() || !s.settled(f, start):
 			unsettled = true
+			continue
+		case f.failure != nil && start.Before(f.failure.retryAt):
 			continue
 		}
 		held = unsettled && s.holdBack(start)
@@ -151,7 +157,7 @@ func (s *sender) send(ctx context.Context, r remover) error {
 			break
 		}
 		s.refusal, s.refused = b.add(ctx, f), f.name
-		s.backlog = s.refusal != nil
+		s.backlog, unsettled = s.refusal != nil, unsettled || f.outdated()
 		if b.full() {
 			if err := b.finish(ctx); err != nil {
 				return err
@@ -190,7 +196,7 @@ func (s *sender) review(n int) {
 	for _, f := range s.files.list[:n] {
 		switch {
 		case f.gone || f.failure == nil:
-		case isChange(f.failure.err):
+		case f.outdated():
 			s.schedule.scanSoon()
 		case !errors.Is(f.failure.err, folder.ErrBeingWritten) || time.Since(f.since) > openTooLong:
 			s.failures.Add(f.name, f.failure.err)

@@ -21,7 +21,8 @@ const forgetBatch = 1024
 type sentList struct {
 	unit   *queue.Unit
 	prefix string
-	files  map[string][]queue.SentFile // by Token, which only hard links share
+	files  map[string][]queue.SentFile // by Token, which hard links share
+	missed map[string]bool             // the IDs of those that the last scan did not find
 }
 
 func loadSent(ctx context.Context, unit *queue.Unit, outbox string) (*sentList, error) {
@@ -112,13 +113,26 @@ func (s *sentList) forget(ctx context.Context, rows []queue.SentFile) error {
 	return nil
 }
 
-// keepOnly forgets every file but those whose tokens a whole scan has seen.
-func (s *sentList) keepOnly(ctx context.Context, seen map[string]bool) error {
+// keepOnly takes the tokens that a scan has seen, and forgets the files that have left the folder by other hands. It
+// waits for a second scan to agree, as one can miss a file that is being renamed.
+func (s *sentList) keepOnly(ctx context.Context, dir *folder.Folder, seen map[string]bool) error {
 	var gone []queue.SentFile
+	missed := map[string]bool{}
 	for token, rows := range s.files {
-		if !seen[token] {
-			gone = append(gone, rows...)
+		if seen[token] {
+			continue
+		}
+		for _, row := range rows {
+			// It may be in a subfolder that cannot be read.
+			if v, err := dir.Version(string(row.Name)); err == nil && v.Token() == token || err != nil && !errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+			missed[row.ID] = true
+			if s.missed[row.ID] {
+				gone = append(gone, row)
+			}
 		}
 	}
+	s.missed = missed
 	return s.forget(ctx, gone)
 }
