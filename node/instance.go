@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -48,7 +49,10 @@ type instance struct {
 	sessions  *session.Service
 	folders   *folders
 	ops       admin.Mux
+	gate      *admin.Gate
 	listeners *listeners
+
+	refusedReload atomic.Pointer[error] // of the latest reload, unless that was applied
 
 	mu      sync.Mutex // allows one reload or close at a time; guards the fields below once the node has started
 	closers []func() error
@@ -86,8 +90,15 @@ func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (
 	if err := n.openUnits(); err != nil {
 		return err
 	}
+	if err := n.adoptFormerNames(); err != nil {
+		return err
+	}
+	for _, p := range abandonedFolders(n.dir, network) {
+		n.log.Warn(p.What + " " + p.Remedy)
+	}
+	n.gate = admin.NewGate(n.ops, n.recordOperation)
 	n.sessions = session.NewService(session.Parts{
-		Router: n.router, Clusters: n.clusters, Units: n.units, Broker: n.broker, Dir: n.dir, Ops: n.ops, Log: n.log,
+		Router: n.router, Clusters: n.clusters, Units: n.units, Broker: n.broker, Dir: n.dir, Gate: n.gate, Log: n.log,
 	})
 	n.onStop(n.sessions.Close)
 	n.registerOperations()
@@ -199,9 +210,25 @@ func (n *instance) registerOperations() {
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 }
 
+const maxLoggedArguments = 300 // bytes
+
+// recordOperation is told of every operation that changes something, and of every one that is not permitted.
+func (n *instance) recordOperation(r admin.Record) {
+	outcome, args := "done", string(r.Args)
+	if len(args) > maxLoggedArguments {
+		args = "(too long to log)"
+	}
+	if r.Err != nil {
+		outcome = r.Err.Error()
+	}
+	n.log.Info("operation", "operation", r.Operation, "arguments", args,
+		"user", r.User, "address", r.Address, "through", r.Node, "outcome", outcome)
+}
+
 // problems returns what needs attention in the parts that package operate does not look at.
 func (n *instance) problems() []admin.Problem {
-	return slices.Concat(n.folders.problems(), n.broker.Problems())
+	return slices.Concat(n.folders.problems(), n.broker.Problems(), n.reloadProblems(),
+		abandonedFolders(n.dir, n.router.View().Network))
 }
 
 func (n *instance) onClose(closer func() error) { n.closers = append(n.closers, closer) }

@@ -3,9 +3,11 @@ package node
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/postroad-mq/postroad/config"
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/pki"
@@ -19,6 +21,25 @@ func (n *instance) reload() error {
 	if n.closed {
 		return fmt.Errorf("node %s has stopped", n.name)
 	}
+	err := n.applyFile()
+	n.refusedReload.Store(&err)
+	return err
+}
+
+// reloadProblems reports a refused reload until one succeeds. The same file may keep the node from starting again.
+func (n *instance) reloadProblems() []admin.Problem {
+	refusal := n.refusedReload.Load()
+	if refusal == nil || *refusal == nil {
+		return nil
+	}
+	first, _, _ := strings.Cut((*refusal).Error(), "\n")
+	return []admin.Problem{{
+		What:   fmt.Sprintf("The last reload was refused, so the node runs its network file as it was before: %s.", strings.TrimSuffix(first, ".")),
+		Remedy: "Correct that, and run `postroad reload`.",
+	}}
+}
+
+func (n *instance) applyFile() error {
 	before := n.router.View().Network
 	loaded, err := config.Load(before.File)
 	if err != nil {
@@ -93,8 +114,10 @@ func (n *instance) checkReload(before, after *plan.Network) (*pki.Identity, erro
 // watchCertificate warns once a day about a certificate that is near its end.
 func (n *instance) watchCertificate(ctx context.Context) {
 	for n.identity != nil {
-		if warning := n.identity.Warning(time.Now()); warning != "" {
-			n.events.Record(event.Event{Kind: event.Certificate, Text: warning})
+		for _, warning := range []string{n.identity.Warning(time.Now()), n.identity.ListenerWarning(time.Now())} {
+			if warning != "" {
+				n.events.Record(event.Event{Kind: event.Certificate, Text: warning})
+			}
 		}
 		select {
 		case <-ctx.Done():

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/spf13/cobra"
+
 	"github.com/postroad-mq/postroad/cmd/cli/internal/bench"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/doctor"
@@ -23,9 +25,6 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/setup"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/config"
-
-	"github.com/spf13/cobra"
-
 	"github.com/postroad-mq/postroad/internal/version"
 )
 
@@ -79,6 +78,7 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 		operate.ReloadCommand(tty),
 		operate.BackupCommand(tty),
 		operate.RestoreCommand(tty),
+		operate.RenameCommand(tty),
 	)
 	return root
 }

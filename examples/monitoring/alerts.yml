@@ -77,3 +77,9 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.node }} ends within 30 days."
           remedy: "Renew it with `postroad cert renew`, copy it to the node, and reload."
+      - alert: PostroadTLSCertificateExpiring
+        expr: postroad_tls_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate that {{ $labels.node }} shows to its clients ends within 30 days."
+          remedy: "Replace the files named under `tls`, and reload."

@@ -27,19 +27,20 @@ var (
 
 // Status is a node's health.
 type Status struct {
-	Node          string    `json:"node"`
-	Network       string    `json:"network"`
-	Version       string    `json:"version"`
-	Ready         bool      `json:"ready"`
-	UptimeSeconds float64   `json:"uptime_seconds"`
-	ConfigDigest  string    `json:"config_digest"`
-	Insecure      bool      `json:"insecure,omitempty"`
-	CertExpires   time.Time `json:"certificate_expires,omitzero"`
-	Clients       int       `json:"clients"`
-	Units         []Unit    `json:"units"`
-	Queues        []Queue   `json:"queues"`
-	Channels      []Channel `json:"channels"`
-	Problems      []Problem `json:"problems"`
+	Node           string    `json:"node"`
+	Network        string    `json:"network"`
+	Version        string    `json:"version"`
+	Ready          bool      `json:"ready"`
+	UptimeSeconds  float64   `json:"uptime_seconds"`
+	ConfigDigest   string    `json:"config_digest"`
+	Insecure       bool      `json:"insecure,omitempty"`
+	CertExpires    time.Time `json:"certificate_expires,omitzero"`
+	TLSCertExpires time.Time `json:"tls_certificate_expires,omitzero"` // that of `tls: {cert, key}`
+	Clients        int       `json:"clients"`
+	Units          []Unit    `json:"units"`
+	Queues         []Queue   `json:"queues"`
+	Channels       []Channel `json:"channels"`
+	Problems       []Problem `json:"problems"`
 }
 
 // A Problem is something that needs attention, in plain sentences.

@@ -37,9 +37,12 @@ type Dir struct {
 	Starts   uint64   // how often the folder has been opened, this time included
 	ResetKey [32]byte // lets a restarted node reset the connections of its predecessor
 
-	mu       sync.Mutex
-	restored bool
 	lock     *os.File
+	siblings []Sibling
+
+	mu          sync.Mutex // guards the fields below, and the label on disk
+	restored    bool
+	formerNames []string
 }
 
 // A label is the content of node.json.
@@ -50,6 +53,9 @@ type label struct {
 	Starts   uint64 `json:"starts"`
 	ResetKey []byte `json:"reset_key"`
 	Restored bool   `json:"restored,omitempty"`
+
+	FormerNames []string  `json:"former_names,omitempty"`
+	Siblings    []Sibling `json:"older_siblings,omitempty"`
 }
 
 // Open opens or makes the data folder of a node, and counts one more start.
@@ -123,6 +129,7 @@ func (d *Dir) readLabel() error {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if units, err := d.Units(); len(units) == 0 {
+			d.siblings = findSiblings(d.Path, d.Node)
 			return err
 		}
 		return fmt.Errorf("the data folder %s has units but no %s, as when a restore or a copy was cut short; "+
@@ -140,15 +147,16 @@ func (d *Dir) readLabel() error {
 	case err != nil || l.Format < 1 || len(l.ResetKey) != len(d.ResetKey):
 		return fmt.Errorf("%s is damaged; put back a copy of it, or move the folder aside and restore a backup", path)
 	case l.Node != d.Node:
-		return fmt.Errorf("the data folder %s belongs to node %q, not to %s; run that node, or set `data` to another folder",
-			d.Path, l.Node, d.Node)
+		return fmt.Errorf("the data folder %s belongs to node %q, not to %s; run that node, set `data` to another folder, "+
+			"or hand it over with `postroad rename %[2]s %[3]s --data %[1]s`", d.Path, l.Node, d.Node)
 	}
 	d.Store, d.Starts, d.ResetKey, d.restored = l.Store, l.Starts, [32]byte(l.ResetKey), l.Restored
+	d.formerNames, d.siblings = l.FormerNames, l.Siblings
 	return nil
 }
 
 func (d *Dir) writeLabel() error {
-	text, err := json.MarshalIndent(label{Format, d.Node, d.Store, d.Starts, d.ResetKey[:], d.restored}, "", "  ")
+	text, err := json.MarshalIndent(label{Format, d.Node, d.Store, d.Starts, d.ResetKey[:], d.restored, d.formerNames, d.siblings}, "", "  ")
 	path, spare := filepath.Join(d.Path, labelName), filepath.Join(d.Path, spareName)
 	if err == nil && durable.WriteFile(path, append(text, '\n'), 0o600) != nil {
 		_ = os.Remove(spare)

@@ -104,6 +104,26 @@ func (id *Identity) Warning(now time.Time) string {
 	return ""
 }
 
+// ListenerCertificate returns the certificate that `tls: {cert, key}` names, or nil if there is none.
+func (id *Identity) ListenerCertificate() *x509.Certificate {
+	if c := id.current.Load(); c.clients != &c.own {
+		return c.clients.Leaf
+	}
+	return nil
+}
+
+// ListenerWarning returns a sentence if ListenerCertificate has expired or will within WarnBefore, and otherwise "".
+func (id *Identity) ListenerWarning(now time.Time) string {
+	cert, verb := id.ListenerCertificate(), "expires"
+	if cert == nil || cert.NotAfter.Sub(now) >= WarnBefore {
+		return ""
+	}
+	if now.After(cert.NotAfter) {
+		verb = "expired"
+	}
+	return fmt.Sprintf("the `tls` certificate, which clients check, %s on %s", verb, stamp(cert.NotAfter))
+}
+
 // Verify checks a peer's chain against the CA, the revoked list and the clock,
 // and returns the peer's name. Whether that is a neighbour is the caller's check.
 func (id *Identity) Verify(chain []*x509.Certificate, now time.Time) (string, error) {

@@ -77,6 +77,9 @@ func (s scrape) ofNode(status *admin.Status) {
 	if !status.CertExpires.IsZero() {
 		add("certificate_expiry_timestamp_seconds", "When the node's certificate ends.", float64(status.CertExpires.Unix()))
 	}
+	if !status.TLSCertExpires.IsZero() {
+		add("tls_certificate_expiry_timestamp_seconds", "When the certificate named under tls ends.", float64(status.TLSCertExpires.Unix()))
+	}
 }
 
 func (s scrape) ofUnits(units []admin.Unit) {

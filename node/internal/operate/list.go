@@ -30,7 +30,7 @@ type row struct {
 	byPeer   bool // it is blocked only because its channel is not up
 }
 
-func (o *health) queues() []admin.Queue { return queuesOf(o.rows(o.channels.Status())) }
+func (o *health) queues() []admin.Queue { return queuesOf(o.rows(o.listChannels())) }
 
 func queuesOf(rows []*row) []admin.Queue {
 	queues := make([]admin.Queue, len(rows))
@@ -110,5 +110,7 @@ func (r *row) exqueuesOf(channels []admin.Channel) {
 		r.Blocked = "no longer in the network file"
 	case i >= 0 && (channels[i].State == channel.Down.String() || channels[i].State == channel.Paused.String()):
 		r.Blocked, r.byPeer = fmt.Sprintf("the channel to %s is %s", r.Via, channels[i].State), true
+	case i >= 0 && channels[i].MissedCalls > 0:
+		r.Blocked, r.byPeer = r.Via+" has stopped calling", true
 	}
 }

@@ -63,7 +63,7 @@ func Register(mux admin.Mux, p Parts) {
 	admin.CancelTransfer.Handle(mux, transfers.cancel)
 
 	channels := &channelOps{router: p.Router, rerouter: p.Rerouter, units: p.Units, channels: p.Channels}
-	list(mux, admin.ListChannels, p.Channels.Status)
+	list(mux, admin.ListChannels, health.listChannels)
 	toggle(mux, admin.PauseChannel, admin.ResumeChannel, channels.pause)
 	admin.ReleaseChannel.Handle(mux, channels.release)
 

@@ -33,6 +33,9 @@ type queueOps struct {
 func (o *queueOps) lookUp(name string) ([]*queue.Queue, error) {
 	bare := strings.TrimSuffix(name, "@"+o.router.Self)
 	to, err := o.router.View().Destination(name)
+	if err == nil && o.isOthersRecord(to.Address) && len(nonEmpty(o.units, func(n queue.Name) bool { return n.Queue == to.Address.String() })) == 0 {
+		return nil, errElsewhere(to.Address, o.router.Self)
+	}
 	if err == nil && to.Queue != nil {
 		// So that a queue can be paused before its first message.
 		u, err := o.units.Get(to.Unit)
@@ -55,6 +58,17 @@ func (o *queueOps) lookUp(name string) ([]*queue.Queue, error) {
 		return nil, err
 	}
 	return found, nil
+}
+
+// isOthersRecord reports whether an address is another node's dead letters or events. Whoever names those means what
+// lies there, and not what waits here on its way to them.
+func (o *queueOps) isOthersRecord(a plan.Address) bool {
+	return a.Node != o.router.Self && (isDeadQueue(a.Queue) || a.Queue == plan.SysEvents)
+}
+
+func errElsewhere(a plan.Address, self string) error {
+	return fault.New(fault.Invalid, "%s lies at node %s, and this is %s", a, a.Node, self).
+		WithRemedy("name it as %s, at %s or with --at %[2]s", a.Queue, a.Node)
 }
 
 func (o *queueOps) pause(ctx context.Context, name admin.QueueName, paused bool) (err error) {
@@ -157,6 +171,9 @@ func (o *queueOps) deadLettersOf(name string) (unit, only string, err error) {
 		return unit, name, err
 	}
 	from, err := o.router.View().Destination(name)
+	if isDeadQueue(from.Address.Queue) && from.Address.Node != o.router.Self {
+		return "", "", errElsewhere(from.Address, o.router.Self)
+	}
 	if from.Address != (plan.Address{Queue: plan.DeadQueue(from.Unit), Node: o.router.Self}) {
 		only = from.Address.String()
 	}

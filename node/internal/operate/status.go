@@ -9,6 +9,7 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
@@ -32,7 +33,7 @@ type health struct {
 
 // status returns the node's health, with what holds messages up listed first.
 func (o *health) status() admin.Status {
-	v, channels := o.router.View(), o.channels.Status()
+	v, channels := o.router.View(), o.listChannels()
 	rows := o.rows(channels)
 	s := admin.Status{
 		Node: o.router.Self, Network: v.Name, Version: version.String(), Ready: true, ConfigDigest: v.Digest,
@@ -56,6 +57,12 @@ func (o *health) status() admin.Status {
 		if warning := o.identity.Warning(time.Now()); warning != "" {
 			found.add(false, sentence(warning), "Copy the renewed certificate to this node, and run `postroad reload`.")
 		}
+		if cert := o.identity.ListenerCertificate(); cert != nil {
+			s.TLSCertExpires = cert.NotAfter
+		}
+		if warning := o.identity.ListenerWarning(time.Now()); warning != "" {
+			found.add(false, sentence(warning), "Replace the files named under `tls`, and run `postroad reload`.")
+		}
 	}
 	if s.Insecure {
 		found.add(false, "`insecure: true` lets clients connect from other machines without a login or without TLS.",
@@ -65,6 +72,28 @@ func (o *health) status() admin.Status {
 	slices.SortStableFunc(found, func(a, b admin.Problem) int { return rank(b) - rank(a) })
 	s.Problems = found
 	return s
+}
+
+// An on-demand peer is overdue after this many of its calls, and a little time for dialling.
+const (
+	overdueCalls = 3
+	dialTime     = 5 * time.Second
+)
+
+// listChannels adds to each channel whether its peer has stopped calling. A peer that this node can dial needs no such
+// watch: its channel goes down when a message cannot get through.
+func (o *health) listChannels() []admin.Channel {
+	v, channels := o.router.View(), o.channels.Status()
+	for i, c := range channels {
+		settings := v.Channel(v.Self.Name, c.Peer)
+		if c.State != channel.Idle.String() || settings == nil || settings.Poll <= 0 || len(settings.LinesFrom(v.Self.Name)) > 0 {
+			continue
+		}
+		if silence := time.Duration(c.SinceSeconds * float64(time.Second)); silence > overdueCalls*settings.Poll+dialTime {
+			channels[i].MissedCalls = int(silence / settings.Poll)
+		}
+	}
+	return channels
 }
 
 func rank(p admin.Problem) int {
@@ -125,9 +154,10 @@ func (p *problems) ofQueue(r *row) {
 			fmt.Sprintf("Run `postroad queue resume %s`. After a restore, first purge what was already consumed.", r.Name))
 	case r.orphaned:
 		p.add(true, fmt.Sprintf("%s holds %s, but it or its next hop is no longer in the network file.", r.Name, messages(r.Messages)),
-			fmt.Sprintf("Put it back in the file, or use `postroad queue move` or `postroad queue purge` on %s.", r.Name))
+			fmt.Sprintf("Put it back in the file, or use `postroad queue move %s TO` or `postroad queue purge %[1]s`.", r.Name))
 	case r.Blocked != "" && !r.byPeer:
-		cause, remedy, _ := strings.Cut(r.Blocked, "; ")
+		refusal := fault.Decode(fault.Full, r.Blocked) // it may be the next node's, which came as text
+		cause, remedy := refusal.Cause, refusal.Remedy
 		if r.Kind == kindSend {
 			cause = fmt.Sprintf("%s cannot go on to %s: %s", messages(r.Messages), r.Name, cause)
 		}
@@ -141,15 +171,20 @@ func (p *problems) ofChannel(c admin.Channel, waiting int64, digest string) {
 	if waiting > 0 {
 		holding = fmt.Sprintf(", with %s waiting", messages(waiting))
 	}
+	since := (time.Duration(c.SinceSeconds) * time.Second).String()
 	switch c.State {
+	case channel.Idle.String():
+		if c.MissedCalls > 0 {
+			p.add(waiting > 0, fmt.Sprintf("%s has not called for %s and has missed %d calls%s.", c.Peer, since, c.MissedCalls, holding),
+				fmt.Sprintf("Check that %s is running and can dial. Messages go on by themselves when it calls.", c.Peer))
+		}
 	case channel.Down.String():
-		since := (time.Duration(c.SinceSeconds) * time.Second).String()
 		p.add(waiting > 0, sentence(fmt.Sprintf("The channel to %s has been down for %s%s: %s",
 			c.Peer, since, holding, cmp.Or(c.LastError, "it has not called"))),
 			fmt.Sprintf("Check that %s is running and can be reached. Messages go on by themselves when it is back.", c.Peer))
 	case channel.Paused.String():
 		p.add(waiting > 0, fmt.Sprintf("The channel to %s is paused%s.", c.Peer, holding),
-			fmt.Sprintf("Run `postroad channel resume %s` at the node that paused it.", c.Peer))
+			fmt.Sprintf("Run `postroad channel resume %s`.", c.Peer))
 	case channel.Up.String():
 		if c.ConfigDigest != "" && c.ConfigDigest != digest {
 			p.add(false, c.Peer+" runs a different network file.", "Copy the current file to both nodes, and run `postroad reload` on each.")

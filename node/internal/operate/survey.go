@@ -38,6 +38,7 @@ type summary struct {
 type end struct {
 	State         string        `json:"state"`
 	SinceSeconds  float64       `json:"since"`
+	Overdue       bool          `json:"overdue,omitempty"` // the peer has stopped calling
 	Transport     string        `json:"transport,omitempty"`
 	RTTSeconds    float64       `json:"rtt,omitempty"`
 	LastError     string        `json:"error,omitempty"`
@@ -71,6 +72,7 @@ func summarize(status admin.Status) summary {
 	s.Deepest = s.Deepest[:min(len(s.Deepest), maxSummaryQueues)]
 	for _, c := range status.Channels {
 		e := end{State: c.State, SinceSeconds: c.SinceSeconds, SentBytes: c.SentBytes, ReceivedBytes: c.ReceivedBytes, Backlog: backlogs[c.Peer]}
+		e.Overdue = c.MissedCalls > 0
 		if c.State == channel.Up.String() {
 			e.Transport, e.RTTSeconds = c.Transport, c.RTTSeconds
 		} else if c.State == channel.Down.String() {

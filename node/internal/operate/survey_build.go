@@ -59,7 +59,7 @@ func (p *surveyBuilder) node(of *plan.Node, path []string) admin.Node {
 	}
 	n.State = admin.NodeUnreachable
 	for i := 1; i < len(path); i++ {
-		if p.end(path[i-1], path[i]).State == channel.Idle.String() {
+		if e := p.end(path[i-1], path[i]); e.State == channel.Idle.String() && !e.Overdue {
 			n.State = admin.NodeIdle
 		}
 		if p.answers[path[i]] == nil {

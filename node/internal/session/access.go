@@ -1,15 +1,10 @@
 package session
 
 import (
-	"context"
-	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 
-	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
-	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/router"
@@ -21,6 +16,7 @@ type identity struct {
 	trusted      bool
 	user         string
 	passwordHash string
+	address      string // from which the session was opened
 }
 
 // lookUp returns the user, or nil where everything is permitted.
@@ -96,69 +92,4 @@ func (s *Session) CheckAdmin() error { return s.mayAdminister(s.service.router.V
 func (s *Session) CheckMonitor() error {
 	v := s.service.router.View()
 	return s.mayUseQueue(v, plan.Get, plan.Address{Queue: plan.SysEvents, Node: v.Self.Name}, "")
-}
-
-// follow runs the two operations with which any user can see whether a message has left the node: finding it by its
-// id, and listing why queues wait. Both show only the user's queues, and nothing of a message but where it is.
-func (s *Session) follow(ctx context.Context, name string, args []byte, refusal error) ([]byte, error) {
-	v := s.service.router.View()
-	user, _ := s.lookUp(v)
-	if user == nil {
-		return nil, refusal
-	}
-	uses := func(queue string) bool {
-		to, err := v.Destination(queue)
-		return err == nil && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool { return reaches(v, g, to.Address) })
-	}
-	publishes := func(topic string) bool {
-		return topic != "" && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool {
-			return g.Action == plan.Pub && names.MatchTopic(g.Pattern, topic)
-		})
-	}
-	call := s.service.ops.Call
-	switch name {
-	case admin.Find.Name:
-		var search, byID admin.Search
-		err := json.Unmarshal(args, &search)
-		byID.ID = search.ID
-		if err != nil || byID.ID == "" || search != byID {
-			return nil, refusal
-		}
-		found, err := admin.Find.Call(ctx, call, byID)
-		return shown(found, err, func(m message.View) (message.View, bool) {
-			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead},
-				uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue) || publishes(m.Topic)
-		})
-	case admin.ListQueues.Name:
-		queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
-		return shown(queues, err, func(q admin.Queue) (admin.Queue, bool) { return q, uses(q.Name) })
-	}
-	return nil, refusal
-}
-
-// reaches reports whether a grant lets its user get from a queue, or put to it directly or through a cluster.
-func reaches(v *router.View, g plan.Grant, queue plan.Address) bool {
-	if g.Action == plan.Put {
-		for _, c := range v.Clusters {
-			if v.MatchQueue(g.Pattern, plan.Address{Queue: c.Name}) &&
-				slices.ContainsFunc(c.Members, func(m plan.Member) bool { return m.Queue == queue }) {
-				return true
-			}
-		}
-	}
-	return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, queue)
-}
-
-// shown encodes what show lets through of an operation's rows.
-func shown[T any](rows []T, err error, show func(T) (T, bool)) ([]byte, error) {
-	if err != nil {
-		return nil, err
-	}
-	kept := []T{}
-	for _, row := range rows {
-		if row, ok := show(row); ok {
-			kept = append(kept, row)
-		}
-	}
-	return json.Marshal(kept)
 }

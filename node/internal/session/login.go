@@ -70,7 +70,7 @@ func newLogins() *logins {
 func (s *Service) Open(ctx context.Context, login Login) (*Session, error) {
 	v := s.router.View()
 	if len(v.Users) == 0 {
-		return s.open(identity{}), nil
+		return s.open(identity{address: login.Remote}), nil
 	}
 	if login.User == "" {
 		return nil, fault.New(fault.Login, "node %s needs a login", v.Self.Name).
@@ -113,7 +113,7 @@ func (s *Service) logIn(ctx context.Context, v *router.View, login Login) (ident
 		return fault.New(fault.Login, "the user or password is wrong, or the login is not for node %s", v.Self.Name).
 			WithRemedy("check them")
 	})
-	return identity{user: user.Name, passwordHash: user.PasswordHash}, err
+	return identity{user: user.Name, passwordHash: user.PasswordHash, address: login.Remote}, err
 }
 
 func (l *logins) digest(texts ...string) (d digest) {

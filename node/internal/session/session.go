@@ -1,8 +1,6 @@
 package session
 
 import (
-	"context"
-	"io"
 	"log/slog"
 	"maps"
 	"slices"
@@ -16,7 +14,6 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/psbroker"
-	"github.com/postroad-mq/postroad/queue"
 )
 
 // Service opens sessions on one node.
@@ -26,7 +23,7 @@ type Service struct {
 	units    *units.Set
 	broker   *psbroker.Broker
 	dir      *datadir.Dir
-	ops      admin.Mux
+	gate     *admin.Gate
 	log      *slog.Logger
 	ids      *message.IDs
 	rates    rates
@@ -45,14 +42,14 @@ type Parts struct {
 	Units    *units.Set // with the stored units open
 	Broker   *psbroker.Broker
 	Dir      *datadir.Dir
-	Ops      admin.Mux // must be complete before the first session opens
+	Gate     *admin.Gate // its operations must be complete before the first session opens
 	Log      *slog.Logger
 }
 
 // NewService returns the service of a node.
 func NewService(p Parts) *Service {
 	return &Service{
-		router: p.Router, clusters: p.Clusters, units: p.Units, broker: p.Broker, dir: p.Dir, ops: p.Ops, log: p.Log,
+		router: p.Router, clusters: p.Clusters, units: p.Units, broker: p.Broker, dir: p.Dir, gate: p.Gate, log: p.Log,
 		ids: message.NewIDs(), logins: newLogins(), checks: startChecks(p.Router, p.Units),
 		sessions: map[*Session]struct{}{}, uploads: map[string]*Upload{},
 	}
@@ -144,30 +141,4 @@ func (s *Session) openConsumers() []*consumer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Keys(s.consumers))
-}
-
-// Admin runs an operation of package admin. It is an admin.Caller.
-func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, error) {
-	handler, ok := s.service.ops[name]
-	if !ok {
-		return nil, fault.New(fault.NotFound, "node %s does not know the operation %q", s.service.router.Self, name).
-			WithRemedy("check its version")
-	}
-	if err := s.mayAdminister(s.service.router.View()); err != nil {
-		return s.follow(ctx, name, args, err)
-	}
-	return handler.Run(ctx, args)
-}
-
-// Backup writes an archive of the running node.
-func (s *Session) Backup(ctx context.Context, w io.Writer) error {
-	if err := s.CheckAdmin(); err != nil {
-		return err
-	}
-	for _, u := range s.service.units.Status() {
-		if u.Error != "" {
-			return fault.New(fault.Damaged, "a backup would lack unit %s, which is out of service: %s", u.Name, u.Error)
-		}
-	}
-	return queue.Backup(ctx, w, s.service.dir, s.service.units.All())
 }

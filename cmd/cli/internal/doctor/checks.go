@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -17,6 +18,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/store"
+	"github.com/postroad-mq/postroad/node"
 )
 
 // Verdict grades a finding.
@@ -63,7 +65,7 @@ func certificate(network *plan.Network, node *plan.Node) Finding {
 	if err != nil {
 		return finding(check, Fail, "%v", err)
 	}
-	if warning := identity.Warning(time.Now()); warning != "" {
+	if warning := cmp.Or(identity.Warning(time.Now()), identity.ListenerWarning(time.Now())); warning != "" {
 		return finding(check, Warn, "%s", warning)
 	}
 	return finding(check, OK, "valid until %s", identity.Certificate().NotAfter.Format(time.DateOnly))

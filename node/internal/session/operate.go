@@ -1,0 +1,114 @@
+package session
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"slices"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// Admin runs an operation of package admin. It is an admin.Caller.
+func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, error) {
+	gate, who := s.service.gate, admin.Who{User: s.user, Address: s.address}
+	handler, ok := gate.Handler(name)
+	if !ok {
+		return nil, fault.New(fault.NotFound, "node %s does not know the operation %q", s.service.router.Self, name).
+			WithRemedy("check its version")
+	}
+	run := func(ctx context.Context, name string, args []byte) ([]byte, error) {
+		return gate.Run(ctx, who, name, args)
+	}
+	switch err := s.CheckAdmin(); {
+	case err == nil:
+		return run(ctx, name, args)
+	case handler.Changes:
+		return nil, gate.Refuse(who, name, args, err)
+	default:
+		return s.follow(ctx, run, name, args, err)
+	}
+}
+
+// Backup writes an archive of the running node.
+func (s *Session) Backup(ctx context.Context, w io.Writer) error {
+	if err := s.CheckAdmin(); err != nil {
+		return err
+	}
+	for _, u := range s.service.units.Status() {
+		if u.Error != "" {
+			return fault.New(fault.Damaged, "a backup would lack unit %s, which is out of service: %s", u.Name, u.Error)
+		}
+	}
+	return queue.Backup(ctx, w, s.service.dir, s.service.units.All())
+}
+
+// follow runs the two operations with which any user can see whether a message has left the node: finding it by its
+// id, and listing why queues wait. Both show only the user's queues, and nothing of a message but where it is.
+func (s *Session) follow(ctx context.Context, call admin.Caller, name string, args []byte, refusal error) ([]byte, error) {
+	v := s.service.router.View()
+	user, _ := s.lookUp(v)
+	if user == nil {
+		return nil, refusal
+	}
+	uses := func(queue string) bool {
+		to, err := v.Destination(queue)
+		return err == nil && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool { return reaches(v, g, to.Address) })
+	}
+	publishes := func(topic string) bool {
+		return topic != "" && slices.ContainsFunc(user.Allow, func(g plan.Grant) bool {
+			return g.Action == plan.Pub && names.MatchTopic(g.Pattern, topic)
+		})
+	}
+	switch name {
+	case admin.Find.Name:
+		var search, byID admin.Search
+		err := json.Unmarshal(args, &search)
+		byID.ID = search.ID
+		if err != nil || byID.ID == "" || search != byID {
+			return nil, refusal
+		}
+		found, err := admin.Find.Call(ctx, call, byID)
+		return shown(found, err, func(m message.View) (message.View, bool) {
+			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead},
+				uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue) || publishes(m.Topic)
+		})
+	case admin.ListQueues.Name:
+		queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
+		return shown(queues, err, func(q admin.Queue) (admin.Queue, bool) { return q, uses(q.Name) })
+	}
+	return nil, refusal
+}
+
+// reaches reports whether a grant lets its user get from a queue, or put to it directly or through a cluster.
+func reaches(v *router.View, g plan.Grant, queue plan.Address) bool {
+	if g.Action == plan.Put {
+		for _, c := range v.Clusters {
+			if v.MatchQueue(g.Pattern, plan.Address{Queue: c.Name}) &&
+				slices.ContainsFunc(c.Members, func(m plan.Member) bool { return m.Queue == queue }) {
+				return true
+			}
+		}
+	}
+	return (g.Action == plan.Put || g.Action == plan.Get) && v.MatchQueue(g.Pattern, queue)
+}
+
+// shown encodes what show lets through of an operation's rows.
+func shown[T any](rows []T, err error, show func(T) (T, bool)) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	}
+	kept := []T{}
+	for _, row := range rows {
+		if row, ok := show(row); ok {
+			kept = append(kept, row)
+		}
+	}
+	return json.Marshal(kept)
+}
