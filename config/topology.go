@@ -82,6 +82,9 @@ func ends(a, b string) [2]string { return [2]string{min(a, b), max(a, b)} }
 
 func (w *wiring) applyTopology() {
 	n := w.network
+	if n.ManagedFrom != "" {
+		w.find(&n.ManagedFrom)
+	}
 	if n.Hub != "" && n.Topology != plan.Star {
 		w.reject(w.at(&n.Hub), "hub has no effect in a %s network; set `topology: star` or remove it", n.Topology)
 	}

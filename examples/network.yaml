@@ -9,6 +9,7 @@ network: acme                       # example; required [restart]
 topology: tree                      # example: tree, star, mesh, or custom (the default: only `channels`)
 # hub: hq                           # the centre of a star
 data: data                          # a node uses data/NAME [restart]
+managed_from: hq                    # example; the node from which the others are operated. Off unless named
 pki: pki                            # ca.crt, ca.key, NAME.crt, NAME.key; a node never needs ca.key
 revoked: []                         # serial numbers from `postroad cert ls`
 naming: free                        # or strict: groups must be CID_APP_GROUP or PID_APP_GROUP

@@ -38,6 +38,8 @@ type Network struct {
 	Name     string
 	Topology Topology
 	Hub      string // Set in a star.
+	// ManagedFrom is the node that may operate the others; empty if none may.
+	ManagedFrom string `json:",omitzero"`
 	// StrictNames is `naming: strict`, the strict argument of package names.
 	StrictNames bool
 	PKIDir      string   // Holds ca.crt and ca.key.

@@ -23,7 +23,8 @@ const examples = "../../../examples/monitoring/"
 // scraped returns the metrics of a node that has one of everything, and so many more empty queues.
 func scraped(t *testing.T, moreQueues int) string {
 	status := admin.Status{
-		Node: "总部", CertExpires: time.Unix(2e9, 0), Units: []admin.Unit{{Name: "default", Commits: 4, CommitSeconds: 0.5}},
+		Node: "总部", CertExpires: time.Unix(2e9, 0), TLSCertExpires: time.Unix(2e9, 0),
+		Units:    []admin.Unit{{Name: "default", Commits: 4, CommitSeconds: 0.5}},
 		Channels: []admin.Channel{{Peer: "shop", State: "down"}},
 	}
 	for i := range moreQueues {

@@ -18,7 +18,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/store"
-	"github.com/postroad-mq/postroad/node"
 )
 
 // Verdict grades a finding.
