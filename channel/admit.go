@@ -26,8 +26,9 @@ const (
 func (m *Manager) endpointConfig(listen string) link.Config {
 	return link.Config{
 		Listen: listen, ResetKey: m.opts.ResetKey, OnHandshakeError: m.handshakeFailed, ServerTLS: m.serverTLS,
-		ClientTLS: func(peer string) *tls.Config { return m.opts.Identity.DialConfig(peer) },
-		MeterFor:  func(state tls.ConnectionState) *link.Meter { return m.meterOf(pki.PeerName(state)) },
+		ClientTLS:      func(peer string) *tls.Config { return m.opts.Identity.DialConfig(peer) },
+		ExpectsMetered: m.anyMetered.Load,
+		MeterFor:       func(state tls.ConnectionState) *link.Meter { return m.meterOf(pki.PeerName(state)) },
 	}
 }
 

@@ -22,12 +22,15 @@ const (
 )
 
 // backoff returns the pause after so many failures in a row, the first of which was outage ago.
-func backoff(failures int, outage time.Duration) time.Duration {
+func backoff(failures int, outage time.Duration, metered bool) time.Duration {
 	limit := 2 * time.Second
 	if outage > time.Minute {
 		limit = 10 * time.Second
 	}
-	pause := min(50*time.Millisecond<<min(failures, 10), limit)
+	if metered { // each try is paid for
+		limit = max(limit, min(outage/4, 5*time.Minute))
+	}
+	pause := min(50*time.Millisecond<<min(failures, 13), limit)
 	return pause/2 + rand.N(pause/2)
 }
 
@@ -74,6 +77,7 @@ func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []
 		return m.endpoint.Dial(ctx, link.Target{
 			Peer: peer, Address: line.Address,
 			Transport: link.Transport(channel.Transport), MaxStripes: channel.MaxStripes, Meter: m.meterOf(peer),
+			Metered: channel.Metered,
 		})
 	}, func(late *link.Link) { late.Close("another line answered first") })
 	return l, line.Address, err

@@ -6,8 +6,13 @@ import "slices"
 // an earlier release is sent nothing that it cannot read. A feature's name never changes.
 type Feature string
 
+// featureHeartbeat lets an idle link beat less often than each second.
+const featureHeartbeat Feature = "heartbeat"
+
 // features are those of this release. To add one, declare it here, list it, and describe it in docs/channels.md.
-var features = []Feature{}
+var features = []Feature{
+	featureHeartbeat,
+}
 
 // PeerHas reports whether a neighbour named the feature in its latest hello, also if that session has ended. It is
 // false before the first session since the start, and is up to date when Host.Greeted is called. It takes no lock.

@@ -42,6 +42,9 @@ type helloFrame struct {
 	Clock   int64  `json:"clock"` // Unix milliseconds
 	Line    string `json:"line"`  // the address that was dialled
 
+	Metered   bool  `json:"metered,omitempty"`
+	Heartbeat int64 `json:"heartbeat,omitempty"` // milliseconds
+
 	Compression string   `json:"compression"`      // what this side would like to send
 	Codecs      []string `json:"codecs,omitempty"` // the plug-ins that it has
 	Cipher      string   `json:"cipher,omitempty"` // what its network file requires
@@ -79,6 +82,16 @@ type exchange struct {
 	theirs  peerHello
 }
 
+func (x *exchange) peerHas(feature Feature) bool { return slices.Contains(x.theirs.Features, feature) }
+
+// heartbeat is that of the idle link. If the two network files differ, the slower one applies at both ends.
+func (x *exchange) heartbeat() time.Duration {
+	if !x.peerHas(featureHeartbeat) {
+		return plan.MinHeartbeat
+	}
+	return time.Duration(min(max(x.ours.Heartbeat, x.theirs.Heartbeat), plan.MaxHeartbeat.Milliseconds())) * time.Millisecond
+}
+
 // A handshake is an exchange in which the two ends agree, so that it can become a session.
 type handshake struct {
 	exchange
@@ -90,7 +103,7 @@ func (m *Manager) newHello(channel *plan.Channel, line string) helloFrame {
 		Oldest: oldestVersion, Newest: newestVersion, Features: features, Release: version.String(),
 		From: m.opts.Self, To: channel.Peer(m.opts.Self), Process: m.process,
 		Store: m.opts.Hello.Store, Starts: m.opts.Hello.Starts, Digest: m.network.Load().Digest,
-		Clock: time.Now().UnixMilli(), Line: line,
+		Clock: time.Now().UnixMilli(), Line: line, Metered: channel.Metered, Heartbeat: channel.IdleHeartbeat().Milliseconds(),
 		Compression: channel.Compression, Codecs: slices.Sorted(maps.Keys(m.codecs)),
 		Cipher: channel.ExtraCipher, Ciphers: slices.Sorted(maps.Keys(m.ciphers)),
 	}
@@ -136,7 +149,7 @@ func (m *Manager) negotiate(x exchange) (*handshake, error) {
 		return nil, err
 	}
 	ours, theirs := &x.ours, &x.theirs
-	out := pack.Config{Compression: ours.Compression, Now: time.Now}
+	out := pack.Config{Compression: ours.Compression, Metered: ours.Metered || theirs.Metered, Now: time.Now}
 	in := pack.Config{Plugin: m.codecs[theirs.Compression]}
 	if slices.Contains(theirs.Codecs, ours.Compression) {
 		out.Plugin = m.codecs[ours.Compression]

@@ -36,8 +36,9 @@ type Manager struct {
 	refusals refusals
 	spools   sync.Map // the *spool.Spool of each unit that has taken a flow
 
-	network atomic.Pointer[plan.Network]
-	peers   atomic.Pointer[map[string]*peer] // replaced, never changed; former neighbours stay
+	network    atomic.Pointer[plan.Network]
+	anyMetered atomic.Bool                      // a neighbour may dial this node over a metered channel
+	peers      atomic.Pointer[map[string]*peer] // replaced, never changed; former neighbours stay
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -141,6 +142,9 @@ func (m *Manager) Reload(network *plan.Network) {
 		return
 	}
 	m.network.Store(network)
+	m.anyMetered.Store(slices.ContainsFunc(network.ChannelsOf(m.opts.Self), func(c *plan.Channel) bool {
+		return c.Metered && len(c.LinesFrom(c.Peer(m.opts.Self))) > 0
+	}))
 	peers := maps.Clone(*m.peers.Load())
 	var added []*peer
 	for _, c := range network.ChannelsOf(m.opts.Self) {

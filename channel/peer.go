@@ -269,7 +269,8 @@ func (p *peer) onDialled(h *handshake, err error, probe bool) {
 }
 
 func (p *peer) retryLater() {
-	p.dialAt = time.Now().Add(backoff(p.failures, time.Since(p.snapshot.Load().since)))
+	channel := p.channel.Load()
+	p.dialAt = time.Now().Add(backoff(p.failures, time.Since(p.snapshot.Load().since), channel != nil && channel.Metered))
 	p.failures++
 }
 

@@ -64,6 +64,7 @@ func (p *peer) startSession(h *handshake) error {
 		answer.Digest, answer.Clock = m.network.Load().Digest, time.Now().UnixMilli()
 		answer.send(h.link)
 	}
+	h.link.SlowHeartbeat(h.heartbeat())
 	s := m.newSession(p.name, h)
 	p.dialAt = time.Now().Add(probeEvery)
 	p.applySettings(s, channel, s.began)
@@ -173,6 +174,7 @@ func (p *peer) applySettings(s *session, channel *plan.Channel, now time.Time) {
 func (s *session) canContinueUnder(channel *plan.Channel, self string) bool {
 	was := s.channel
 	return channel.Compression == was.Compression && channel.ExtraCipher == was.ExtraCipher &&
+		channel.Metered == was.Metered && channel.IdleHeartbeat() == was.IdleHeartbeat() &&
 		(!s.dialled || channel.Transport == was.Transport && channel.MaxStripes == was.MaxStripes &&
 			lineIndex(channel.LinesFrom(self), s.ours.Line) >= 0)
 }

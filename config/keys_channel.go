@@ -1,8 +1,10 @@
 package config
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
@@ -13,6 +15,10 @@ var channelKeys = []field[plan.Channel]{
 		period, func(c *plan.Channel) *time.Duration { return &c.Idle }),
 	key("poll", "On demand: a node that cannot be dialled calls this often.",
 		period, func(c *plan.Channel) *time.Duration { return &c.Poll }),
+	key("metered", "Bytes on this channel are paid for, so save them at some cost in speed.",
+		boolean, func(c *plan.Channel) *bool { return &c.Metered }),
+	key("heartbeat", "How often an idle channel checks its peer: 1s, or 25s if it is metered.",
+		scalar(duration.schema, parseHeartbeat), func(c *plan.Channel) *time.Duration { return &c.Heartbeat }),
 	key("lines", "Addresses of the dialled node, best first.",
 		listOf(lineShape), func(c *plan.Channel) *[]plan.Line { return &c.Lines }),
 	key("transport", "auto is QUIC, or TCP where UDP is blocked.",
@@ -61,3 +67,11 @@ var windowShape = object("a schedule window",
 	required(key("bandwidth", "The cap meanwhile. 0 holds everything below priority 9.",
 		bandwidth, func(w *plan.Window) *plan.Bandwidth { return &w.Bandwidth })),
 )
+
+func parseHeartbeat(text string) (time.Duration, error) {
+	d, err := names.ParseDuration(text)
+	if err == nil && (d < plan.MinHeartbeat || d > plan.MaxHeartbeat) {
+		err = fmt.Errorf("%q is out of range; use 1s to 10m", text)
+	}
+	return d, err
+}

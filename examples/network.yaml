@@ -105,6 +105,8 @@ channels:                           # adds a channel, or tunes one that the topo
     mode: persistent                # or on_demand
     idle: 30s                       # on_demand: hang up after this long
     poll: 5m                        # on_demand: a node that cannot be dialled calls this often
+    metered: false                  # true: bytes are paid for, so save them at some cost in speed
+    heartbeat: 1s                   # of an idle channel, up to 10m; the default is 25s when metered
     lines:                          # example: addresses of `to`, best first; the default is its advertise
       - 127.0.0.1:7400
       - {address: 127.0.0.1:7500, bandwidth: 1Mbit}

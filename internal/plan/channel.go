@@ -36,6 +36,9 @@ type Channel struct {
 	Idle     time.Duration
 	Poll     time.Duration // For an end that cannot be dialled.
 
+	Metered   bool          `json:",omitzero"`
+	Heartbeat time.Duration `json:",omitzero"` // 0 for the default; see IdleHeartbeat.
+
 	Transport   Transport
 	MaxStripes  int
 	ChunkSize   int
@@ -70,6 +73,22 @@ func NewChannel(from, to string) *Channel {
 		Transport: Auto, MaxStripes: 64, ChunkSize: 64 << 10, Compression: "auto",
 		Bandwidth: NoCap, Timezone: "Local", Location: time.Local, Cost: 1,
 	}
+}
+
+// The range of a channel's heartbeat, and its default on a metered one. That lies under the 30 s for which many NATs
+// remember a UDP flow.
+const (
+	MinHeartbeat     = time.Second
+	MaxHeartbeat     = 10 * time.Minute
+	meteredHeartbeat = 25 * time.Second
+)
+
+// IdleHeartbeat returns how often the channel beats while nothing is unacknowledged.
+func (c *Channel) IdleHeartbeat() time.Duration {
+	if c.Metered {
+		return cmp.Or(c.Heartbeat, meteredHeartbeat)
+	}
+	return cmp.Or(c.Heartbeat, MinHeartbeat)
 }
 
 // Peer returns the end that is not node.

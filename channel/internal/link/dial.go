@@ -17,7 +17,8 @@ import (
 const (
 	defaultStripes = 64
 	// quicHeadStart is how long Auto waits for QUIC before it tries TCP as well.
-	quicHeadStart = 300 * time.Millisecond
+	quicHeadStart    = 300 * time.Millisecond
+	meteredHeadStart = 2 * time.Second
 	// addressHeadStart is how long one address of a name is tried alone, before the next is tried beside it.
 	addressHeadStart = 500 * time.Millisecond
 	// maxAddresses is how many IPv4 addresses of a name are tried, and how many IPv6 ones.
@@ -31,12 +32,16 @@ type Target struct {
 	Transport  Transport // "" is Auto
 	MaxStripes int       // for both directions; 0 is 64, and more than MaxStripes is MaxStripes
 	Meter      *Meter    // may be nil
+	// Metered saves bytes at some cost in speed: one stripe, no probing for larger packets, TLS resumption, and a longer
+	// wait before Auto tries TCP.
+	Metered bool
 }
 
 // A dial is what all connections of one call to Dial share, and later the link's stripes.
 type dial struct {
-	tls   *tls.Config
-	meter *Meter
+	tls     *tls.Config
+	meter   *Meter
+	metered bool
 }
 
 // Dial opens a link. When it returns one, each side has accepted the other's
@@ -59,10 +64,17 @@ func (e *Endpoint) Dial(ctx context.Context, target Target) (*Link, error) {
 	// Stripes must show their link's certificate, also after a reload.
 	own := ownCertificate(config)
 	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
-	d := dial{tls: config, meter: target.Meter}
+	if target.Metered {
+		target.MaxStripes = 1
+		e.resumption.useTickets(config, target.Peer)
+	}
+	d := dial{tls: config, meter: target.Meter, metered: target.Metered}
 	c, err := e.connectByName(ctx, target, d)
 	if err != nil {
 		return nil, fmt.Errorf("dial %s: %w", target.Address, err)
+	}
+	if target.Metered {
+		e.resumption.onHandshake(target.Peer, c.state)
 	}
 	l, err := e.sendHello(ctx, c, target, d)
 	if err != nil {
@@ -143,11 +155,15 @@ func (e *Endpoint) connectAuto(ctx context.Context, target Target, d dial) (*con
 	defer stopQUIC()
 	tcpCtx, stopTCP := context.WithCancel(ctx)
 	defer stopTCP()
+	headStart := quicHeadStart
+	if d.metered {
+		headStart = meteredHeadStart
+	}
 	quicFailed := make(chan struct{})
 	overTCP := make(chan result, 1)
 	go func() {
 		select {
-		case <-time.After(quicHeadStart):
+		case <-time.After(headStart):
 		case <-quicFailed:
 		case <-tcpCtx.Done():
 		}

@@ -45,16 +45,20 @@ type Config struct {
 	OnHandshakeError func(remote net.Addr, err error)
 	// MeterFor, if set, returns the meter for an incoming connection whose certificate is verified, or nil.
 	MeterFor func(tls.ConnectionState) *Meter
+	// ExpectsMetered, if set, reports whether any caller may be metered; see Target.Metered. What that takes must be
+	// settled before a caller is known, so it then applies to all of them.
+	ExpectsMetered func() bool
 }
 
 // Endpoint is a node's end of all its links.
 type Endpoint struct {
-	config    Config
-	ctx       context.Context
-	stop      context.CancelFunc
-	tcp       *net.TCPListener
-	listening *quic.Transport
-	accepted  chan *Link
+	config     Config
+	ctx        context.Context
+	stop       context.CancelFunc
+	tcp        *net.TCPListener
+	listening  *quic.Transport
+	accepted   chan *Link
+	resumption *resumption
 
 	serving sync.WaitGroup // listeners, incoming handshakes and calls to Dial
 	running sync.WaitGroup // the links' goroutines
@@ -88,7 +92,10 @@ type connection struct {
 
 // Open starts an endpoint, which listens if config.Listen is set.
 func Open(config Config) (*Endpoint, error) {
-	e := &Endpoint{config: config, accepted: make(chan *Link), pendingTCP: newPendingSockets(), links: map[linkKey]*Link{}}
+	e := &Endpoint{
+		config: config, accepted: make(chan *Link), pendingTCP: newPendingSockets(), resumption: newResumption(),
+		links: map[linkKey]*Link{},
+	}
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	if config.Listen == "" {
 		return e, nil
@@ -183,11 +190,20 @@ func (e *Endpoint) Close() {
 	})
 }
 
+func (e *Endpoint) expectsMetered() bool {
+	return e.config.ExpectsMetered != nil && e.config.ExpectsMetered()
+}
+
 func (e *Endpoint) serverTLS() *tls.Config {
 	return &tls.Config{
-		MinVersion:             tls.VersionTLS13,
-		SessionTicketsDisabled: true,
-		GetConfigForClient:     func(*tls.ClientHelloInfo) (*tls.Config, error) { return forLink(e.config.ServerTLS()), nil },
+		MinVersion: tls.VersionTLS13,
+		GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			config := forLink(e.config.ServerTLS())
+			if e.expectsMetered() {
+				e.resumption.issueTickets(config)
+			}
+			return config, nil
+		},
 	}
 }
 

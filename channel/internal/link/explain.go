@@ -111,7 +111,7 @@ func forLink(config *tls.Config) *tls.Config {
 	config = config.Clone()
 	config.MinVersion = tls.VersionTLS13
 	config.NextProtos = []string{protocolName}
-	config.SessionTicketsDisabled = true // every connection proves its certificate afresh
+	config.SessionTicketsDisabled = true // except on a metered link
 	wrap := func(err error) error {
 		if err == nil {
 			return nil

@@ -56,7 +56,7 @@ func (a authority) issue(name string, life time.Duration) *tls.Config {
 	pool := x509.NewCertPool()
 	pool.AddCert(a.cert)
 	return &tls.Config{
-		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+		Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key, Leaf: must(x509.ParseCertificate(der))}},
 		RootCAs:      pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
 }
@@ -67,6 +67,7 @@ type node struct {
 	*Endpoint
 	tls      atomic.Pointer[tls.Config]
 	failures chan error
+	metered  atomic.Bool
 }
 
 func newNode(t testing.TB, name, listen string) *node {
@@ -75,9 +76,10 @@ func newNode(t testing.TB, name, listen string) *node {
 	n.tls.Store(testCA.issue(name, time.Hour))
 	var err error
 	n.Endpoint, err = Open(Config{
-		Listen:    listen,
-		ResetKey:  [32]byte{1},
-		ServerTLS: n.tls.Load,
+		Listen:         listen,
+		ResetKey:       [32]byte{1},
+		ServerTLS:      n.tls.Load,
+		ExpectsMetered: n.metered.Load,
 		ClientTLS: func(peer string) *tls.Config {
 			config := n.tls.Load().Clone()
 			config.ServerName = peer

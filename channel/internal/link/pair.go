@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"net"
 	"sync"
+	"time"
 )
 
 // Pair returns two links joined in memory. They behave like any other, but have
@@ -29,7 +30,8 @@ func Pair() (*Link, *Link) {
 
 type memoryStream struct{ net.Conn }
 
-func (memoryStream) tryWrite([]byte) bool { return false }
-func (memoryStream) path() pathState      { return pathState{} }
-func (memoryStream) transport() Transport { return Memory }
-func (s memoryStream) close(string)       { s.Close() }
+func (memoryStream) tryWrite([]byte) bool       { return false }
+func (memoryStream) path() pathState            { return pathState{} }
+func (memoryStream) setHeartbeat(time.Duration) {}
+func (memoryStream) transport() Transport       { return Memory }
+func (s memoryStream) close(string)             { s.Close() }

@@ -20,6 +20,8 @@ type stream interface {
 	tryWrite(b []byte) bool
 	path() pathState
 	transport() Transport
+	// setHeartbeat fits the transport's own keep-alive packets to a link's slow heartbeat.
+	setHeartbeat(every time.Duration)
 	// close ends the whole connection that the stream is part of.
 	close(reason string)
 }

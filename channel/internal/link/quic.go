@@ -15,13 +15,15 @@ import (
 // first prove its address, so that forged packets cannot use up the rest.
 const retryAbove = maxPendingHandshakes / 4
 
-func quicConfig() *quic.Config {
+func quicConfig(metered bool) *quic.Config {
 	return &quic.Config{
 		// The default of 1,280 does not fit a VPN whose whole packets have that size.
-		InitialPacketSize:    1200,
-		HandshakeIdleTimeout: handshakeTimeout / 2,
+		InitialPacketSize: 1200,
+		// Finding the largest packet that fits takes about 6 KB in each direction.
+		DisablePathMTUDiscovery: metered,
+		HandshakeIdleTimeout:    handshakeTimeout / 2,
 		// The link's own heartbeats decide when a peer is gone.
-		MaxIdleTimeout:                 2 * maxSilence,
+		MaxIdleTimeout:                 maxHeartbeat + 2*maxSilence,
 		MaxIncomingStreams:             2,
 		MaxIncomingUniStreams:          -1,
 		InitialStreamReceiveWindow:     4 << 20,
@@ -36,9 +38,10 @@ type quicStream struct {
 	conn *quic.Conn
 }
 
-func (quicStream) transport() Transport     { return QUIC }
-func (s quicStream) tryWrite(b []byte) bool { return s.TryWriteAll(b) == nil }
-func (s quicStream) close(reason string)    { _ = s.conn.CloseWithError(0, reason) } // it returns no error but nil
+func (quicStream) setHeartbeat(time.Duration) {}
+func (quicStream) transport() Transport       { return QUIC }
+func (s quicStream) tryWrite(b []byte) bool   { return s.TryWriteAll(b) == nil }
+func (s quicStream) close(reason string)      { _ = s.conn.CloseWithError(0, reason) } // it returns no error but nil
 
 func (s quicStream) path() pathState {
 	stats := s.conn.ConnectionStats()
@@ -78,7 +81,9 @@ func (e *Endpoint) listenQUIC(socket *net.UDPConn) error {
 		VerifySourceAddress: func(net.Addr) bool { return e.pendingQUIC.Load() > retryAbove },
 		ConnContext:         e.admitQUIC,
 	}
-	listener, err := e.listening.Listen(e.serverTLS(), quicConfig())
+	config := quicConfig(false)
+	config.GetConfigForClient = func(*quic.ClientInfo) (*quic.Config, error) { return quicConfig(e.expectsMetered()), nil }
+	listener, err := e.listening.Listen(e.serverTLS(), config)
 	if err != nil {
 		return err
 	}
@@ -161,8 +166,12 @@ func (e *Endpoint) dialQUIC(ctx context.Context, addr net.UDPAddr, d dial) (*con
 	if err != nil {
 		return nil, err
 	}
+	config := quicConfig(d.metered)
+	if d.metered {
+		config.TokenStore = e.resumption.tokens
+	}
 	stopCounting := socket.countDial(&addr)
-	conn, err := transport.Dial(ctx, &addr, d.tls, quicConfig())
+	conn, err := transport.Dial(ctx, &addr, d.tls, config)
 	sent := stopCounting()
 	if err != nil {
 		d.meter.add(Traffic{Sent: sent})

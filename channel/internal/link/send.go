@@ -46,6 +46,7 @@ func (l *Link) SendPiece(parts ...[]byte) {
 		return
 	}
 	now := time.Now()
+	l.liveness.expectAnswer(now)
 	pc.number, pc.sentAt = l.stripes.takeNumber(), now
 	pc.quiet = l.congestion.onSend(now, pc.size, &l.stripes)
 	h := header{kind: kindPiece, number: pc.number}

@@ -100,6 +100,7 @@ func (l *Link) addStripe(p *pipe) {
 		now := time.Now()
 		if orphans, ok := l.stripes.add(p, now); ok {
 			l.running.Go(func() { l.read(p) })
+			l.slowKeepAlive(p)
 			l.resend(orphans, now)
 			l.offerRoom()
 			return

@@ -17,6 +17,12 @@ func (tcpStream) transport() Transport { return TCP }
 func (tcpStream) tryWrite([]byte) bool { return false }
 func (s tcpStream) path() pathState    { return tcpPath(s.socket.TCPConn) }
 
+// setHeartbeat keeps an idle stripe known to a NAT, which remembers TCP far longer than UDP. Go's own 15 s would cost
+// more than the heartbeats do.
+func (s tcpStream) setHeartbeat(every time.Duration) {
+	_ = s.socket.SetKeepAlivePeriod(4 * every) // it fails only on a closed socket
+}
+
 // close skips TLS's closing alert, which could block; each frame states its own length.
 func (s tcpStream) close(string) { s.socket.Close() }
 

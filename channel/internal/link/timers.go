@@ -46,6 +46,24 @@ func (l *Link) setAlarm(a *alarm, wait time.Duration, f func(now time.Time)) {
 	a.timer, a.due = timer, time.Now().Add(wait)
 }
 
+// SlowHeartbeat sets how often the link beats while it waits for no answer, from a second to ten minutes. Both ends
+// must set the same.
+func (l *Link) SlowHeartbeat(every time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.liveness.idleHeartbeat = min(max(every, heartbeatEvery), maxHeartbeat)
+	l.slowKeepAlive(l.control)
+	for _, p := range l.stripes.open {
+		l.slowKeepAlive(p)
+	}
+}
+
+func (l *Link) slowKeepAlive(p *pipe) {
+	if l.liveness.slow() {
+		p.setHeartbeat(l.liveness.idleHeartbeat)
+	}
+}
+
 // Ping returns nil once the peer has answered a new heartbeat.
 func (l *Link) Ping(ctx context.Context) error {
 	var answered <-chan struct{}
@@ -65,6 +83,9 @@ func (l *Link) Ping(ctx context.Context) error {
 }
 
 func (l *Link) ping(p *pipe, now time.Time) uint64 {
+	if p == l.control {
+		l.liveness.onPingSent(now)
+	}
 	number := l.liveness.pingNumber(now)
 	l.sendFrame(p, header{kind: kindPing, number: number}, heartbeatPadding[:])
 	return number
@@ -89,6 +110,7 @@ func (l *Link) tick(now time.Time) {
 		l.setAlarm(&l.tickAlarm, heartbeatEvery, l.tick)
 		return
 	}
+	l.liveness.onTick(now, l.congestion.flightBytes > 0)
 	silenceLeft, err := l.checkPeer(now)
 	if err != nil {
 		l.fail(err)

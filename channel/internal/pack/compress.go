@@ -43,31 +43,36 @@ func (p *Packer) codec(id codecID) plugins.Codec {
 	return nil
 }
 
-func (p *Packer) choose() codecID {
-	switch {
-	case p.config.Plugin != nil:
-		return pluginID
-	case p.config.Compression == "none":
-		return plain
-	case p.config.Compression == "s2":
-		return s2ID
-	case p.config.Compression == "zstd":
-		return zstdID
+// choose returns the codec for the next block, which is nil for plain.
+func (p *Packer) choose() (codecID, plugins.Codec) {
+	id, fixed := fixedCodecs[p.config.Compression]
+	if p.config.Plugin != nil {
+		id, fixed = pluginID, true
+	}
+	if fixed {
+		return id, p.codec(id)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.autoCodec.codec(p.config.Now())
+	id = p.autoCodec.codec(p.config.Now())
+	if p.config.Metered { // where auto would leave zstd, it only lowers the level
+		return zstdID, zstdCodec{strong: id == zstdID}
+	}
+	return id, p.codec(id)
 }
 
+var fixedCodecs = map[string]codecID{"none": plain, "s2": s2ID, "zstd": zstdID}
+
 func (p *Packer) compress(block []byte) []byte {
-	id := p.choose()
-	// A plug-in may know a pattern that the estimate does not see.
-	if id == plain || len(block) < minCompressBytes || id != pluginID && !mayShrink(block) {
+	id, codec := p.choose()
+	// The estimate misses small gains, and the patterns that a plug-in may know.
+	alwaysTry := p.config.Metered || id == pluginID
+	if id == plain || len(block) < minCompressBytes || !alwaysTry && !mayShrink(block) {
 		return append(block, byte(plain))
 	}
 	began, before := p.config.Now(), len(block)
 	Borrow(func(buf []byte) {
-		small, err := p.codec(id).Compress(buf, block)
+		small, err := codec.Compress(buf, block)
 		if err != nil || len(small)+lengthBytes >= len(block) {
 			id = plain
 			return
@@ -124,21 +129,30 @@ func (p *autoCodec) spent(began, now time.Time, before, after int) {
 
 // The coders are made on first use, shared by all channels, and collected when no longer used.
 var (
-	encoders = sync.Pool{New: func() any {
-		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(MaxBlockBytes), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true)) // valid options
-		return e
-	}}
-	decoders = sync.Pool{New: func() any {
+	fastEncoders   = newEncoders(zstd.SpeedFastest)
+	strongEncoders = newEncoders(zstd.SpeedBetterCompression)
+	decoders       = sync.Pool{New: func() any {
 		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true),
 			zstd.WithDecoderMaxMemory(2*MaxBlockBytes)) // valid options
 		return d
 	}}
 )
 
-type zstdCodec struct{}
+func newEncoders(level zstd.EncoderLevel) *sync.Pool {
+	return &sync.Pool{New: func() any {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(level), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(MaxBlockBytes), zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true)) // valid options
+		return e
+	}}
+}
 
-func (zstdCodec) Compress(dst, src []byte) ([]byte, error) {
+type zstdCodec struct{ strong bool }
+
+func (c zstdCodec) Compress(dst, src []byte) ([]byte, error) {
+	encoders := fastEncoders
+	if c.strong {
+		encoders = strongEncoders
+	}
 	e := encoders.Get().(*zstd.Encoder)
 	defer encoders.Put(e)
 	return e.EncodeAll(src, dst), nil
