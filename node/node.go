@@ -10,8 +10,10 @@
 package node
 
 import (
+	"context"
 	"errors"
 	"log/slog"
+	"sync"
 
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/plan"
@@ -27,7 +29,14 @@ type Options struct {
 }
 
 // Node is a running node. It is safe for concurrent use.
-type Node struct{ running *instance }
+type Node struct {
+	name     string
+	stop     context.CancelFunc
+	watching sync.WaitGroup
+
+	mu      sync.Mutex // guards running
+	running *instance  // the latest, which may be closed
+}
 
 // Start opens the node's data folder and listeners, and returns when it is ready for clients.
 func Start(network *config.Network, name string, opts Options) (*Node, error) {
@@ -39,15 +48,28 @@ func Start(network *config.Network, name string, opts Options) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Node{running}, nil
+	ctx, stop := context.WithCancel(context.Background())
+	n := &Node{name: name, stop: stop, running: running}
+	n.watching.Go(func() { n.reopenAfterFailures(ctx, opts) })
+	return n, nil
+}
+
+func (n *Node) current() *instance {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.running
 }
 
 // Reload reads the network file and the certificates again, and applies them without disturbing what has not
 // changed. If it returns an error, nothing has changed.
-func (n *Node) Reload() error { return n.running.reload() }
+func (n *Node) Reload() error { return n.current().reload() }
 
 // ClientAddress returns the address at which the node serves clients.
-func (n *Node) ClientAddress() string { return n.running.listeners.clientAddress() }
+func (n *Node) ClientAddress() string { return n.current().listeners.clientAddress() }
 
 // Close stops the node: first its listeners, then its channels, and last its stores. Calling it again does nothing.
-func (n *Node) Close() error { return n.running.close() }
+func (n *Node) Close() error {
+	n.stop()
+	n.watching.Wait()
+	return n.current().close()
+}

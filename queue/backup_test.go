@@ -98,7 +98,7 @@ func TestRestoreRefuses(t *testing.T) {
 		"cut short":             good[:len(good)-9],
 		"is damaged":            flipped,
 		"not an archive":        []byte("hello"),
-		"has format 2":          made("N\x02hq"),
+		"has format 9":          made("N\x09hq"),
 		`is of node "shop"`:     made("N\x01shop"),
 		"invalid unit name":     made("N\x01hq", "U../up"),
 		`the file "state/../x"`: made("N\x01hq", "Fstate/../x"),

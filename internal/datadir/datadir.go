@@ -16,8 +16,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/durable"
 )
 
-// Format is the version of the layout and of every stored value.
-const Format = 1
+// Format is the version of the layout and of every stored value. Opening a folder of an earlier format raises it.
+const Format = 2
 
 const (
 	labelName = "node.json"

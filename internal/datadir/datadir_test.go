@@ -47,7 +47,7 @@ func TestRefusals(t *testing.T) {
 	must(t, errors.Join(os.MkdirAll(d.UnitDir("default"), 0o700), d.Close()))
 	refused(t, dir, "shop", `belongs to node "hq"`)
 	label := filepath.Join(dir, labelName)
-	for text, want := range map[string]string{`{"format": 2, "store": []}`: "has format 2", `{"format": 1`: "is damaged"} {
+	for text, want := range map[string]string{`{"format": 9, "store": []}`: "has format 9", `{"format": 1`: "is damaged"} {
 		must(t, os.WriteFile(label, []byte(text), 0o600))
 		refused(t, dir, "hq", want)
 	}

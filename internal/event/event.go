@@ -11,19 +11,20 @@ import (
 type Kind string
 
 const (
-	ChannelUp   Kind = "channel_up"
-	ChannelDown Kind = "channel_down"
-	PeerRefused Kind = "peer_refused"
-	PeerReset   Kind = "peer_reset" // a node was wiped, restored, resumed or cloned
-	QueueFull   Kind = "queue_full"
-	Expired     Kind = "expired"
-	DeadLetter  Kind = "dead_letter"
-	Purged      Kind = "purged"
-	DiskLow     Kind = "disk_low"
-	Damage      Kind = "damage"
-	UnitFailed  Kind = "unit_failed"
-	Reloaded    Kind = "reloaded"
-	Certificate Kind = "certificate"
+	ChannelUp    Kind = "channel_up"
+	ChannelDown  Kind = "channel_down"
+	PeerRefused  Kind = "peer_refused"
+	PeerReset    Kind = "peer_reset" // a node was wiped, restored, resumed or cloned
+	QueueFull    Kind = "queue_full"
+	Expired      Kind = "expired"
+	DeadLetter   Kind = "dead_letter"
+	Purged       Kind = "purged"
+	DiskLow      Kind = "disk_low"
+	Damage       Kind = "damage"
+	UnitFailed   Kind = "unit_failed"
+	UnitReopened Kind = "unit_reopened"
+	Reloaded     Kind = "reloaded"
+	Certificate  Kind = "certificate"
 )
 
 // Event is the JSON body of a message in sys.events. The node fills in Node and Time.

@@ -1,252 +1,121 @@
-// Package store keeps a unit's keys in Badger. It is the only package that knows Badger.
+// Package store gathers a unit's changes into batches, and commits each one to a log and then to a kv.Engine.
 //
 // Writes gather in an open batch, where reads already see them. The owner's committer then calls Seal, Commit and
 // Settle in turn. Only Commit and Maintain may overlap with other calls, which is how a unit goes on working during
-// an fsync.
+// a sync.
 //
-// A small commit is synced to a journal, and goes on to Badger later, in one transaction with many others.
-//
-// Every value carries a CRC32C of its key and itself, because Badger can return a damaged value as an empty one.
-// Keys that start with the byte 0x00 or 0xFF are the store's own.
+// Get fails with ErrDamaged for a value that two reads found damaged. After any other error the store is out of
+// service: Err says why, and nothing more is committed, so nothing that was concluded from a failed read is stored.
 package store
 
 import (
-	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"log/slog"
-	"math"
-	"os"
-	"runtime/debug"
+	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
-	"github.com/dgraph-io/badger/v4"
-	"github.com/dgraph-io/badger/v4/options"
+	"github.com/postroad-mq/postroad/internal/kv"
 )
 
-// ErrDamaged reports a value that is not what was written.
-var ErrDamaged = errors.New("stored value fails its checksum")
+// ErrDamaged reports a value that is not what was written. Its bytes are kept in DamagedDir.
+var ErrDamaged = kv.ErrDamaged
 
-// ErrDiskFull reports a store that did not open on a full disk, and so may well be sound.
-var ErrDiskFull = errors.New("the disk is full")
+// ErrDiskFull reports a store that failed on a full disk, and so may well be sound.
+var ErrDiskFull = kv.ErrDiskFull
 
 const (
-	memTableBytes = 8 << 20 // never lower this: an existing store would not open
-	valueLogBytes = 16 << 20
-	// A transaction whose values all lie below the threshold syncs once, not twice. This one covers a lone 1 KiB message.
-	valueThreshold = 1536
-
-	// MaxCost is the Cost at which a batch should stop taking operations. Badger's transactions hold 15% of a
-	// memtable. A batch that does not fit one is still atomic, but is written twice.
-	MaxCost = memTableBytes * 10 / 100
+	// MaxCost is the Cost at which a batch should stop taking operations. It bounds the time and memory of a commit.
+	MaxCost = 800 << 10
 	// KeyCost is the least that one write costs, and MaxWriteCost the most, for a key of ordinary length.
 	KeyCost      = 100
-	MaxWriteCost = KeyCost + valueThreshold
+	MaxWriteCost = KeyCost + kv.ValueThreshold
 
-	// newest reads whatever Badger has. A commit that it has only in part is hidden behind the sealed batch.
-	newest = math.MaxUint64
+	// MinFree is the room on the disk that new messages must leave.
+	MinFree = kv.MinFree
+	// AheadBytes is how far ReadAhead reads.
+	AheadBytes = kv.AheadBytes
 )
-
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Store is a Table on disk.
 type Store struct {
-	dir          string
-	db           *badger.DB
-	log          *slog.Logger
+	engine       *kv.Engine
+	log          *ownLog
 	open, sealed batch
-	failure      atomic.Pointer[error]
-
-	writing  sync.Mutex // held to commit, and guards the rest of this group
-	version  uint64     // of the last commit
-	files    logFiles
-	journal  journal
-	witness  *os.File // see noteVersion
-	unsynced bool     // the witness has changed
-	ballast  atomic.Bool
-
-	recentMu sync.Mutex // held to read recent without writing, and with writing to change it
-	recent   *Memory    // what only the journal has, as Badger will store it; a nil value is a deletion
-
-	snapshotsMu sync.Mutex
-	snapshots   map[*Snapshot]struct{}
-
-	mapped  sync.RWMutex // shared by every call that may make Badger unmap a log; see shed
-	touched atomic.Int64 // about how many mapped bytes have become resident since the last shed
-
-	reclaimer  reclaimer
-	collecting sync.Mutex // held while a value log is collected
-	ahead      chan span
-
-	background     sync.WaitGroup // the reclaimer, and reading ahead
-	stopBackground context.CancelFunc
 }
 
 type batch struct {
-	writes map[string]write
+	writes map[string][]byte // a nil value deletes
 	cost   int
 	freed  int64
 }
 
-type write struct {
-	value     []byte // nil deletes
-	discarded bool
-}
-
 // Open opens or creates the store in dir. It calls damaged for damage that it finds and can go on after.
-func Open(dir string, log *slog.Logger, damaged func(text string)) (*Store, error) {
-	s := &Store{
-		dir: dir, log: log, recent: NewMemory(), snapshots: map[*Snapshot]struct{}{}, ahead: make(chan span, maxAheadWaiting),
-		open: batch{writes: map[string]write{}}, sealed: batch{writes: map[string]write{}},
-	}
-	if err := s.start(damaged); err != nil {
-		err = errors.Join(err, s.closeFiles())
-		// A disk that fills while Badger opens shows as a fault in a mapped file, just as damage does.
-		if free, freeErr := FreeDisk(dir); freeErr == nil && free < MinFree {
-			return nil, fmt.Errorf("open the store in %s: %w (%w)", dir, ErrDiskFull, err)
-		}
+func Open(dir string, logger *slog.Logger, damaged func(text string)) (*Store, error) {
+	log, err := openOwnLog(dir, logger, damaged)
+	if err != nil {
 		return nil, fmt.Errorf("open the store in %s: %w", dir, err)
 	}
-	var ctx context.Context
-	ctx, s.stopBackground = context.WithCancel(context.Background())
-	s.reclaimer.start(ctx, s)
-	s.background.Go(func() { s.serveReadAhead(ctx) })
-	return s, nil
+	return &Store{
+		engine: log.engine, log: log, open: batch{writes: map[string][]byte{}}, sealed: batch{writes: map[string][]byte{}},
+	}, nil
 }
 
-func (s *Store) start(damaged func(string)) (err error) {
-	defer catch(&err, debug.SetPanicOnFault(true))
-	if err := s.makeRoomToOpen(); err != nil {
-		return err
-	}
-	witnessed, err := s.openWitness()
+// Probe reports whether a store that failed with cause works again: it opens, and a read that failed now succeeds.
+func Probe(dir string, logger *slog.Logger, damaged func(text string), cause error) error {
+	s, err := Open(dir, logger, damaged)
 	if err != nil {
 		return err
 	}
-	if err := inspect(s.dir, witnessed, damaged); err != nil {
-		return err
+	if failed, ok := errors.AsType[*kv.ReadError](cause); ok {
+		if _, err := s.Get(failed.Key); errors.Is(err, ErrDamaged) {
+			logger.Warn("a value that could not be read is damaged", "error", err) // whoever reads it next reports it
+		}
 	}
-	// Versions are managed here, because otherwise every read would wait for the commit that is being synced.
-	// Badger's own check of table blocks stays off, because it takes a bad block for the end of its table: inspect
-	// and the values' checksums do that job. Its check of the value log is on, because without it a damaged length
-	// leaves a lock held.
-	db, err := badger.OpenManaged(badger.DefaultOptions(s.dir).
-		WithSyncWrites(true).WithMemTableSize(memTableBytes).WithNumMemtables(1).WithNumCompactors(2).
-		WithNumLevelZeroTables(2).WithNumLevelZeroTablesStall(8).WithValueThreshold(valueThreshold).
-		WithValueLogFileSize(valueLogBytes).WithCompression(options.None).WithBlockCacheSize(0).
-		WithDetectConflicts(false).WithMetricsEnabled(false).WithVerifyValueChecksum(true).WithLogger(logger{s}))
-	if err != nil {
-		return err
-	}
-	s.db = db
-	s.version = db.MaxVersion()
-	records, err := s.journal.open(s.dir, witnessed)
-	if err == nil {
-		err = s.replay(records, damaged)
-	}
-	if err != nil {
-		return err
-	}
-	if s.version < witnessed {
-		damaged(fmt.Sprintf("the last %d commits in %s are lost to damage, so messages that they stored are missing and "+
-			"messages that they acknowledged will be delivered again", witnessed-s.version, s.dir))
-		s.noteVersion()
-	}
-	if err := s.files.scan(s.dir); err != nil {
-		return err
-	}
-	if err := s.emptyJournal(); err != nil {
-		return err
-	}
-	s.restoreBallast()
-	s.shed(true)
-	return nil
+	return errors.Join(s.Err(), s.Close())
 }
 
 // Close drops what is not committed. Snapshots must have been closed.
-func (s *Store) Close() error {
-	s.stopBackground()
-	s.background.Wait()
-	_ = s.checkRoom(0) // frees the ballast if need be, since closing writes a table
-	if s.Err() == nil {
-		_ = s.emptyJournal() // otherwise the next start does
+func (s *Store) Close() error { return s.log.Close() }
+
+// Err returns why the store is out of service, or nil.
+func (s *Store) Err() error { return s.engine.Err() }
+
+// Free returns the bytes that the store's disk can still take. It may be called at any time.
+func (s *Store) Free() (int64, error) { return s.log.Free() }
+
+// DamagedDir returns the folder in which damaged bytes are kept for an operator. It may not exist yet.
+func (s *Store) DamagedDir() string { return s.engine.DamagedDir() }
+
+// ReadAhead has the values of the keys with the prefix, starting at from, fetched from the disk in the background.
+func (s *Store) ReadAhead(prefix, from string) { s.engine.ReadAhead(prefix, from) }
+
+// Snapshot keeps what is committed now until it is closed. It may be called at any time.
+func (s *Store) Snapshot() *kv.Snapshot { return s.engine.Snapshot() }
+
+// Maintain does the store's periodic upkeep. The committer calls it about once a second, between commits.
+func (s *Store) Maintain() error { return s.log.Maintain() }
+
+func (s *Store) pending(key string) (value []byte, ok bool) {
+	if value, ok := s.open.writes[key]; ok {
+		return value, true
 	}
-	return s.closeFiles()
+	value, ok = s.sealed.writes[key]
+	return value, ok
 }
 
-func (s *Store) closeFiles() (err error) {
-	s.files.close()
-	if s.db != nil {
-		err = s.db.Close()
+func (s *Store) Get(key string) ([]byte, error) {
+	if value, ok := s.pending(key); ok {
+		return value, nil
 	}
-	if s.journal.file != nil {
-		err = errors.Join(err, s.journal.file.Close())
-	}
-	if s.witness != nil {
-		err = errors.Join(err, s.witness.Sync(), s.witness.Close())
-	}
-	return err
+	return s.engine.Get(key)
 }
 
-// catch is deferred. It turns a panic of Badger over damaged data, or a fault in a mapped file, into an error.
-func catch(err *error, panicOnFault bool) {
-	debug.SetPanicOnFault(panicOnFault)
-	if cause := recover(); cause != nil {
-		*err = fmt.Errorf("the store's files cannot be read: %.200v", cause)
-	}
-}
-
-func (s *Store) fail(err error) {
-	if err != nil {
-		s.failure.CompareAndSwap(nil, &err)
-	}
-}
-
-// Err returns why the store can no longer be trusted, or nil. From then on every commit fails.
-func (s *Store) Err() error {
-	if err := s.failure.Load(); err != nil {
-		return *err
-	}
-	return nil
-}
-
-// logger watches Badger's log, which is the only place where it reports a failed sync of the value log.
-type logger struct{ store *Store }
-
-func (l logger) Errorf(format string, args ...any) {
-	for _, aboutOneValue := range []string{"Unable to read", "Key: ", "Invalid read"} {
-		if strings.HasPrefix(format, aboutOneValue) {
-			return // Get reports it
-		}
-	}
-	l.store.fail(errors.New(strings.TrimSpace(fmt.Sprintf(format, args...))))
-}
-
-func (l logger) Warningf(format string, args ...any) {
-	l.store.log.Warn("store", "dir", l.store.dir, "text", strings.TrimSpace(fmt.Sprintf(format, args...)))
-}
-func (logger) Infof(string, ...any)  {}
-func (logger) Debugf(string, ...any) {}
-
-func checksum(key, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(key, castagnoli), castagnoli, value)
-}
-
-func appendChecksum(key, value []byte) []byte {
-	return binary.LittleEndian.AppendUint32(value, checksum(key, value))
-}
-
-// verified returns a stored value without its checksum, or nil if it is damaged.
-func verified(key, stored []byte) []byte {
-	end := len(stored) - crc32.Size
-	if end < 0 || binary.LittleEndian.Uint32(stored[end:]) != checksum(key, stored[:end]) {
-		return nil
-	}
-	return stored[:end:end]
+func (s *Store) Scan(prefix, from string, visit func(key string) bool) {
+	s.engine.Scan(prefix, from, func(key string) bool {
+		value, ok := s.pending(key)
+		return ok && value == nil || visit(key)
+	})
 }
 
 // Set may use the spare capacity of value for its checksum.
@@ -254,48 +123,71 @@ func (s *Store) Set(key string, value []byte) {
 	if value == nil {
 		value = []byte{}
 	}
-	s.record(key, write{value: value})
+	s.record(key, value)
 }
 
-func (s *Store) Delete(key string)  { s.record(key, write{}) }
-func (s *Store) Discard(key string) { s.record(key, write{discarded: true}) }
+func (s *Store) Delete(key string)  { s.record(key, nil) }
+func (s *Store) Discard(key string) { s.record(key, nil) }
 
 // Freed says that the open batch deletes values of so many bytes, which tells the store when to reclaim space.
 func (s *Store) Freed(bytes int) { s.open.freed += int64(bytes) }
 
-func (s *Store) record(key string, w write) {
+func (s *Store) record(key string, value []byte) {
 	if old, ok := s.open.writes[key]; ok {
-		s.open.cost -= old.cost(key)
+		s.open.cost -= cost(key, old)
 	}
-	s.open.writes[key] = w
-	s.open.cost += w.cost(key)
+	s.open.writes[key] = value
+	s.open.cost += cost(key, value)
 }
 
-func (w write) cost(key string) int {
+// cost leaves out a large value, which its writer bounds by its bytes.
+func cost(key string, value []byte) int {
 	switch {
-	case w.discarded:
-		return KeyCost / 2 // it may go in a later transaction, and counts only to bound the batch's memory
-	case len(w.value)+crc32.Size >= valueThreshold:
+	case value == nil:
+		return KeyCost / 2
+	case len(value) >= kv.ValueThreshold:
 		return max(KeyCost, len(key)+32)
 	}
-	return max(KeyCost, len(key)+len(w.value)+32)
+	return max(KeyCost, len(key)+len(value)+32)
 }
 
 // Cost measures the open batch against MaxCost.
 func (s *Store) Cost() int { return s.open.cost }
 
-// Seal closes the open batch and starts another. It reports whether there is anything to commit.
+// Seal closes the open batch and starts another. It reports whether Commit must be called.
 func (s *Store) Seal() bool {
 	s.open, s.sealed = s.sealed, s.open
-	return len(s.sealed.writes) > 0
+	return len(s.sealed.writes) > 0 || s.Err() != nil
 }
 
-// Settle forgets the sealed batch, which reads now find on disk.
+// Commit writes the sealed batch, all or nothing, and syncs it.
+func (s *Store) Commit() error {
+	b := kv.Batch{Changes: make([]kv.Change, 0, len(s.sealed.writes)), Freed: s.sealed.freed}
+	for key, value := range s.sealed.writes {
+		if value == nil {
+			b.Changes = append(b.Changes, kv.Change{Key: key})
+		} else {
+			b.Changes = append(b.Changes, kv.Set(key, value))
+		}
+	}
+	slices.SortFunc(b.Changes, func(a, b kv.Change) int { return strings.Compare(a.Key, b.Key) }) // they apply faster
+	return s.log.Commit(b)
+}
+
+// Settle forgets the sealed batch, which reads now find in the engine.
 func (s *Store) Settle() {
 	if len(s.sealed.writes) > 1024 { // clearing and walking a map take as long as it ever was large
-		s.sealed.writes = map[string]write{}
+		s.sealed.writes = map[string][]byte{}
 	}
 	clear(s.sealed.writes)
-	s.reclaimer.garbage.Add(s.sealed.freed)
 	s.sealed.cost, s.sealed.freed = 0, 0
+}
+
+// Import commits what a snapshot's Export wrote. The store keeps no reference to it.
+func (s *Store) Import(exported []byte) error {
+	changes, err := kv.ParseChanges(append([]byte(nil), exported...))
+	if err != nil {
+		return err
+	}
+	return s.log.Commit(kv.Batch{Changes: changes})
 }

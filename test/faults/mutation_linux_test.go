@@ -23,9 +23,9 @@ type mutation struct {
 }
 
 var mutations = []mutation{
-	{"journal sync", "internal/store/journal.go", "return syncData(j.file)", "return nil",
+	{"log sync", "internal/commitlog/log.go", "durable.SyncData(l.writer)", "error(nil)",
 		[]harm{powerLoss}, lost, ""},
-	{"store sync", "internal/store/store.go", "WithSyncWrites(true)", "WithSyncWrites(false)",
+	{"store sync", "internal/kv/database.go", "WithSyncWrites(true)", "WithSyncWrites(false)",
 		[]harm{powerLoss}, lost, ""},
 	{"spool sync", "internal/spool/part.go", "p.file.Truncate(size), p.file.Sync(),", "p.file.Truncate(size),",
 		[]harm{powerLoss}, lost, ""},

@@ -16,7 +16,7 @@ var layers = []string{"cmd", "node", "client", "psbroker", "channel", "transfer"
 
 // onlyIn names the one place where a library may be used.
 var onlyIn = map[string]string{
-	"github.com/dgraph-io/badger": "internal/store",
+	"github.com/dgraph-io/badger": "internal/kv",
 	"github.com/quic-go/quic-go":  "channel/internal/link",
 	"gopkg.in/yaml.v3":            "config",
 }

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/spool"
-	"github.com/postroad-mq/postroad/internal/store"
 	"github.com/postroad-mq/postroad/transfer"
 )
 
@@ -59,7 +59,7 @@ func (c *earlyCopier) run(ctx context.Context) {
 			return
 		case e := <-c.expected:
 			// The spool may share the disk, and the rest of the body comes first.
-			if free, err := store.FreeDisk(c.location.Dir); err != nil || free/4 < e.Header.Size {
+			if free, err := durable.FreeDisk(c.location.Dir); err != nil || free/4 < e.Header.Size {
 				continue
 			}
 			if source := e.Spool.Follow(e.Peer, e.Header.Hash.String()); source != nil { // else it has come and gone

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-	"github.com/postroad-mq/postroad/internal/store"
 )
 
 // batchMessages is how many messages share their syncs.
@@ -253,7 +253,7 @@ func checkRoom(dir string, size int64) error {
 	if size <= message.MaxInline {
 		return nil
 	}
-	if free, err := store.FreeDisk(dir); err == nil && 0 < free && free < size {
+	if free, err := durable.FreeDisk(dir); err == nil && 0 < free && free < size {
 		return fmt.Errorf("%w for %s", errNoRoom, names.FormatSize(size))
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/event"
@@ -17,29 +16,27 @@ import (
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// retryAfter is how long a unit that would not open is left alone.
-const retryAfter = 30 * time.Second
-
 // Set is the units of one node. It is safe for concurrent use, but not from inside a unit's lock.
 type Set struct {
 	template queue.Options
 	dir      func(name string) string
 	open     sync.Map // name to *queue.Unit
 
-	mu     sync.Mutex
-	failed map[string]failure
-	closed bool
-}
+	recovered chan error
+	stopping  chan struct{}
+	watchers  sync.WaitGroup
 
-type failure struct {
-	err error
-	at  time.Time
+	mu     sync.Mutex       // held to open a unit; guards this group
+	failed map[string]error // the units that would not open
+	closed bool
 }
 
 // New returns a set whose units get the template's options, and the folder that dir gives.
 func New(template queue.Options, dir func(name string) string) *Set {
 	template.Memory = &queue.Memory{}
-	return &Set{template: template, dir: dir, failed: map[string]failure{}}
+	return &Set{
+		template: template, dir: dir, failed: map[string]error{}, recovered: make(chan error, 1), stopping: make(chan struct{}),
+	}
 }
 
 // Get returns the named unit, and opens or creates it if need be.
@@ -56,33 +53,29 @@ func (s *Set) Get(name string) (*queue.Unit, error) {
 		return nil, fault.New(fault.Closed, "node %s is stopping", s.template.Node).
 			WithRemedy("try again when it is back")
 	}
-	before, failedBefore := s.failed[name]
-	if failedBefore && time.Since(before.at) < retryAfter {
-		return nil, before.err
-	}
-	opts := s.template
-	opts.Name, opts.Dir, opts.DeadQueue = name, s.dir(name), plan.DeadQueue(name)
-	u, err := queue.Open(opts)
-	if err != nil {
-		remedy := "check the disk, or restore the node from a backup"
-		if errors.Is(err, store.ErrDiskFull) {
-			remedy = "free some space, and restart the node"
-		}
-		err = fault.New(fault.Damaged, "%v", err).WithRemedy("%s", remedy)
-		s.failed[name] = (failure{err, time.Now()})
-		if !failedBefore {
-			opts.Host.Event(event.Event{Kind: event.UnitFailed, Text: err.Error()})
-		}
+	if err := s.failed[name]; err != nil {
 		return nil, err
 	}
-	delete(s.failed, name)
-	s.open.Store(name, u)
-	if failedBefore {
-		for _, f := range u.Flows() {
-			opts.Host.Sendable(f)
+	u, err := queue.Open(s.options(name))
+	if err != nil {
+		remedy := "it is tried again by itself; if this goes on, check the disk, or restore the node from a backup"
+		if errors.Is(err, store.ErrDiskFull) {
+			remedy = "free some space, and it opens by itself"
 		}
+		s.failed[name] = fault.New(fault.Damaged, "%v", err).WithRemedy("%s", remedy)
+		s.template.Host.Event(event.Event{Kind: event.UnitFailed, Text: s.failed[name].Error()})
+		s.watchers.Go(func() { s.awaitOpening(name, err) })
+		return nil, s.failed[name]
 	}
+	s.open.Store(name, u)
+	s.watchers.Go(func() { s.watch(u) })
 	return u, nil
+}
+
+func (s *Set) options(name string) queue.Options {
+	opts := s.template
+	opts.Name, opts.Dir, opts.DeadQueue = name, s.dir(name), plan.DeadQueue(name)
+	return opts
 }
 
 // Default returns the unit that every node has.
@@ -128,16 +121,18 @@ func (s *Set) Status() (status []admin.Unit) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range slices.Sorted(maps.Keys(s.failed)) {
-		status = append(status, admin.Unit{Name: name, Error: s.failed[name].err.Error()})
+		status = append(status, admin.Unit{Name: name, Error: s.failed[name].Error()})
 	}
 	return status
 }
 
-// Close closes every unit.
+// Close closes every unit. Call it once.
 func (s *Set) Close() (err error) {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
+	close(s.stopping)
+	s.watchers.Wait()
 	for _, u := range s.All() {
 		err = errors.Join(err, u.Close())
 	}

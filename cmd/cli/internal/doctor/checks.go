@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
-	"github.com/postroad-mq/postroad/internal/store"
 )
 
 // Verdict grades a finding.
@@ -73,8 +73,8 @@ func certificate(network *plan.Network, node *plan.Node) Finding {
 func disk(node *plan.Node) Finding {
 	const check = "disk"
 	dir := node.DataDir // which may not have been made yet
-	free, err := store.FreeDisk(dir)
-	for ; os.IsNotExist(err) && filepath.Dir(dir) != dir; free, err = store.FreeDisk(dir) {
+	free, err := durable.FreeDisk(dir)
+	for ; os.IsNotExist(err) && filepath.Dir(dir) != dir; free, err = durable.FreeDisk(dir) {
 		dir = filepath.Dir(dir)
 	}
 	var verdict Verdict

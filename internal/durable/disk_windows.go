@@ -1,0 +1,14 @@
+package durable
+
+import "golang.org/x/sys/windows"
+
+// FreeDisk returns the bytes that the file system of dir can still take.
+func FreeDisk(dir string) (int64, error) {
+	path, err := windows.UTF16PtrFromString(dir)
+	if err != nil {
+		return 0, err
+	}
+	var free uint64
+	err = windows.GetDiskFreeSpaceEx(path, &free, nil, nil)
+	return int64(free), err
+}

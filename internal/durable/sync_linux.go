@@ -1,0 +1,13 @@
+package durable
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// SyncData syncs the content of f, and only the metadata that is needed to read it back.
+func SyncData(f *os.File) error { return unix.Fdatasync(int(f.Fd())) }
+
+// Uncache asks the system to forget its cached copy of f, so that the next read comes from the disk.
+func Uncache(f *os.File) { _ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED) } // it is only advice
