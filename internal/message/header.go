@@ -81,6 +81,15 @@ type Header struct {
 	Executable bool
 
 	Members int // of a group
+
+	Unknown Unknown // what a later release added
+}
+
+// Unknown is the flags and fields of a record that this release does not know. Encoding writes them back, so that they
+// survive a node that changes the header. Its zero value is none.
+type Unknown struct {
+	flags  byte
+	fields []byte // as encoded
 }
 
 // Count returns how many messages h stands for: a group's members, or else one.

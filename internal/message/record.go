@@ -12,7 +12,7 @@ import (
 //
 //	header length (2 bytes, little endian) | kind | priority | flags | size | tagged fields | body
 //
-// Each field is a tag, a length and a value. Unknown tags are skipped, so later releases can add fields.
+// Each field is a tag, a length and a value. Unknown tags are kept as they are, so later releases can add fields.
 type Record []byte
 
 const (
@@ -20,6 +20,8 @@ const (
 	flagOwnID
 	flagSpooled
 	flagExecutable
+
+	knownFlags = 1<<iota - 1
 )
 
 // Tags are stored and sent. Add new ones at the end.
@@ -54,7 +56,7 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 	start := len(b)
 	b = append(b, 0, 0, byte(h.Kind), h.Priority,
 		flag(h.Transient, flagTransient)|flag(h.OwnID, flagOwnID)|flag(h.Spooled, flagSpooled)|
-			flag(h.Executable, flagExecutable))
+			flag(h.Executable, flagExecutable)|h.Unknown.flags)
 	b = binenc.AppendUint(b, uint64(h.Size))
 	b = appendText(b, tagOrigin, h.Origin)
 	b = appendText(b, tagID, h.ID)
@@ -82,6 +84,7 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 	b = appendText(b, tagPath, h.Path)
 	b = appendNumber(b, tagModTime, h.ModTime.UnixNano(), !h.ModTime.IsZero())
 	b = appendNumber(b, tagMembers, int64(h.Members), h.Members != 0)
+	b = append(b, h.Unknown.fields...)
 
 	size := len(b) - start - 2
 	if size > MaxHeaderBytes {
@@ -154,6 +157,7 @@ func (r Record) DecodeHeader(h *Header) error {
 	flags := in.Byte()
 	h.Transient, h.OwnID = flags&flagTransient != 0, flags&flagOwnID != 0
 	h.Spooled, h.Executable = flags&flagSpooled != 0, flags&flagExecutable != 0
+	h.Unknown.flags = flags &^ knownFlags
 	h.Size = in.Max(1 << 60)
 	for in.Len() > 0 {
 		tag, value := in.Byte(), in.Bytes()
@@ -222,6 +226,8 @@ func (h *Header) setField(tag byte, value []byte, text string) bool {
 		h.ModTime = time.Unix(0, in.Int())
 	case tagMembers:
 		h.Members = int(upTo(MaxMembers))
+	default:
+		h.Unknown.fields = binenc.AppendBytes(append(h.Unknown.fields, tag), value)
 	}
 	return in.Err() == nil
 }
