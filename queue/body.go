@@ -5,8 +5,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/spool"
@@ -16,13 +17,19 @@ import (
 // consumer waiting, so it is left to the check that the client and the inbox make as they read.
 const maxCheckedBytes = 64 << 20
 
-// Open returns the spooled body of a leased message. If the body is damaged, the message is reported and removed,
-// and the error has the code fault.Damaged.
+// unreadableWait is how long a message waits after its body could not be read.
+const unreadableWait = 2 * time.Second
+
+// Open returns the spooled body of a leased message.
+//
+// If the body is damaged, it is kept aside, the message is reported and removed, and the error has the code
+// fault.Damaged. If it only cannot be read now, the lease ends with fault.LeaseLost, and the message comes again
+// shortly with no attempt counted.
 func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 	u := c.queue.unit
 	var h message.Header
 	checked := false
-	c.while(func() {
+	c.whileOpen(func() {
 		if r := c.leased(tag); r.ok() {
 			r.header(&h)
 			checked = c.leases.get(tag).checked
@@ -32,12 +39,12 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 		return nil, c.errLeaseLost()
 	}
 	f, err := u.spool.Open(h.Hash, h.Size, !checked && h.Size <= maxCheckedBytes)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, spool.ErrMismatch) {
+	if errors.Is(err, spool.ErrMismatch) {
 		return nil, c.dropDamaged(tag, h.ID, err)
 	} else if err != nil {
-		return nil, err
+		return nil, c.postpone(tag, h.ID, err)
 	}
-	c.while(func() {
+	c.whileOpen(func() {
 		if l := c.leases.get(tag); l != nil {
 			l.checked = true
 		}
@@ -46,60 +53,65 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 }
 
 func (c *Consumer) dropDamaged(tag uint64, id string, cause error) error {
+	return c.endLease(tag, func(r ref) error {
+		r.seg.lane.finish(r)
+		r.seg.lane.reportLoss(r.seq, r.seq+1, "message "+id+" in the spool: "+cause.Error())
+		return fault.New(fault.Damaged, "message %q of %s is damaged and has been removed: %v", id, c.queue, cause).
+			WithRemedy("check the node's disk, and have it sent again")
+	})
+}
+
+func (c *Consumer) postpone(tag uint64, id string, cause error) error {
+	q := c.queue
+	return c.endLease(tag, func(r ref) error {
+		q.returnAfter(r, unreadableWait)
+		err := fault.New(fault.LeaseLost, "the body of message %q of %s cannot be read, so it will be delivered again: %v",
+			id, q, cause).WithRemedy("if this lasts, check the node's disk, or purge the message")
+		if errors.Is(cause, fs.ErrNotExist) && q.missingBodyEvents.allow(q.unit.clock.now) {
+			q.unit.event(event.Damage, q.name.Queue, "%v", err)
+		}
+		return err
+	})
+}
+
+// endLease has end deal with a leased record, and returns its error.
+func (c *Consumer) endLease(tag uint64, end func(ref) error) error {
 	return c.queue.unit.Update(func(*Tx) error {
 		r := c.leased(tag)
 		if !r.ok() {
-			return c.errLeaseLost() // and the body went with the message
+			return c.errLeaseLost() // and the body may have gone with the message
 		}
-		r.seg.lane.finish(r)
-		r.seg.lane.reportDamage(r.seq, r.seq+1, "message "+id+" in the spool: "+cause.Error())
-		return fault.New(fault.Damaged, "message %q of %s is damaged and has been removed: %v", id, c.queue, cause).
-			WithRemedy("check the node's disk, and have it sent again")
+		c.leases.remove(tag)
+		return end(r)
 	}, nil)
 }
 
 // OpenBody opens a body in the unit's spool. Whoever reads it must check its hash.
 func (u *Unit) OpenBody(hash message.Hash) (*os.File, error) {
 	f, err := os.Open(u.spool.Path(hash))
-	if err != nil {
-		return nil, fault.New(fault.Damaged, "the body of the message cannot be read from the spool: %v", err)
+	if err == nil {
+		return f, nil
 	}
-	return f, nil
+	code := fault.Internal // it may pass
+	if errors.Is(err, fs.ErrNotExist) {
+		code = fault.Damaged
+	}
+	return nil, fault.New(code, "the body of the message cannot be read from the spool: %v", err)
 }
 
-// countBody adds delta to the number of records that refer to a body.
+// countBody adds 1 or -1 to the number of records that refer to a body.
 func (u *Unit) countBody(h *message.Header, delta int64) {
-	a, key := u.area(h.Transient), bodyPrefix+string(h.Hash[:])
-	value, err := a.Get(key)
-	if err != nil {
-		return // an unreadable count keeps its body for good, which is the safe side
+	if u.bodies.add(h, delta, u.committer.number) && !h.Transient {
+		u.quota.bodies += delta * h.Size
+		u.quota.wrote(max(delta, 0) * h.Size) // it may have arrived since the disk was measured
+		u.committer.open.totals = true
 	}
-	in := binenc.NewReader(value)
-	before := in.Int()
-	if after := before + delta; after > 0 {
-		a.Set(key, binenc.AppendInt(nil, after))
-	} else {
-		a.Delete(key)
-	}
-	if (before == 0 || before+delta == 0) && !h.Transient {
-		u.space.bodies += delta * h.Size
-		u.space.wrote(max(delta, 0) * h.Size) // it may have arrived since the disk was measured
-		u.open.totals = true
-	}
-	u.changing[h.Hash] = u.commits
 }
 
-// refersTo reports whether a record refers to the body, or would again after a crash.
+// refersTo tells the spool whether to keep a body.
 func (u *Unit) refersTo(hash message.Hash) bool {
-	u.mu.Lock()
+	u.lock()
 	defer u.mu.Unlock()
-	if _, ok := u.changing[hash]; ok || u.failure != nil {
-		return true
-	}
-	for i := range u.areas {
-		if value, err := u.areas[i].Get(bodyPrefix + string(hash[:])); value != nil || err != nil {
-			return true
-		}
-	}
-	return false
+	referenced := u.failure != nil || u.bodies.referenced(hash)
+	return u.failIfUnreadable() || referenced
 }

@@ -1,161 +1,101 @@
 package queue
 
 import (
-	"errors"
+	"container/list"
 	"slices"
 	"sort"
-
-	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/event"
-	"github.com/postroad-mq/postroad/internal/store"
 )
+
+const (
+	maxCacheBytes   = 16 << 20
+	slotBytes       = 96
+	termBytes       = 64      // with the text of the key that a slot holds
+	segmentOverhead = 4 << 10 // more than it takes, so that the cache holds few enough segments to keep them sorted
+)
+
+// A cache holds the decoded segments of a unit that were used last.
+type cache struct {
+	maxBytes int
+	bytes    int
+	byUse    list.List // of *segment, least recently used first
+	loads    int       // segments read from the store so far
+	frozen   int       // while positive, trim does nothing
+}
+
+// cachedSegments are the segments of one lane that are in the cache, by number.
+type cachedSegments []*segment
+
+// index returns the place of the first segment that ends after seq.
+func (c cachedSegments) index(seq uint64) int {
+	return sort.Search(len(c), func(i int) bool { return c[i].end() > seq })
+}
+
+// holding returns the segment with this number, or nil.
+func (c cachedSegments) holding(seq uint64) *segment {
+	if i := c.index(seq); i < len(c) && c[i].first <= seq {
+		return c[i]
+	}
+	return nil
+}
 
 func (s *segment) cacheBytes() int {
 	return cap(s.data) + cap(s.slots)*slotBytes + cap(s.terms)*termBytes + segmentOverhead
 }
 
-// cacheIndex returns the place of the first cached segment that ends after seq.
-func (l *lane) cacheIndex(seq uint64) int {
-	return sort.Search(len(l.cached), func(i int) bool { return l.cached[i].end() > seq })
+func (c *cache) add(s *segment) {
+	l := s.lane
+	l.cached = slices.Insert(l.cached, l.cached.index(s.first), s)
+	s.element = c.byUse.PushBack(s)
+	c.bytes += s.cacheBytes()
 }
 
-func (u *Unit) addToCache(s *segment) {
-	l := s.lane
-	l.cached = slices.Insert(l.cached, l.cacheIndex(s.first), s)
-	s.element = u.cache.PushBack(s)
-	u.cached += s.cacheBytes()
+// addLoaded is add for a segment that was read from the store.
+func (c *cache) addLoaded(s *segment) {
+	c.add(s)
+	c.loads++
 }
 
-func (u *Unit) dropFromCache(s *segment) {
+func (c *cache) use(s *segment) { c.byUse.MoveToBack(s.element) }
+
+func (c *cache) remove(s *segment) {
 	l := s.lane
-	i := l.cacheIndex(s.first)
+	i := l.cached.index(s.first)
 	l.cached = slices.Delete(l.cached, i, i+1)
-	u.cache.Remove(s.element)
-	u.cached -= s.cacheBytes()
+	c.byUse.Remove(s.element)
+	c.bytes -= s.cacheBytes()
 }
 
-// trimCache must not run while a ref is in use. So it runs after a commit, and at the start of a long read that is not
-// inside a visit of Browse.
-func (u *Unit) trimCache() {
-	for e := u.cache.Front(); e != nil && u.cached > u.maxCached && u.browsing == 0; {
+// trim removes segments until the cache has its size, except those changed by a batch numbered synced or higher.
+func (c *cache) trim(synced uint64) {
+	for e := c.byUse.Front(); e != nil && c.bytes > c.maxBytes && c.frozen == 0; {
 		s := e.Value.(*segment)
 		e = e.Next()
-		if s.batch < u.settled {
-			u.dropFromCache(s)
+		if s.batch < synced {
+			c.remove(s)
 		}
 	}
 }
 
-// segmentFrom returns the visible segment that holds seq, or else the next one, or nil.
-func (l *lane) segmentFrom(seq uint64) *segment {
-	u := l.unit()
-	for seq = max(seq, l.head); seq < l.visible; {
-		if i := l.cacheIndex(seq); i < len(l.cached) && l.cached[i].first <= seq {
-			u.cache.MoveToBack(l.cached[i].element)
-			return l.cached[i]
-		}
-		keys := l.area().keys(key(segmentPrefix, l.id), key(segmentPrefix, l.id, seq), 1)
-		if len(keys) == 0 {
-			l.skipGap(seq, l.visible)
-			return nil
-		}
-		in := binenc.NewReader([]byte(keys[0][17:]))
-		end, records := keyNumber(keys[0], 1)+1, in.Uint()
-		if first := end - records; first > seq {
-			l.skipGap(seq, min(first, l.visible))
-			seq = first
-		} else if s := l.loadSegment(keys[0], first, int(records), readLoad(&in)); s != nil {
-			return s
-		} else {
-			seq = end
-		}
-	}
-	return nil
+// freeze keeps every segment in the cache until thaw is called.
+func (c *cache) freeze() { c.frozen++ }
+func (c *cache) thaw()   { c.frozen-- }
+
+// A budget bounds how many segments one turn at the lock reads from the store.
+type budget struct {
+	cache *cache
+	loads int
 }
 
-// at returns the record with this number if the lane still holds it.
-func (l *lane) at(seq uint64) ref {
-	if seq < l.head {
-		return ref{}
-	}
-	if s := l.segmentFrom(seq); s != nil && s.first <= seq && !s.slots[seq-s.first].done {
-		return ref{s, seq}
-	}
-	return ref{}
-}
+// newBudget leaves room to choose one delivery, which may take a segment of every lane.
+func (c *cache) newBudget() budget { return budget{c, c.loads + laneRanks + 4} }
 
-// skipGap passes over numbers that no segment holds. Below l.holes, segments were finished out of turn. Above it,
-// the store has lost some.
-func (l *lane) skipGap(from, to uint64) {
-	if to > l.holes {
-		l.reportDamage(max(from, l.holes), to, "they are missing from the store")
-		l.holes = to
-	}
-	if from <= l.head {
-		l.moveHead(to)
-	}
-}
+func (b budget) spent() bool { return b.cache.loads > b.loads }
 
-// loadSegment reads a segment into the cache. A damaged one is reported and removed, and the result is nil.
-func (l *lane) loadSegment(segmentKey string, first uint64, records int, held Load) *segment {
-	u, a := l.unit(), l.area()
-	s := &segment{lane: l, first: first, key: segmentKey}
-	end := first + uint64(records)
-	stateKey := key(statePrefix, l.id, end-1)
-	state, stateErr := a.Get(stateKey)
-	var err error
-	s.data, err = a.Get(segmentKey)
-	if err == nil {
-		err = s.decode(records)
-	}
-	if err != nil {
-		if state != nil {
-			in := binenc.NewReader(state)
-			held = readLoad(&in)
-		}
-		a.Delete(segmentKey)
-		a.Delete(stateKey)
-		l.reportDamage(first, end, err.Error())
-		l.account(held.negated(), -min(held.Disk, l.records))
-		l.passed(first, end)
-		return nil
-	}
-	if state != nil {
-		stateErr = s.applyState(state)
-	}
-	if stateErr != nil {
-		u.event(event.Damage, l.queue.name.Queue, "%s, priority %d: it is no longer known which of the numbers %d to %d "+
-			"were acknowledged (%v), so they may be delivered again", l.queue, l.priority, first, end-1,
-			errors.Join(store.ErrDamaged, stateErr))
-		s.changed = true
-		s.touch()
-	}
-	u.addToCache(s)
-	u.loads++
-	l.readAhead(s)
-	return s
-}
+// trimCache must not run while a ref is in use. So it runs after a commit, and at the start of a read.
+func (u *Unit) trimCache() { u.cache.trim(u.committer.synced) }
 
-// readAhead keeps the store in front of a reader that loads one segment after another.
-func (l *lane) readAhead(loaded *segment) {
-	if loaded.first != l.loadedTo || l.transient {
-		l.inRow = 0
-	} else if l.inRow += len(loaded.data); l.inRow >= store.AheadBytes/2 {
-		l.inRow = 0
-		l.unit().disk.ReadAhead(key(segmentPrefix, l.id), key(segmentPrefix, l.id, loaded.end()))
-	}
-	l.loadedTo = loaded.end()
-}
-
-func (l *lane) reportDamage(from, to uint64, cause string) {
-	l.queue.damaged += int64(to - from)
-	l.unit().event(event.Damage, l.queue.name.Queue, "%s, priority %d: the messages numbered %d to %d are damaged and "+
-		"will not be delivered: %s; check the disk, and have them sent again", l.queue, l.priority, from, to-1, cause)
-	l.touch()
-	for seq := range l.leases.all() {
-		if from <= seq && seq < to {
-			l.leases.remove(seq)
-		}
-	}
-	l.queue.keysLost = l.queue.keys != nil
+// startRead begins a read that may be long.
+func (u *Unit) startRead() budget {
+	u.trimCache()
+	return u.cache.newBudget()
 }

@@ -19,15 +19,35 @@ func earliest(a, b instant) instant {
 // A clock runs at the pace of the monotonic clock, so a step of the wall clock changes no lifetime or delay. The wall
 // clock only measures how long the unit was closed: its distance from this clock is stored, and restored at the start.
 type clock struct {
+	now instant // as of the last tick, which begins each turn at the unit's lock
+
 	wall    func() time.Time
 	started time.Time
 	base    instant
+	saved   clockReading
 }
 
-// startClock resumes from the stored distance, but never before the last stored time.
-func startClock(wall func() time.Time, distance, last instant) clock {
-	return clock{wall: wall, started: time.Now(), base: max(instant(wall().UnixMilli())+distance, last)}
+// A clockReading is what is stored of a clock.
+type clockReading struct{ distance, at instant }
+
+// startClock resumes from the stored distance, but never before the stored time.
+func startClock(wall func() time.Time, saved clockReading) *clock {
+	base := max(instant(wall().UnixMilli())+saved.distance, saved.at)
+	return &clock{now: base, wall: wall, started: time.Now(), base: base, saved: saved}
 }
 
-func (c *clock) now() instant      { return c.base.add(time.Since(c.started)) }
-func (c *clock) distance() instant { return c.now() - instant(c.wall().UnixMilli()) }
+func (c *clock) tick()             { c.now = c.read() }
+func (c *clock) read() instant     { return c.base.add(time.Since(c.started)) }
+func (c *clock) distance() instant { return c.read() - instant(c.wall().UnixMilli()) }
+
+// save returns the reading to store.
+func (c *clock) save() clockReading {
+	c.saved = clockReading{c.distance(), c.now}
+	return c.saved
+}
+
+// sinceSaved returns the age of the stored reading.
+func (c *clock) sinceSaved() time.Duration { return c.now.sub(c.saved.at) }
+
+// wallStepped reports whether the stored distance has become wrong.
+func (c *clock) wallStepped() bool { return c.distance().sub(c.saved.distance).Abs() > time.Second }

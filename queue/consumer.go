@@ -3,12 +3,12 @@ package queue
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
@@ -23,10 +23,11 @@ const (
 // A delivery becomes an attempt once the consumer holds it. When a lease times out or the consumer closes, a held
 // message is retried after its backoff, and any other goes back as it was.
 type Consumer struct {
-	queue    *Queue
-	selector message.Selector
-	cursor   Cursor // how far a selecting consumer has looked
+	queue *Queue
+	wake  wake.Signal // for Next
 
+	// The rest is guarded by the unit's lock.
+	selection *selection // nil if it takes any message
 	credit    int
 	lastTag   uint64
 	leases    leaseTable
@@ -34,54 +35,43 @@ type Consumer struct {
 	outBytes  int
 	lastBatch int // its length, as a guess for the next
 	closed    bool
-	ready     chan struct{}
-}
-
-type lease struct {
-	lane    *lane
-	seq     uint64
-	key     string
-	ends    instant
-	held    bool
-	checked bool // its spooled body has matched its hash
 }
 
 // Consume opens a consumer with no credit.
 func (q *Queue) Consume(selector message.Selector) (*Consumer, error) {
-	c := &Consumer{queue: q, selector: selector, ready: make(chan struct{}, 1)}
-	return c, q.unit.View(func(*ReadTx) {
-		q.unit.consumers[c] = struct{}{}
-		if q.probing == nil {
-			q.selecting, q.alerted, q.probing = map[term][]*Consumer{}, map[*Consumer]struct{}{}, map[*Consumer]struct{}{}
-		}
-		terms := selectorTerms(selector)
-		if len(terms) == 0 {
+	return q.ConsumeWhere(selector, nil)
+}
+
+// ConsumeWhere is Consume for only those of the selected messages that where accepts. where runs with the unit locked,
+// must not keep the header, and must give the same answer each time. It sees a message once, and again only when that
+// is returned or comes due. The selector is served from an index, so put into it what it can express.
+func (q *Queue) ConsumeWhere(selector message.Selector, where func(*message.Header) bool) (c *Consumer, err error) {
+	err = q.unit.locked(func() {
+		q := q.current()
+		c = &Consumer{queue: q, wake: wake.New()}
+		q.unit.leases.watch(c)
+		if terms := selectorTerms(selector); len(terms) > 0 || where != nil {
+			c.selection = &selection{consumer: c, selector: selector, where: where, terms: terms}
+			q.selections.add(c.selection)
+		} else {
 			q.plain = append(q.plain, c)
 		}
-		for _, t := range terms {
-			q.selecting[t] = append(q.selecting[t], c)
-			q.alerted[c] = struct{}{}
-		}
 	})
+	return c, err
 }
 
 // Queue returns the queue that c reads.
 func (c *Consumer) Queue() *Queue { return c.queue }
 
-func (c *Consumer) hungry() bool { return c.credit > 0 && c.outBytes < maxOutBytes }
-
-func (c *Consumer) signal() {
-	select {
-	case c.ready <- struct{}{}:
-	default:
-	}
-}
+// ready reports whether c can take a delivery now.
+func (c *Consumer) ready() bool { return c.credit > 0 && c.outBytes < maxOutBytes }
 
 func (c *Consumer) lease(r ref) {
 	l := &lease{lane: r.seg.lane, seq: r.seq, key: r.slot().key}
 	c.renew(l)
 	c.lastTag++
 	c.credit--
+	c.queue.progress = progress{}
 	c.leases.add(c.lastTag, l)
 	l.lane.leases.add(r.seq, l)
 	e := r.entry()
@@ -92,20 +82,19 @@ func (c *Consumer) lease(r ref) {
 	c.out.Deliveries = append(c.out.Deliveries, message.Delivery{Tag: c.lastTag, Entry: e})
 	c.outBytes += len(e.Record)
 	if len(c.out.Deliveries) == 1 {
-		c.signal()
+		c.wake.Notify()
 	}
 }
 
 func (c *Consumer) renew(l *lease) {
 	u := c.queue.unit
-	l.ends = u.now.add(c.queue.policy.AckTimeout)
-	u.leaseCheck = earliest(u.leaseCheck, l.ends)
-	u.wakeBy(l.ends)
+	u.leases.setEnd(l, u.clock.now.add(c.queue.policy.AckTimeout))
+	u.committer.commitBy(l.ends)
 }
 
-// while runs f with the unit locked, unless the consumer has ended. Next tells the caller of that.
-func (c *Consumer) while(f func()) {
-	c.queue.unit.ViewIfOpen(func(*ReadTx) {
+// whileOpen runs f with the unit locked, unless the consumer or the unit has ended. Next tells the caller of that.
+func (c *Consumer) whileOpen(f func()) {
+	c.queue.unit.whileOpen(func() {
 		if !c.closed {
 			f()
 		}
@@ -114,7 +103,7 @@ func (c *Consumer) while(f func()) {
 
 // Grant allows n more deliveries.
 func (c *Consumer) Grant(n int) {
-	c.while(func() {
+	c.whileOpen(func() {
 		c.credit = max(min(c.credit+min(n, MaxPrefetch), MaxPrefetch-c.leases.count), 0)
 		c.queue.dispatch()
 	})
@@ -122,8 +111,11 @@ func (c *Consumer) Grant(n int) {
 
 // Probe asks for a batch with Drained set, once everything available within the credit has been delivered.
 func (c *Consumer) Probe() {
-	c.while(func() {
-		c.queue.probing[c] = struct{}{}
+	c.whileOpen(func() {
+		if c.queue.probing == nil {
+			c.queue.probing = set[*Consumer]{}
+		}
+		c.queue.probing.add(c)
 		c.queue.dispatch()
 	})
 }
@@ -133,11 +125,11 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 	for {
 		var batch message.Batch
 		closed := false
-		err := c.queue.unit.View(func(*ReadTx) {
-			stalled := c.outBytes >= maxOutBytes
+		err := c.queue.unit.locked(func() {
+			wasFull := c.outBytes >= maxOutBytes
 			batch, c.out, c.outBytes, closed = c.out, message.Batch{}, 0, c.closed
 			c.lastBatch = cmp.Or(len(batch.Deliveries), c.lastBatch)
-			if stalled && !closed {
+			if wasFull && !closed {
 				c.queue.dispatch()
 			}
 		})
@@ -150,7 +142,7 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 			return batch, nil
 		}
 		select {
-		case <-c.ready:
+		case <-c.wake:
 		case <-ctx.Done():
 			return message.Batch{}, ctx.Err()
 		}
@@ -158,11 +150,16 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 }
 
 // Hold marks deliveries as handed to the application, and starts their leases afresh.
-func (c *Consumer) Hold(tags ...uint64) {
-	c.while(func() {
+func (c *Consumer) Hold(tags ...uint64) { c.extend(tags, true) }
+
+// Extend starts leases afresh, and does not change whether they are held.
+func (c *Consumer) Extend(tags ...uint64) { c.extend(tags, false) }
+
+func (c *Consumer) extend(tags []uint64, hold bool) {
+	c.whileOpen(func() {
 		for _, tag := range tags {
 			if l := c.leases.get(tag); l != nil {
-				l.held = true
+				l.held = l.held || hold
 				c.renew(l)
 			}
 		}
@@ -171,7 +168,7 @@ func (c *Consumer) Hold(tags ...uint64) {
 
 // LeaseTime returns how long a lease lasts.
 func (c *Consumer) LeaseTime() (d time.Duration) {
-	c.while(func() { d = c.queue.policy.AckTimeout })
+	c.whileOpen(func() { d = c.queue.policy.AckTimeout })
 	return d
 }
 
@@ -188,168 +185,27 @@ func (c *Consumer) errLeaseLost() error {
 		WithRemedy("acknowledge sooner, extend the lease or raise ack_timeout")
 }
 
-// Settle ends leases. If some are lost, the others are settled and done gets fault.LeaseLost. done may be nil.
-func (c *Consumer) Settle(tags []uint64, outcome message.Outcome, reason string, done func(error)) {
-	u := c.queue.unit
-	lost := false
-	var err error
-	for len(tags) > 0 && err == nil {
-		err = u.Update(func(tx *Tx) error {
-			for stop := u.loadLimit(); len(tags) > 0 && !tx.Full() && u.loads <= stop; tags = tags[1:] {
-				lost = !c.settle(tags[0], outcome, reason) || lost
-			}
-			c.queue.dispatch()
-			return nil
-		}, nil)
-	}
-	if done == nil {
-		return
-	}
-	if err == nil {
-		err = u.Update(func(*Tx) error { return nil }, func(err error) {
-			if err == nil && lost {
-				err = c.errLeaseLost()
-			}
-			done(err)
-		})
-	}
-	if err != nil {
-		done(err)
-	}
-}
-
-// CheckLease fails unless c holds the lease, so that a Tx can be sure of all its acknowledgements before it makes any.
-func (tx *ReadTx) CheckLease(c *Consumer, tag uint64) error {
-	if !c.leased(tag).ok() {
-		return c.errLeaseLost()
-	}
-	return nil
-}
-
-// Ack acknowledges a lease that CheckLease has accepted.
-func (tx *Tx) Ack(c *Consumer, tag uint64) { c.settle(tag, message.Ack, "") }
-
-func (c *Consumer) settle(tag uint64, outcome message.Outcome, reason string) bool {
-	q, r := c.queue, c.leased(tag)
-	c.leases.remove(tag)
-	switch {
-	case !r.ok():
-		return false
-	case outcome == message.Ack:
-		q.counts.Out += int64(r.slot().messages)
-		q.leave(r, "consumed", "")
-	case outcome == message.Reject && !q.isDeadLetters():
-		q.deadLetter(r, "rejected: "+cmp.Or(reason, "the consumer gave no reason"))
-	case outcome == message.Release:
-		q.giveBack(r)
-	default:
-		q.retry(r, cmp.Or(reason, "the consumer returned it"))
-	}
-	return true
-}
-
-// giveBack ends a lease and leaves the record in its place.
-func (q *Queue) giveBack(r ref) {
-	l := r.seg.lane
-	l.leases.remove(r.seq)
-	if r.slot().expired(q.unit.now) {
-		q.expire(r)
-	} else if r.slot().due <= q.unit.now {
-		l.reconsider(r.seq)
-	}
-}
-
-// retry counts a failed attempt. The record waits for its backoff or, if that was the last attempt, is dead-lettered.
-func (q *Queue) retry(r ref, cause string) {
-	var h message.Header
-	r.header(&h)
-	sl, p := r.slot(), &q.policy
-	limit := p.Retries
-	if h.HasRetries && q.name.Kind != Prepared {
-		limit = h.Retries
-	}
-	if q.isDeadLetters() {
-		q.giveBack(r) // it has nowhere further to go
-		return
-	}
-	sl.attempts++
-	if int(sl.attempts) > limit {
-		q.deadLetter(r, fmt.Sprintf("retries exhausted: attempt %d of %d failed: %s", sl.attempts, limit+1, cause))
-		return
-	}
-	delay := p.RetryDelay
-	for n := int32(1); n < sl.attempts && 0 < delay && delay < p.MaxRetryDelay; n++ {
-		delay = min(2*delay, p.MaxRetryDelay)
-	}
-	sl.retried, sl.due, r.seg.changed = true, q.unit.now.add(delay), true
-	r.seg.touch()
-	r.seg.lane.touch()
-	q.giveBack(r)
-}
-
-// abandon ends a lease that the consumer did not settle.
-func (c *Consumer) abandon(tag uint64, cause string) {
-	if c.leases.get(tag).held {
-		c.settle(tag, message.Nack, cause)
-	} else {
-		c.settle(tag, message.Release, "")
-	}
-}
-
-func (u *Unit) endOverdueLeases() {
-	if u.leaseCheck == 0 || u.leaseCheck > u.now {
-		return
-	}
-	u.leaseCheck = 0
-	stop := u.loadLimit()
-	for c := range u.consumers {
-		var overdue []uint64
-		for tag, l := range c.leases.all() {
-			if l.ends <= u.now {
-				overdue = append(overdue, tag)
-			} else {
-				// Leases are checked in rounds, so that a steady consumer does not cause one for each message.
-				u.leaseCheck = earliest(u.leaseCheck, max(l.ends, u.now.add(20*time.Millisecond)))
-			}
-		}
-		slices.Sort(overdue)
-		for _, tag := range overdue {
-			if u.batchFull() || u.loads > stop {
-				u.leaseCheck = u.now
-				break
-			}
-			c.abandon(tag, "it was not acknowledged within "+c.queue.policy.AckTimeout.String())
-			u.backlog[c.queue] = struct{}{}
-		}
-	}
-}
-
 // Close ends the remaining leases, and makes Next return fault.Closed.
 func (c *Consumer) Close() {
 	q, u := c.queue, c.queue.unit
-	isC := func(other *Consumer) bool { return other == c }
-	c.while(func() {
+	c.whileOpen(func() {
 		c.closed = true
-		c.signal()
-		q.plain = slices.DeleteFunc(q.plain, isC)
-		for _, t := range selectorTerms(c.selector) {
-			q.selecting[t] = slices.DeleteFunc(q.selecting[t], isC)
-			if len(q.selecting[t]) == 0 {
-				delete(q.selecting, t)
-			}
+		c.wake.Notify()
+		if c.selection != nil {
+			q.selections.remove(c.selection)
 		}
-		q.disown(c)
-		delete(q.alerted, c)
+		q.plain = slices.DeleteFunc(q.plain, func(other *Consumer) bool { return other == c })
+		q.owners.remove(c)
 		delete(q.probing, c)
-		delete(u.consumers, c)
+		u.leases.forget(c)
 	})
-	for left := true; left; {
-		left = false
+	for more := true; more; {
+		more = false
 		u.UpdateIfOpen(func(tx *Tx) {
-			stop := u.loadLimit()
+			b := u.startRead()
 			for tag := range c.leases.all() {
-				left = tx.Full() || u.loads > stop
-				if left {
+				more = tx.Full() || b.spent()
+				if more {
 					return
 				}
 				c.abandon(tag, "its consumer went away")

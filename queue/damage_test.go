@@ -65,7 +65,7 @@ func TestMissingSegmentIsReported(t *testing.T) {
 		r.put(orders, message.Header{ID: id})
 	}
 	r.must(r.UpdateWait(t.Context(), func(*Tx) error {
-		r.disk.Delete(r.areas[0].keys(segmentPrefix, "", -1)[1])
+		r.disk.Delete(r.onDisk.keys(segmentPrefix, "", -1)[1])
 		return nil
 	}))
 	r.restart(0)

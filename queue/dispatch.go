@@ -1,81 +1,57 @@
 package queue
 
-import (
-	"slices"
-
-	"github.com/postroad-mq/postroad/internal/message"
-)
-
-// maxRevisits bounds lane.revisit. Past it the reader simply goes back and looks at everything again.
-const maxRevisits = 1 << 16
-
-// reconsider has the reader look at a record again.
-func (l *lane) reconsider(seq uint64) {
-	l.queue.alertAllSelectors()
-	if l.queue.name.Kind == Topic {
-		l.queue.notify()
-	}
-	if seq >= l.next {
-		return
-	}
-	if len(l.revisit) == maxRevisits {
-		l.next, l.revisit = min(seq, l.revisit[0]), nil
-	} else if i, found := slices.BinarySearch(l.revisit, seq); !found {
-		l.revisit = slices.Insert(l.revisit, i, seq)
-	}
-}
-
-// dispatch leases what it can to the queue's consumers, in turn. If that takes long, the committer goes on with it.
+// dispatch leases what it can to the queue's consumers. If that takes long, the unit's goroutine goes on with it.
 func (q *Queue) dispatch() {
-	u := q.unit
-	if len(q.plain)+len(q.alerted)+len(q.probing) == 0 {
+	if len(q.plain)+len(q.selections.alerted)+len(q.probing) == 0 {
 		return
-	}
-	if q.keysLost {
-		q.resetKeys()
 	}
 	if !q.paused {
-		stop := u.loadLimit()
-		q.serveSelectors(stop)
-		q.recallForOwners()
-		for c := q.nextHungry(); c != nil; c = q.nextHungry() {
-			r := q.nextDeliverable(stop)
-			if !r.ok() {
-				break
-			}
-			q.ownerOf(r, c).lease(r)
-			q.turn++
-		}
-		if u.loads > stop {
-			u.backlog[q] = struct{}{}
-			u.signal()
+		b := q.unit.startRead()
+		q.selections.serve(b)
+		q.servePlain(b)
+		if b.spent() {
+			q.unit.toDispatch.add(q)
+			q.unit.committer.commitNow()
 			return
 		}
 	}
 	for c := range q.probing {
-		if c.credit == 0 || c.hungry() {
+		if c.credit == 0 || c.ready() {
 			delete(q.probing, c)
 			c.out.Drained = true
-			c.signal()
+			c.wake.Notify()
 		}
 	}
 }
 
-func (u *Unit) dispatchBacklog() {
-	if len(u.backlog) == 0 {
+func (u *Unit) resumeDispatch() {
+	if len(u.toDispatch) == 0 {
 		return
 	}
-	backlog := u.backlog
-	u.backlog = map[*Queue]struct{}{}
-	for q := range backlog {
+	queues := u.toDispatch
+	u.toDispatch = set[*Queue]{}
+	for q := range queues {
 		q.dispatch()
 	}
 }
 
-func (q *Queue) nextHungry() *Consumer {
+// servePlain leases records to the consumers without a selector, in turn.
+func (q *Queue) servePlain(b budget) {
+	q.recallForOwners()
+	for c := q.nextReady(); c != nil; c = q.nextReady() {
+		r := q.nextDeliverable(b)
+		if !r.ok() {
+			return
+		}
+		q.ownerOf(r, c).lease(r)
+		q.nextPlain++
+	}
+}
+
+func (q *Queue) nextReady() *Consumer {
 	for i := range q.plain {
-		if at := (q.turn + i) % len(q.plain); q.plain[at].hungry() {
-			q.turn = at
+		if at := (q.nextPlain + i) % len(q.plain); q.plain[at].ready() {
+			q.nextPlain = at
 			return q.plain[at]
 		}
 	}
@@ -83,13 +59,13 @@ func (q *Queue) nextHungry() *Consumer {
 }
 
 // nextDeliverable returns the record of the highest priority, and of two such the older.
-func (q *Queue) nextDeliverable(stop int) (best ref) {
+func (q *Queue) nextDeliverable(b budget) (best ref) {
 	for _, l := range q.lanes {
 		if best.ok() && l.priority < best.seg.lane.priority {
 			break
 		}
-		r := l.nextDeliverable(stop)
-		if q.unit.loads > stop {
+		r := l.nextDeliverable(b)
+		if b.spent() {
 			return ref{}
 		}
 		if r.ok() && (!best.ok() || r.slot().born < best.slot().born) {
@@ -99,25 +75,26 @@ func (q *Queue) nextDeliverable(stop int) (best ref) {
 	return best
 }
 
-// nextDeliverable moves the reader up to a deliverable record, and returns it.
-func (l *lane) nextDeliverable(stop int) ref {
-	u, q := l.unit(), l.queue
-	for ; len(l.revisit) > 0 && u.loads <= stop; l.revisit = l.revisit[1:] {
-		if r := l.at(l.revisit[0]); r.ok() && q.deliverable(r) {
-			return r
-		}
+// nextDeliverable moves the lane's reader up to a deliverable record, and returns it.
+func (l *lane) nextDeliverable(b budget) ref {
+	q := l.queue
+	deliverable := func(r ref) bool { return q.claim(r, nil) == claimed }
+	if r := l.findRevisit(l, l.next, b, deliverable); r.ok() {
+		return r
 	}
-	for l.next < l.visible && u.loads <= stop {
+	for l.next < l.visible && !b.spent() {
 		s := l.segmentFrom(l.next)
 		if s == nil {
 			l.next = l.visible
 			break
 		}
 		for l.next = max(l.next, s.first); l.next < s.end(); l.next++ {
-			if len(q.keys) >= maxBusyKeys {
-				return ref{}
+			r := ref{s, l.next}
+			if q.turns.tooManyFor(r) {
+				// The reader must wait here. Records further on that have their turns already will make the room.
+				return l.findRevisit(l, l.visible, b, func(r ref) bool { return q.turns.heldBy(r) && deliverable(r) })
 			}
-			if r := (ref{s, l.next}); q.deliverable(r) {
+			if deliverable(r) {
 				return r
 			}
 		}
@@ -125,59 +102,47 @@ func (l *lane) nextDeliverable(stop int) ref {
 	return ref{}
 }
 
-// deliverable reports whether a record may be leased now. Whatever makes it so later calls reconsider.
-func (q *Queue) deliverable(r ref) bool {
-	sl, now := r.slot(), q.unit.now
+type claimResult uint8
+
+const (
+	claimed     claimResult = iota // it may be leased now
+	unavailable                    // reconsider is called if that changes
+	keyBusy                        // another record has its key's turn
+)
+
+// claim says whether a record may be leased now. In an ordered queue it takes the key's turn, or notes who waits for
+// it: a selection, or with nil the plain consumers.
+func (q *Queue) claim(r ref, by *selection) claimResult {
+	sl, now := r.slot(), q.unit.clock.now
 	switch {
-	case sl.done || sl.expired(now) || r.seg.lane.leases.get(r.seq) != nil:
-		return false
-	case sl.due > now:
-		if sl.retried {
-			q.claimKey(r) // a message that waits for its retry holds back its key; a delayed one does not
-		}
-		return false
+	case sl.done || sl.expired(now) || r.leased():
+		return unavailable
+	case sl.due > now && !sl.retried: // a delayed message does not hold back its key, as one that waits for a retry does
+		return unavailable
+	case !q.turns.take(r, by):
+		return keyBusy
+	case sl.due > now || !q.ownerReady(r):
+		return unavailable
 	}
-	return q.claimKey(r) && q.ownerReady(r)
+	return claimed
 }
 
-// alertSelectors marks the consumers that may want a record with one of these terms.
-func (q *Queue) alertSelectors(terms []term) {
-	if len(q.selecting) == 0 {
-		return
+// reconsider tells the readers that a record may have become deliverable.
+func (q *Queue) reconsider(r ref) {
+	if q.name.Kind == Topic {
+		q.notify()
 	}
-	for _, t := range terms {
-		for _, c := range q.selecting[t] {
-			q.alerted[c] = struct{}{}
-		}
-	}
-}
-
-func (q *Queue) alertAllSelectors() {
-	for _, consumers := range q.selecting {
-		for _, c := range consumers {
-			c.cursor = Cursor{}
-			q.alerted[c] = struct{}{}
-		}
+	q.selections.reconsider(r)
+	if l := r.seg.lane; r.seq < l.next || q.turns.heldBy(r) {
+		l.addRevisit(r.seq)
 	}
 }
 
-func (q *Queue) serveSelectors(stop int) {
-	var h message.Header
-	for c := range q.alerted {
-		if !c.hungry() {
-			continue
-		}
-		finished := q.walk(&c.cursor, c.selector, stop, &h, func(r ref) bool {
-			if !c.hungry() {
-				return false
-			}
-			if q.deliverable(r) {
-				c.lease(r)
-			}
-			return true
-		})
-		if finished {
-			delete(q.alerted, c)
-		}
+// addRevisit never drops the records that have their keys' turns, because the reader may be unable to come to them.
+func (l *lane) addRevisit(seq uint64) {
+	if turns := l.queue.turns; len(l.revisits) >= maxRevisits+len(turns) {
+		l.rewind(seq)
+		l.revisits = turns.holdersIn(l)
 	}
+	l.revisit(seq)
 }

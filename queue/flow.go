@@ -48,20 +48,21 @@ type Outgoing struct {
 // after which whatever was read and not acknowledged will be read again.
 type Flow struct {
 	lane *lane
-	runs []Position // where each epoch starts, oldest first
-	// delivered is the last message that the peer acknowledged.
-	delivered Position
-	running   bool // the last run belongs to this start of the unit
 
-	attached bool
-	reach    uint64 // nothing from here on can have reached the peer
-	limit    uint64 // sending stops here, because this is the reach that a crash would leave
-	storing  uint64 // the limit in the batch that is being synced
-	starved  bool   // reading has stopped at the limit
-	yielded  bool   // reading has stopped to let others have the lock
-	removed  uint64 // the last batch that took a message out, perhaps for another queue
-	unread   int64  // bytes of records after lane.next; an estimate
-	blocked  string
+	// The rest is guarded by the unit's lock.
+	epochStarts []Position // oldest first
+	epochIsOurs bool       // the last epoch belongs to this start of the unit
+	delivered   Position   // the last message that the peer acknowledged
+
+	attached  bool
+	sentEnd   uint64 // no number from here on can have reached the peer
+	sendLimit uint64 // the bound on sentEnd that is stored on disk; reading stops there
+	nextLimit uint64 // the same, in the batch that is being synced
+	nearLimit bool   // reading waits, or soon will, for a higher sendLimit
+	yielded   bool   // reading has stopped to let others have the lock
+	removedIn uint64 // the last batch that took a message out, perhaps for another queue
+	unread    int64  // bytes of records after lane.next; an estimate
+	blocked   string
 }
 
 // ID returns the flow's name.
@@ -78,8 +79,8 @@ func (f *Flow) Unit() *Unit { return f.lane.unit() }
 
 // Flows returns the flows that hold messages.
 func (u *Unit) Flows() (flows []*Flow) {
-	u.ViewIfOpen(func(*ReadTx) { // a stopped unit has nothing to send
-		for _, l := range u.lanes {
+	u.whileOpen(func() {
+		for _, l := range u.catalog.lanes {
 			if l.flow != nil && l.head < l.end {
 				flows = append(flows, l.flow)
 			}
@@ -88,99 +89,31 @@ func (u *Unit) Flows() (flows []*Flow) {
 	return flows
 }
 
-// locked runs change unless the unit has stopped, in which case the flow appears empty.
-func (f *Flow) locked(change func()) { f.Unit().ViewIfOpen(func(*ReadTx) { change() }) }
+// whileOpen runs change unless the unit has stopped, in which case the flow appears empty.
+func (f *Flow) whileOpen(change func()) { f.Unit().whileOpen(change) }
 
 // Held returns the number of messages that the peer has not acknowledged.
 func (f *Flow) Held() (messages int64) {
-	f.locked(func() { messages = f.lane.held.Messages })
+	f.whileOpen(func() { messages = f.lane.held.Messages })
 	return messages
-}
-
-// Epochs returns the epochs whose marks Resume needs.
-func (f *Flow) Epochs() (epochs []uint64) {
-	f.locked(func() {
-		for _, run := range f.runs {
-			epochs = append(epochs, run.Epoch)
-		}
-		if e := f.delivered.Epoch; e != 0 && !slices.Contains(epochs, e) {
-			epochs = append(epochs, e)
-		}
-	})
-	return epochs
-}
-
-// Resume drops what the marks show to be delivered, and starts reading after it. No earlier session with the peer
-// may still be storing messages. It can take a while, since a long backlog may have been delivered.
-func (f *Flow) Resume(marks []Mark) {
-	var delivered [][2]uint64
-	f.locked(func() { delivered = f.reconcile(marks) })
-	for _, span := range delivered {
-		f.finish(span[0], span[1], false)
-	}
-	f.locked(func() {
-		l := f.lane
-		f.attached, f.blocked, f.reach = true, "", l.head
-		l.next, f.unread = l.head, l.records+l.held.Memory
-		f.raiseLimit()
-	})
-}
-
-// reconcile returns the spans of numbers that the peer has, and raises an event for each mark that cannot be.
-func (f *Flow) reconcile(marks []Mark) (delivered [][2]uint64) {
-	l, u, peer := f.lane, f.Unit(), f.Via()
-	for _, mark := range marks {
-		if mark.Epoch == f.delivered.Epoch && mark.Seq < f.delivered.Seq {
-			if !l.transient {
-				u.event(event.PeerReset, l.queue.name.Queue, "%s no longer knows of messages for %s that it had confirmed: "+
-					"it was wiped or restored, and those are not sent again", peer, l.queue.name.Queue)
-			}
-			f.delivered = Position{}
-		}
-		i := slices.IndexFunc(f.runs, func(run Position) bool { return run.Epoch == mark.Epoch })
-		if i < 0 || mark.Seq < f.runs[i].Seq {
-			continue
-		}
-		end, running := l.end, f.running && i == len(f.runs)-1
-		if i+1 < len(f.runs) {
-			end = f.runs[i+1].Seq
-		}
-		var h message.Header
-		if r := l.at(mark.Seq); r.ok() && mark.Seq < end {
-			r.header(&h)
-		}
-		switch {
-		case running && mark.Seq >= l.visible || h.ID != "" && h.ID != mark.ID:
-			u.event(event.PeerReset, l.queue.name.Queue, "%s has messages for %s that this node has not sent: this node was "+
-				"resumed from a snapshot, and sends what it holds again, which may repeat some", peer, l.queue.name.Queue)
-			f.runs[i].Epoch, f.limit, f.storing = newEpoch(), 0, 0 // nothing goes until the new epoch is stored
-			l.touch()
-			continue
-		case mark.Seq >= end && l.head < end:
-			u.event(event.PeerReset, l.queue.name.Queue, "this node was restored from a backup: %s already has its "+
-				"older messages for %s, so they are dropped here", peer, l.queue.name.Queue)
-		}
-		delivered = append(delivered, [2]uint64{f.runs[i].Seq, min(mark.Seq+1, end)})
-	}
-	return delivered
 }
 
 // ReadWhile offers the next messages to take, and moves on past each that it takes. take runs with the unit locked,
 // and must not change the records.
 func (f *Flow) ReadWhile(take func(Outgoing) bool) {
-	f.locked(func() {
+	f.whileOpen(func() {
 		l, u := f.lane, f.Unit()
 		if !f.attached || l.queue.paused {
 			return
 		}
 		// If the peer's mark passed a message that a crash then brought back, that would be taken for delivered.
-		if f.removed >= u.settled {
+		if f.removedIn >= u.committer.synced {
 			f.yield()
 			return
 		}
 		defer f.raiseLimit()
-		for end, stop := min(l.visible, f.limit), u.loadLimit(); l.next < end; {
-			if u.loads > stop {
+		for end, b := min(l.visible, f.sendLimit), u.startRead(); l.next < end; {
+			if b.spent() {
 				f.yield()
 				return
 			}
@@ -196,8 +129,8 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 				if r.slot().done {
 					continue
 				}
-				if r.slot().expired(u.now) { // left to its timer, it could first be removed by a later Ack, uncounted
-					if u.batchFull() {
+				if r.slot().expired(u.clock.now) { // left to its timer, it could first be removed by a later Ack, uncounted
+					if u.committer.full() {
 						f.yield()
 						return
 					}
@@ -207,7 +140,7 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 				if !take(Outgoing{f.position(r.seq), r.entry(), r.slot().spooled}) {
 					return
 				}
-				f.reach, f.unread = max(f.reach, r.seq+1), f.unread-int64(len(r.record()))
+				f.sentEnd, f.unread = max(f.sentEnd, r.seq+1), f.unread-int64(len(r.record()))
 			}
 		}
 	})
@@ -217,13 +150,13 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 func (f *Flow) yield() {
 	f.yielded = true
 	f.lane.touch()
-	f.Unit().signal()
+	f.Unit().committer.commitNow()
 }
 
 // Unread returns about how many bytes of records are yet to be read. It is 0 only if there are none, or the queue is
 // paused. ReadWhile may offer nothing all the same; Host.Sendable then says when to try again.
 func (f *Flow) Unread() (bytes int64) {
-	f.locked(func() {
+	f.whileOpen(func() {
 		if l := f.lane; l.next < l.visible && !l.queue.paused {
 			bytes = max(f.unread, 1)
 		} else if l.next == l.end {
@@ -234,19 +167,19 @@ func (f *Flow) Unread() (bytes int64) {
 }
 
 func (f *Flow) position(seq uint64) Position {
-	i := len(f.runs) - 1
-	for f.runs[i].Seq > seq {
+	i := len(f.epochStarts) - 1
+	for f.epochStarts[i].Seq > seq {
 		i--
 	}
-	return Position{f.runs[i].Epoch, seq}
+	return Position{f.epochStarts[i].Epoch, seq}
 }
 
 // raiseLimit has a new limit stored before reading comes to the old one.
 func (f *Flow) raiseLimit() {
-	if l := f.lane; l.next+sendAhead/2 > f.limit {
-		f.starved = true
+	if l := f.lane; l.next+sendAhead/2 > f.sendLimit {
+		f.nearLimit = true
 		l.touch()
-		l.unit().signal()
+		l.unit().committer.commitNow()
 	}
 }
 
@@ -262,8 +195,8 @@ func (f *Flow) finish(from, end uint64, read bool) {
 			if read {
 				end = min(end, l.next)
 			}
-			for stop := u.loadLimit(); max(from, l.head) < end; {
-				more = tx.Full() || u.loads > stop
+			for b := u.startRead(); max(from, l.head) < end; {
+				more = tx.Full() || b.spent()
 				if more {
 					break
 				}
@@ -317,16 +250,16 @@ func (f *Flow) Abandon(seq uint64, reason string, done func(error)) {
 
 // Holds reports whether the message is still to be sent: it has not expired, or been purged or cancelled.
 func (f *Flow) Holds(seq uint64) (held bool) {
-	f.locked(func() { held = f.lane.at(seq).ok() })
-	return held
+	open := f.Unit().whileOpen(func() { held = f.lane.at(seq).ok() })
+	return held || !open // a unit that has stopped cannot say that it is gone
 }
 
 // SetBlocked records why the peer takes nothing of this flow now, or with "" that it does.
-func (f *Flow) SetBlocked(reason string) { f.locked(func() { f.blocked = reason }) }
+func (f *Flow) SetBlocked(reason string) { f.whileOpen(func() { f.blocked = reason }) }
 
 // Detach ends reading. What was never read is then free to take another route.
 func (f *Flow) Detach() {
-	f.locked(func() {
+	f.whileOpen(func() {
 		f.attached, f.blocked = false, ""
 		f.lane.touch()
 	})
@@ -336,7 +269,7 @@ func (f *Flow) Detach() {
 func (tx *Tx) Unbind(q *Queue) {
 	for _, l := range q.lanes {
 		if f := l.flow; f != nil && !f.attached {
-			f.reach = l.head
+			f.sentEnd = l.head
 			l.touch()
 		}
 	}
@@ -344,30 +277,30 @@ func (tx *Tx) Unbind(q *Queue) {
 
 // HasUnbound reports whether a send queue may hold messages that cannot have reached the peer.
 func (tx *ReadTx) HasUnbound(q *Queue) bool {
-	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.flow != nil && max(l.flow.reach, l.head) < l.end })
+	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.flow != nil && max(l.flow.sentEnd, l.head) < l.end })
 }
 
 func (f *Flow) appended(seq uint64, bytes int) {
-	if !f.running {
-		f.runs, f.running = append(f.runs, Position{newEpoch(), seq}), true
+	if !f.epochIsOurs {
+		f.epochStarts, f.epochIsOurs = append(f.epochStarts, Position{newEpoch(), seq}), true
 	}
 	f.unread += int64(bytes)
 }
 
 func (f *Flow) seal() {
-	for len(f.runs) > 1 && f.runs[1].Seq <= f.lane.head {
-		f.runs = f.runs[1:]
+	for len(f.epochStarts) > 1 && f.epochStarts[1].Seq <= f.lane.head {
+		f.epochStarts = f.epochStarts[1:]
 	}
-	f.storing = f.reach
+	f.nextLimit = f.sentEnd
 	if f.attached {
-		f.storing = max(f.reach, f.lane.next) + sendAhead
+		f.nextLimit = max(f.sentEnd, f.lane.next) + sendAhead
 	}
-	f.limit = min(f.limit, f.storing)
+	f.sendLimit = min(f.sendLimit, f.nextLimit)
 }
 
 func (f *Flow) publish(grew bool) {
-	raised := f.starved && f.storing > f.limit
-	f.limit, f.starved = f.storing, f.starved && !raised
+	raised := f.nearLimit && f.nextLimit > f.sendLimit
+	f.sendLimit, f.nearLimit = f.nextLimit, f.nearLimit && !raised
 	if grew || raised || f.yielded {
 		f.yielded = false
 		f.Unit().opts.Host.Sendable(f)
@@ -375,18 +308,18 @@ func (f *Flow) publish(grew bool) {
 }
 
 func (f *Flow) appendState(b []byte) []byte {
-	b = binenc.AppendUint(b, f.storing)
-	b = binenc.AppendUint(b, uint64(len(f.runs)))
-	for _, p := range append(slices.Clip(f.runs), f.delivered) {
+	b = binenc.AppendUint(b, f.nextLimit)
+	b = binenc.AppendUint(b, uint64(len(f.epochStarts)))
+	for _, p := range append(slices.Clip(f.epochStarts), f.delivered) {
 		b = binenc.AppendUint(binenc.AppendUint(b, p.Epoch), p.Seq)
 	}
 	return b
 }
 
 func (f *Flow) readState(in *binenc.Reader) {
-	f.reach = min(in.Uint(), f.lane.end)
+	f.sentEnd = min(in.Uint(), f.lane.end)
 	for range in.Count() {
-		f.runs = append(f.runs, Position{in.Uint(), in.Uint()})
+		f.epochStarts = append(f.epochStarts, Position{in.Uint(), in.Uint()})
 	}
 	f.delivered = Position{in.Uint(), in.Uint()}
 	f.unread = f.lane.records

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -36,16 +37,16 @@ type Sink interface {
 type Intake struct {
 	unit      *Unit
 	sink      Sink
-	note      string
+	markKey   string // which an epoch completes
 	transient bool
-	waiting   bool
+	waiting   atomic.Bool // for room
 }
 
 // Intake returns the intake for a flow from peer.
 func (u *Unit) Intake(peer string, id FlowID, sink Sink) *Intake {
 	return &Intake{
 		unit: u, sink: sink, transient: id.Transient,
-		note: fmt.Sprintf("%s/%s/%s/%s/%d/", peer, id.Unit, id.To, id.Cluster, id.Priority),
+		markKey: fmt.Sprintf("%s/%s/%s/%s/%d/", peer, id.Unit, id.To, id.Cluster, id.Priority),
 	}
 }
 
@@ -53,13 +54,13 @@ func (u *Unit) Intake(peer string, id FlowID, sink Sink) *Intake {
 func (in *Intake) Unit() *Unit { return in.unit }
 
 func (in *Intake) mark(tx *Tx, epoch uint64) Mark {
-	mark, _ := markTable.Get(tx.Notes(in.transient), key(in.note, epoch))
+	mark, _ := markTable.Get(tx.Notes(in.transient), key(in.markKey, epoch))
 	mark.Epoch = epoch
 	return mark
 }
 
 func (in *Intake) setMark(tx *Tx, m Mark) {
-	markTable.SetFor(tx.Notes(in.transient), key(in.note, m.Epoch), m, KeepMarks)
+	markTable.SetFor(tx.Notes(in.transient), key(in.markKey, m.Epoch), m, KeepMarks)
 }
 
 // Marks answers with the mark of each epoch, once those are on disk. done must not block.
@@ -101,17 +102,21 @@ func (in *Intake) Reserve(m *Incoming, missing int64) (needed bool, err error) {
 }
 
 // Check returns the error that would refuse m for good, if there is one. It does not store m.
-func (in *Intake) Check(m *Incoming) (refusal error) {
-	in.unit.UpdateIfOpen(func(tx *Tx) { // a stopped unit refuses nothing for good
+func (in *Intake) Check(m *Incoming) error {
+	err := in.unit.Update(func(tx *Tx) error {
 		q, step, err := in.sink.Choose(tx, m)
-		if err == nil {
-			err = q.admit(LoadOf(&m.Header, len(m.Record)), step)
+		if err != nil {
+			return err
 		}
-		if !Temporary(err) {
-			refusal = err
+		if refusal := q.checkRoom(LoadOf(&m.Header, len(m.Record)), step); refusal != nil {
+			return refusal
 		}
-	})
-	return refusal
+		return nil
+	}, nil)
+	if Temporary(err) {
+		return nil
+	}
+	return err
 }
 
 // Cancel gives back the room that was reserved for m, if any.
@@ -131,15 +136,12 @@ func (in *Intake) Accept(messages []Incoming, done func(error)) (taken int, err 
 			n, stopped = in.accept(tx, messages[taken:])
 			return nil
 		}, nil)
-		taken += n
 		if err == nil {
-			err = stopped
+			taken, err = taken+n, stopped
 		}
 	}
 	if taken > 0 {
-		if err := in.unit.Update(func(*Tx) error { return nil }, done); err != nil {
-			done(err)
-		}
+		in.unit.afterSync(done)
 	}
 	return taken, err
 }
@@ -175,16 +177,12 @@ func (in *Intake) accept(tx *Tx, messages []Incoming) (taken int, err error) {
 // OnRoom calls wake once, when the unit may have more room than it has now. wake must not block. It can miss room
 // that has just been made, and other reasons to wait end without notice, so try again every second too.
 func (in *Intake) OnRoom(wake func()) {
-	u := in.unit
-	u.ViewIfOpen(func(*ReadTx) { // a stopped unit gains no room
-		if in.waiting {
-			return
-		}
-		in.waiting = true
-		u.waiters = append(u.waiters, func() {
-			u.mu.Lock()
-			in.waiting = false
-			u.mu.Unlock()
+	if in.waiting.Swap(true) {
+		return
+	}
+	in.unit.whileOpen(func() {
+		in.unit.quota.onRoom(func() {
+			in.waiting.Store(false)
 			wake()
 		})
 	})

@@ -17,7 +17,7 @@ const (
 	timerPrefix   = "w" // time, lane, last number: the segment needs a look then
 	termPrefix    = "i" // term, lane, last number: the segment has a record with this term
 	bodyPrefix    = "b" // hash: how many records refer to this body of the spool
-	notePrefix    = "n" // name: see Notes
+	notePrefix    = "n" // table, key: see tables.go
 )
 
 func key(prefix string, numbers ...uint64) string {

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/store"
 )
@@ -20,24 +19,23 @@ type lane struct {
 	end     uint64 // the next number to give out
 	sealed  uint64 // end, as of the batch that is being synced
 	visible uint64 // end, as of the last synced batch
-	holes   uint64 // segments below this may have been finished out of turn
+	gapsEnd uint64 // segments below this may have been finished out of turn
 	held    Load
-	records int64 // the part of held.Disk that is in the store
+	records int64  // the part of held.Disk that is in the store
+	batch   uint64 // the last one to change it
 
-	filling *segment
-	draft   *segmentDraft // the memory that it fills
-	fresh   []*segment    // written by the batch that is being synced
-	cached  []*segment    // sorted
-	batch   uint64
+	filling     *segment
+	draft       *segmentDraft // the memory that it fills
+	unpublished []*segment    // closed, and not visible yet
+	cached      cachedSegments
+	damage      []damage // found and not yet repaired
 
-	loadedTo uint64 // the end of the segment that was last read from the store
-	inRow    int    // the bytes of those that followed on, since the store last read ahead
+	loadedEnd     uint64 // the end of the segment that was last read from the store
+	loadedInOrder int    // bytes read one after another since the store last read ahead
 
-	next    uint64   // its reader has looked at everything below
-	revisit []uint64 // sorted numbers below next that may have become deliverable
-	leases  leaseTable
-
-	flow *Flow // of a send queue's lane
+	reader // of the plain consumers, or of the flow
+	leases leaseTable
+	flow   *Flow // of a send queue's lane
 }
 
 func (l *lane) unit() *Unit { return l.queue.unit }
@@ -56,24 +54,37 @@ func laneRank(priority uint8, transient bool) int {
 	return rank
 }
 
-func (q *Queue) lane(priority uint8, transient bool) *lane {
+func (q *Queue) findLane(priority uint8, transient bool) *lane {
 	for _, l := range q.lanes {
 		if l.priority == priority && l.transient == transient {
 			return l
 		}
 	}
-	u := q.unit
-	u.lastLane++
-	u.open.totals = u.open.totals || !transient
-	return q.addLane(&lane{id: u.lastLane, priority: priority, transient: transient, head: 1, end: 1})
+	return nil
 }
 
-func (q *Queue) addLane(l *lane) *lane {
-	l.queue, l.next, l.sealed, l.visible = q, l.head, l.end, l.end
+// lane is findLane that makes the lane if need be.
+func (q *Queue) lane(priority uint8, transient bool) *lane {
+	if l := q.findLane(priority, transient); l != nil {
+		return l
+	}
+	u := q.unit
+	u.catalog.lastLane++
+	if !transient {
+		u.committer.open.totals = true
+	}
+	return q.addLane(u.catalog.lastLane, priority, transient, 1, 1)
+}
+
+func (q *Queue) addLane(id uint64, priority uint8, transient bool, head, end uint64) *lane {
+	l := &lane{
+		queue: q, id: id, priority: priority, transient: transient,
+		head: head, end: end, sealed: end, visible: end, reader: reader{next: head},
+	}
 	if q.name.Kind == Send {
 		l.flow = &Flow{lane: l}
 	}
-	q.unit.lanes[l.id] = l
+	q.unit.catalog.lanes[id] = l
 	q.lanes = append(q.lanes, l)
 	slices.SortFunc(q.lanes, func(a, b *lane) int { return a.rank() - b.rank() })
 	return l
@@ -81,11 +92,11 @@ func (q *Queue) addLane(l *lane) *lane {
 
 // touch adds the lane to the open batch.
 func (l *lane) touch() {
-	if u := l.unit(); l.batch != u.commits {
-		l.batch = u.commits
-		u.open.lanes = append(u.open.lanes, l)
-		u.open.cost += 4 * store.KeyCost
-		u.wakeBy(u.now.add(lazyCommit))
+	if u := l.unit(); l.batch != u.committer.number {
+		l.batch = u.committer.number
+		u.committer.open.lanes = append(u.committer.open.lanes, l)
+		u.committer.open.cost += 4 * store.KeyCost
+		u.committer.commitSoon()
 	}
 }
 
@@ -99,7 +110,7 @@ func (l *lane) append(e *message.Entry, h *message.Header) {
 		l.filling = &segment{lane: l, first: l.end, data: l.draft.data[:0], slots: l.draft.slots[:0]}
 		l.filling.touch()
 	}
-	s, born, terms := l.filling, u.now.add(-e.Age), len(l.filling.terms)
+	s, born, terms := l.filling, u.clock.now.add(-e.Age), len(l.filling.terms)
 	s.data = appendEnvelope(s.data, e, born)
 	r := s.addSlot(len(s.data), e, h, born)
 	if l.flow != nil {
@@ -107,9 +118,9 @@ func (l *lane) append(e *message.Entry, h *message.Header) {
 	}
 	l.end++
 	l.count(r, 1, h)
-	u.open.cost += (len(s.terms) - terms) * store.KeyCost
-	u.open.bytes += len(e.Record)
-	u.signal()
+	u.committer.open.cost += (len(s.terms) - terms) * store.KeyCost
+	u.committer.open.bytes += len(e.Record)
+	u.committer.commitNow()
 }
 
 func (l *lane) closeSegment() {
@@ -120,7 +131,7 @@ func (l *lane) closeSegment() {
 	drafts.Put(l.draft)
 	s.close()
 	l.filling, l.draft = nil, nil
-	l.fresh = append(l.fresh, s)
+	l.unpublished = append(l.unpublished, s)
 }
 
 // count adds a record to the totals, or with sign -1 takes it away. h is needed if the record is spooled.
@@ -134,7 +145,7 @@ func (l *lane) count(r ref, sign int64, h *message.Header) {
 	if sign < 0 {
 		load = load.negated()
 	} else {
-		l.unit().space.wrote(records)
+		l.unit().quota.wrote(records)
 	}
 	l.account(load, sign*records)
 }
@@ -143,10 +154,7 @@ func (l *lane) account(load Load, records int64) {
 	u := l.unit()
 	l.held, l.queue.held = l.held.Plus(load), l.queue.held.Plus(load)
 	l.records += records
-	u.space.records += records
-	if load.Memory != 0 {
-		u.opts.Memory.used.Add(load.Memory)
-	}
+	u.quota.add(records, load.Memory)
 	l.touch()
 }
 
@@ -160,42 +168,43 @@ func (l *lane) finish(r ref) {
 	l.count(r, -1, &h)
 	sl.done = true
 	s.live--
-	s.held, s.changed = s.held.Plus(r.load().negated()), true
+	s.held, s.stateChanged = s.held.Plus(r.load().negated()), true
 	s.touch()
 	l.leases.remove(r.seq)
-	l.unit().open.freed, l.queue.full = true, ""
+	l.unit().committer.open.freed, l.queue.refusal = true, nil
 	if s.live == 0 {
 		s.remove()
-		l.passed(s.first, s.end())
+		if s.first > l.head {
+			l.gapsEnd = max(l.gapsEnd, s.end())
+		} else {
+			l.moveHead(s.end())
+			l.moveHeadOverGap()
+		}
 	}
-	l.queue.freeKey(l, r.seq, sl.key)
+	l.queue.passTurn(r)
 }
 
-// passed records that the segment with these numbers is gone.
-func (l *lane) passed(first, end uint64) {
-	if first > l.head {
-		l.holes = max(l.holes, end)
+// moveHeadOverGap moves the head past the segments that were finished out of turn, or lost.
+func (l *lane) moveHeadOverGap() {
+	if l.head >= l.gapsEnd {
 		return
 	}
-	l.moveHead(end)
-	if l.head < l.holes {
-		l.segmentFrom(l.head) // moves the head over the gap
+	to := l.visible
+	if s := l.segmentFrom(l.head); s != nil {
+		to = s.first
+	}
+	if to > l.head && l.unit().readError() == nil {
+		l.repair() // whatever damage the head is about to pass
+		l.moveHead(to)
 	}
 }
 
 func (l *lane) moveHead(to uint64) {
 	l.head, l.next = to, max(l.next, to)
 	l.touch()
-	if l.head < l.end || l.held == (Load{}) && l.records == 0 {
-		return
+	if l.head == l.end && (l.held != Load{} || l.records != 0) {
+		l.writeOffTotals()
 	}
-	// Only damage leaves an empty lane with totals.
-	if l.held.Messages > 0 && l.queue.damaged == 0 {
-		l.queue.damaged = l.held.Messages
-		l.unit().event(event.Damage, l.queue.name.Queue, "%s, priority %d: %d messages numbered below %d are missing "+
-			"from the store; check the disk, and have them sent again", l.queue, l.priority, l.held.Messages, l.end)
-	}
-	l.account(l.held.negated(), -l.records)
 }
 
 // seal writes the lane for the batch that is about to be synced.
@@ -207,13 +216,13 @@ func (l *lane) seal() {
 	if l.flow != nil {
 		l.flow.seal()
 	}
-	if l.transient {
+	if l.transient || l.queue.removed {
 		return
 	}
 	name := l.queue.name
 	b := append(make([]byte, 0, 128), byte(name.Kind), l.priority)
 	b = binenc.AppendBytes(binenc.AppendBytes(binenc.AppendBytes(b, name.Queue), name.Via), name.Cluster)
-	b = binenc.AppendUint(binenc.AppendUint(binenc.AppendUint(b, l.head), l.end), l.holes)
+	b = binenc.AppendUint(binenc.AppendUint(binenc.AppendUint(b, l.head), l.end), l.gapsEnd)
 	b = binenc.AppendInt(appendLoad(b, l.held), l.records)
 	if l.flow != nil {
 		b = l.flow.appendState(b)
@@ -227,10 +236,10 @@ func (l *lane) publish() {
 	l.visible = l.sealed
 	// Segments of the next batch may have closed during the sync. They stay for its turn.
 	n := 0
-	for ; n < len(l.fresh) && l.fresh[n].first < l.visible; n++ {
-		l.queue.alertSelectors(l.fresh[n].terms)
+	for ; n < len(l.unpublished) && l.unpublished[n].first < l.visible; n++ {
+		l.queue.selections.arrived(l.unpublished[n].terms)
 	}
-	l.fresh = slices.Delete(l.fresh, 0, n)
+	l.unpublished = slices.Delete(l.unpublished, 0, n)
 	if l.flow != nil {
 		l.flow.publish(grew)
 	}
@@ -247,10 +256,10 @@ func (u *Unit) loadLane(laneKey string) error {
 	in := binenc.NewReader(value)
 	kind, priority := Kind(in.Byte()), in.Byte()
 	q := u.tx.Queue(Name{Kind: kind, Queue: in.Text(), Via: in.Text(), Cluster: in.Text()})
-	l := q.addLane(&lane{id: keyNumber(laneKey, 0), priority: priority, head: in.Uint(), end: in.Uint(), holes: in.Uint()})
-	l.held, l.records = readLoad(&in), in.Int()
+	l := q.addLane(keyNumber(laneKey, 0), priority, false, in.Uint(), in.Uint())
+	l.gapsEnd, l.held, l.records = in.Uint(), readLoad(&in), in.Int()
 	q.held = q.held.Plus(l.held)
-	u.space.records += l.records
+	u.quota.add(l.records, 0)
 	if l.flow != nil {
 		l.flow.readState(&in)
 	}

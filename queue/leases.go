@@ -1,77 +1,58 @@
 package queue
 
-import "iter"
+import (
+	"slices"
+	"time"
+)
 
-const leasesPerPage = 32
+// leaseRound is the least time between two checks, so that a steady consumer does not cause one for each message.
+const leaseRound = 20 * time.Millisecond
 
-// A leaseTable holds leases by numbers that mostly come and go in order. Its zero value is empty.
-//
-// A plain map that is used this way fills with the marks of deleted keys, and a long drain then spends a fifth of its
-// time searching it. Here a run of numbers shares a page, so the map stays small and is seldom asked.
-type leaseTable struct {
-	pages map[uint64]*leasePage
-	last  *leasePage // the one that was last used
-	count int
+// A lease lends one record to a consumer. The consumer has it by its tag, and the lane by the record's number.
+type lease struct {
+	lane    *lane
+	seq     uint64
+	key     string
+	ends    instant
+	held    bool // the application has the message, so the end of the lease counts an attempt
+	checked bool // its spooled body has matched its hash
 }
 
-type leasePage struct {
-	number uint64
-	count  int
-	leases [leasesPerPage]*lease
+// leases watches the leases of a unit's consumers for their end.
+type leases struct {
+	consumers set[*Consumer]
+	nextCheck instant // zero if none is needed
 }
 
-func (t *leaseTable) pageOf(n uint64) *leasePage {
-	if t.last == nil || t.last.number != n/leasesPerPage {
-		t.last = t.pages[n/leasesPerPage]
-	}
-	return t.last
+func newLeases() *leases { return &leases{consumers: set[*Consumer]{}} }
+
+func (ls *leases) watch(c *Consumer)  { ls.consumers.add(c) }
+func (ls *leases) forget(c *Consumer) { delete(ls.consumers, c) }
+
+func (ls *leases) setEnd(l *lease, ends instant) {
+	l.ends = ends
+	ls.nextCheck = earliest(ls.nextCheck, ends)
 }
 
-// get returns nil if no lease has the number.
-func (t *leaseTable) get(n uint64) *lease {
-	if p := t.pageOf(n); p != nil {
-		return p.leases[n%leasesPerPage]
-	}
-	return nil
-}
+func (ls *leases) checkDue(now instant) bool { return ls.nextCheck != 0 && ls.nextCheck <= now }
 
-// add takes a number that no lease has.
-func (t *leaseTable) add(n uint64, l *lease) {
-	p := t.pageOf(n)
-	if p == nil {
-		if t.pages == nil {
-			t.pages = map[uint64]*leasePage{}
+// check offers end each consumer's overdue leases, oldest first. If end returns false, another check is due at once.
+func (ls *leases) check(now instant, end func(c *Consumer, tag uint64) bool) {
+	ls.nextCheck = 0
+	for c := range ls.consumers {
+		var overdue []uint64
+		for tag, l := range c.leases.all() {
+			if l.ends <= now {
+				overdue = append(overdue, tag)
+			} else {
+				ls.nextCheck = earliest(ls.nextCheck, max(l.ends, now.add(leaseRound)))
+			}
 		}
-		p = &leasePage{number: n / leasesPerPage}
-		t.pages[p.number] = p
-	}
-	p.leases[n%leasesPerPage] = l
-	p.count++
-	t.count++
-}
-
-func (t *leaseTable) remove(n uint64) {
-	p := t.pageOf(n)
-	if p == nil || p.leases[n%leasesPerPage] == nil {
-		return
-	}
-	p.leases[n%leasesPerPage] = nil
-	t.count--
-	p.count--
-	if p.count == 0 {
-		delete(t.pages, p.number)
-		t.last = nil
-	}
-}
-
-// all visits the leases in no order. They may be removed meanwhile.
-func (t *leaseTable) all() iter.Seq2[uint64, *lease] {
-	return func(visit func(uint64, *lease) bool) {
-		for _, p := range t.pages {
-			for i := range p.leases {
-				if l := p.leases[i]; l != nil && !visit(p.number*leasesPerPage+uint64(i), l) {
-					return
-				}
+		slices.Sort(overdue)
+		for _, tag := range overdue {
+			if !end(c, tag) {
+				ls.nextCheck = now
+				return
 			}
 		}
 	}

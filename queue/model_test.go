@@ -36,7 +36,9 @@ type modelMessage struct {
 
 type modelConsumer struct {
 	*Consumer
-	stale []message.Delivery // whose leases have ended
+	selector message.Selector
+	where    func(*message.Header) bool
+	stale    []message.Delivery // whose leases have ended
 }
 
 // A model is the list of messages that a queue should hold, and what should become of them.
@@ -121,9 +123,21 @@ func (m *model) selector() message.Selector {
 	return message.Selector{}
 }
 
+func (m *model) newConsumer() *modelConsumer {
+	c := &modelConsumer{selector: m.selector()}
+	if m.oneIn(3) {
+		unwanted := m.key()
+		c.where = func(h *message.Header) bool { return h.Key != unwanted }
+	}
+	var err error
+	c.Consumer, err = m.queue(orders).ConsumeWhere(c.selector, c.where)
+	m.must(err)
+	return c
+}
+
 func (m *model) get() {
 	if len(m.consumers) < 3 {
-		m.consumers = append(m.consumers, &modelConsumer{Consumer: m.consume(orders, m.selector())})
+		m.consumers = append(m.consumers, m.newConsumer())
 	}
 	c, n := pick(m.rand, m.consumers), 1+m.rand.IntN(8)
 	got := m.take(c.Consumer, n)
@@ -163,7 +177,7 @@ func (m *model) bodyOf(c *modelConsumer, d message.Delivery) string {
 }
 
 func (m *model) available(c *modelConsumer, mm *modelMessage) bool {
-	return mm.holder == nil && mm.due <= m.time && c.selector.Matches(&mm.Header)
+	return mm.holder == nil && mm.due <= m.time && c.selector.Matches(&mm.Header) && (c.where == nil || c.where(&mm.Header))
 }
 
 func (m *model) keyBusy(key string) bool {
@@ -339,9 +353,9 @@ func (m *model) finish() {
 	equal(m.t, "damage", strings.Join(m.said(event.Damage), "\n"), "")
 	m.must(m.View(func(*ReadTx) {
 		for _, prefix := range []string{segmentPrefix, statePrefix, timerPrefix, termPrefix, bodyPrefix} {
-			equal(m.t, "keys left under "+prefix, len(m.areas[0].keys(prefix, "", -1)), 0)
+			equal(m.t, "keys left under "+prefix, len(m.onDisk.keys(prefix, "", -1)), 0)
 		}
-		equal(m.t, "cached bytes", m.cached, 0)
+		equal(m.t, "cached bytes", m.cache.bytes, 0)
 	}))
 	m.eventually("the spool is empty", func() bool {
 		bodies, err := os.ReadDir(filepath.Join(m.dir, "spool", "bodies"))

@@ -1,88 +1,111 @@
 package queue
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/event"
 )
 
-// noteStore is the notes of one area.
-type noteStore struct {
-	unit *Unit
-	area *area
+const (
+	notesPerPage  = 1000
+	pagesPerSweep = 20
+	sweepRest     = 10 * time.Minute // between rounds, so that an idle unit stays idle
+)
+
+// Notes returns the unit's notes on disk or, if transient, those in memory.
+func (tx *ReadTx) Notes(transient bool) NoteReader { return tx.unit.area(transient).notes }
+
+// Notes returns the unit's notes on disk or, if transient, those in memory.
+func (tx *Tx) Notes(transient bool) NoteWriter { return tx.unit.area(transient).notes }
+
+// notes is the NoteWriter of one area. Each value is stored behind the time at which it ends.
+type notes struct {
+	table        *table
+	clock        *clock
+	reportDamage func(text string)
+
+	damaged   set[string] // keys that have been reported, and wait to be removed
+	sweptTo   string      // the key that the sweep has reached
+	nextRound instant
 }
 
-const notesPerSweep = 1000
+func newNotes(t *table, clock *clock, reportDamage func(string)) *notes {
+	return &notes{table: t, clock: clock, reportDamage: reportDamage, damaged: set[string]{}}
+}
 
-// Notes returns the unit's notes on disk or, if transient, those in memory.
-func (tx *ReadTx) Notes(transient bool) NoteReader { return &tx.unit.area(transient).notes }
-
-// Notes returns the unit's notes on disk or, if transient, those in memory.
-func (tx *Tx) Notes(transient bool) NoteWriter { return &tx.unit.area(transient).notes }
-
-func (n *noteStore) Get(table, key string) []byte {
-	value, ends := n.read(notePrefix + table + key)
-	if ends != 0 && ends <= n.unit.now {
-		return nil
-	}
+func (n *notes) Get(table, key string) []byte {
+	value, _ := n.read(notePrefix + table + key)
 	return value
 }
 
-func (n *noteStore) read(key string) (value []byte, ends instant) {
-	value, err := n.area.Get(key)
-	if err != nil {
-		n.unit.event(event.Damage, "", "unit %s: the note %q is lost: %v; messages that it guarded may be repeated",
-			n.unit.opts.Name, key[len(notePrefix):], err)
-		n.area.Delete(key)
+func (n *notes) read(key string) (value []byte, ended bool) {
+	if _, known := n.damaged[key]; known {
+		return nil, false
 	}
-	if value == nil {
-		return nil, 0
+	stored, damage := n.table.get(key)
+	if damage != nil {
+		n.damaged.add(key)
+		n.reportDamage(fmt.Sprintf("the note %q is lost, so messages that it guarded may be repeated: %v",
+			key[len(notePrefix):], damage))
 	}
-	in := binenc.NewReader(value)
-	ends = instant(in.Int())
-	return in.Rest(), ends
+	if stored == nil {
+		return nil, false
+	}
+	in := binenc.NewReader(stored)
+	if ends := instant(in.Int()); ends != 0 && ends <= n.clock.now {
+		return nil, true
+	}
+	return in.Rest(), false
 }
 
-func (n *noteStore) Set(table, key string, value []byte, keep time.Duration) {
-	var ends instant
-	if keep > 0 {
-		ends = n.unit.now.add(keep)
-	}
-	n.area.Set(notePrefix+table+key, append(binenc.AppendInt(make([]byte, 0, len(value)+12), int64(ends)), value...))
-}
-
-func (n *noteStore) Delete(table, key string) { n.area.Delete(notePrefix + table + key) }
-
-func (n *noteStore) Keys(table, prefix, from string, limit int) []string {
+func (n *notes) Keys(table, prefix, from string, limit int) []string {
 	base := notePrefix + table
-	keys := n.area.keys(base+prefix, base+from, limit)
+	keys := n.table.keys(base+prefix, base+from, limit)
 	for i := range keys {
 		keys[i] = keys[i][len(base):]
 	}
 	return keys
 }
 
-// sweepNotes looks at the next few notes and removes those whose time is up. It looks at more while it finds many,
-// and rests between rounds so that an idle unit stays idle.
-func (u *Unit) sweepNotes(a *area) {
-	if a.swept == "" && u.now < a.sweepAt {
+func (n *notes) Set(table, key string, value []byte, keep time.Duration) {
+	var ends instant
+	if keep > 0 {
+		ends = n.clock.now.add(keep)
+	}
+	key = notePrefix + table + key
+	delete(n.damaged, key)
+	n.table.Set(key, append(binenc.AppendInt(make([]byte, 0, len(value)+12), int64(ends)), value...))
+}
+
+func (n *notes) Delete(table, key string) { n.table.Delete(notePrefix + table + key) }
+
+func (n *notes) removeDamaged() {
+	for key := range n.damaged {
+		n.table.Delete(key)
+		delete(n.damaged, key)
+	}
+}
+
+// sweep looks at the next page of notes and removes those that have ended. It looks at more while it finds many.
+func (n *notes) sweep() {
+	if n.sweptTo == "" && n.clock.now < n.nextRound {
 		return
 	}
-	for range 20 {
-		keys, removed := a.keys(notePrefix, a.swept, notesPerSweep), 0
+	for range pagesPerSweep {
+		keys, removed := n.table.keys(notePrefix, n.sweptTo, notesPerPage), 0
 		for _, key := range keys {
-			if _, ends := a.notes.read(key); ends != 0 && ends <= u.now {
-				a.Discard(key)
+			if _, ended := n.read(key); ended {
+				n.table.Discard(key)
 				removed++
 			}
 		}
-		if len(keys) < notesPerSweep {
-			a.swept, a.sweepAt = "", u.now.add(10*time.Minute)
+		if len(keys) < notesPerPage {
+			n.sweptTo, n.nextRound = "", n.clock.now.add(sweepRest)
 			return
 		}
-		a.swept = keys[len(keys)-1]
-		if removed < notesPerSweep/10 {
+		n.sweptTo = keys[len(keys)-1]
+		if removed < notesPerPage/10 {
 			return
 		}
 	}

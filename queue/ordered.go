@@ -1,102 +1,143 @@
 package queue
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // maxBusyKeys bounds the keys of an ordered queue that are leased or waiting for a retry. At the limit, messages
-// with further keys wait their turn.
+// with further keys wait.
 const maxBusyKeys = 100_000
 
-// A keyState says which record of an ordered queue has its key's turn.
-type keyState struct {
-	lane *lane
-	seq  uint64
-	// skipped has, for each lane in which the reader has passed over this key, the lowest such number.
+// turns says, for each busy key of an ordered queue, which record may be delivered. Other queues have nil.
+type turns map[string]*turn
+
+type turn struct {
+	holder  address
 	skipped []skip
 }
 
-type skip struct {
+// An address names a record beyond one turn at the lock.
+type address struct {
 	lane *lane
 	seq  uint64
 }
 
-// resetKeys has the reader start again, with only the leased records holding their keys.
-func (q *Queue) resetKeys() {
-	q.keys, q.keysLost = nil, false
-	if q.policy.Ordered {
-		q.keys = map[string]*keyState{}
-	}
-	q.alertAllSelectors()
-	for _, l := range q.lanes {
-		l.next, l.revisit = l.head, nil
-		for seq, lease := range l.leases.all() {
-			if q.keys != nil {
-				q.keys[lease.key] = &keyState{lane: l, seq: seq}
-			}
-		}
-	}
+func (r ref) address() address { return address{r.seg.lane, r.seq} }
+
+// A skip is the first record of a lane that a reader has passed over because of a busy key. Those behind it are found
+// through the term index, so however many wait, they take no memory.
+type skip struct {
+	address
+	by *selection // nil for the plain consumers
 }
 
-// claimKey gives r its key's turn if no other record has it, and reports whether r has it.
-func (q *Queue) claimKey(r ref) bool {
-	if q.keys == nil {
+func (ts turns) heldBy(r ref) bool {
+	t := ts[r.slot().key]
+	return t != nil && t.holder == r.address()
+}
+
+// tooManyFor reports whether r would need one busy key more than the limit.
+func (ts turns) tooManyFor(r ref) bool {
+	return len(ts) >= maxBusyKeys && !r.slot().done && ts[r.slot().key] == nil
+}
+
+// holdersIn returns, in order, the numbers of a lane's records that have a turn.
+func (ts turns) holdersIn(l *lane) (seqs []uint64) {
+	for _, t := range ts {
+		if t.holder.lane == l {
+			seqs = append(seqs, t.holder.seq)
+		}
+	}
+	slices.Sort(seqs)
+	return seqs
+}
+
+// take gives r its key's turn if no other record has it, and reports whether r has it.
+func (ts turns) take(r ref, by *selection) bool {
+	if ts == nil {
 		return true
 	}
-	l, k := r.seg.lane, q.keys[r.slot().key]
-	if k == nil {
-		q.keys[r.slot().key] = &keyState{lane: l, seq: r.seq}
+	t := ts[r.slot().key]
+	if t == nil {
+		ts[r.slot().key] = &turn{holder: r.address()}
 		return true
 	}
-	if k.lane == l && k.seq == r.seq {
+	if t.holder == r.address() {
 		return true
 	}
-	for i := range k.skipped {
-		if k.skipped[i].lane == l {
-			k.skipped[i].seq = min(k.skipped[i].seq, r.seq)
+	for i := range t.skipped {
+		if s := &t.skipped[i]; s.lane == r.seg.lane && s.by == by {
+			s.seq = min(s.seq, r.seq)
 			return false
 		}
 	}
-	k.skipped = append(k.skipped, skip{l, r.seq})
+	t.skipped = slices.DeleteFunc(t.skipped, func(s skip) bool { return s.by != nil && s.by.consumer.closed })
+	t.skipped = append(t.skipped, skip{r.address(), by})
 	return false
 }
 
-// freeKey passes the turn of a finished record to the first one with its key that the reader has passed over.
-// Those are found through the term index, so however many wait behind a key, they take no memory.
-func (q *Queue) freeKey(l *lane, seq uint64, key string) {
-	k := q.keys[key]
-	if k == nil || k.lane != l || k.seq != seq {
-		return
+// resetTurns has every reader start again, with only the leased records holding their keys.
+func (q *Queue) resetTurns() {
+	q.turns = nil
+	if q.policy.Ordered {
+		q.turns = turns{}
 	}
-	q.alertAllSelectors()
 	for _, l := range q.lanes {
-		for i := range k.skipped {
-			if at := &k.skipped[i]; at.lane == l {
-				if r := l.nextWithKey(key, at.seq); r.ok() {
-					k.lane, k.seq, at.seq = l, r.seq, r.seq+1
-					l.reconsider(r.seq)
-					return
-				}
-				at.seq = math.MaxUint64
+		l.rewind(l.head)
+		q.selections.rewind(l, l.head)
+		for seq, lease := range l.leases.all() {
+			if q.turns != nil {
+				q.turns[lease.key] = &turn{holder: address{l, seq}}
 			}
 		}
 	}
-	delete(q.keys, key)
 }
 
-func (l *lane) nextWithKey(key string, from uint64) ref {
-	var terms []term
-	if key != "" {
-		terms = []term{newTerm(keyTerm, key)}
+// passTurn gives the turn of a finished record to the first with its key that the plain consumers have passed over.
+// If there is none, the key is free, and the selections that waited for it look again.
+func (q *Queue) passTurn(finished ref) {
+	key := finished.slot().key
+	if !q.turns.heldBy(finished) {
+		return
 	}
-	for now := l.unit().now; from < l.next; {
-		s := l.segmentWith(terms, from)
-		if s == nil {
-			break
+	t := q.turns[key]
+	for _, l := range q.lanes {
+		i := slices.IndexFunc(t.skipped, func(s skip) bool { return s.lane == l && s.by == nil })
+		if i < 0 {
+			continue
 		}
-		for from = max(from, s.first); from < min(s.end(), l.next); from++ {
-			if sl := &s.slots[from-s.first]; sl.key == key && !sl.done && (sl.retried || sl.due <= now) {
-				return ref{s, from}
-			}
+		if r := l.nextWithKey(key, t.skipped[i].seq); r.ok() {
+			t.holder, t.skipped[i].seq = r.address(), r.seq+1
+			q.reconsider(r)
+			return
+		}
+		t.skipped[i].seq = math.MaxUint64
+	}
+	delete(q.turns, key)
+	for _, s := range t.skipped {
+		if s.by != nil {
+			q.selections.keyFreed(s.by, key, s.address)
 		}
 	}
-	return ref{}
+}
+
+// nextWithKey returns the first record that may take the key's turn, from a number up to the lane's reader.
+func (l *lane) nextWithKey(key string, from uint64) (found ref) {
+	u := l.unit()
+	l.walk(&from, l.next, keyTerms(key), budget{u.cache, math.MaxInt}, func(r ref) bool {
+		if sl := r.slot(); sl.key == key && (sl.retried || sl.due <= u.clock.now) {
+			found = r
+		}
+		return !found.ok()
+	})
+	return found
+}
+
+// keyTerms returns the terms under which records with this key are indexed. Those without a key are not.
+func keyTerms(key string) []term {
+	if key == "" {
+		return nil
+	}
+	return []term{newTerm(keyTerm, key)}
 }

@@ -112,7 +112,7 @@ func (r *rig) tryStart() error {
 		return err
 	}
 	r.Unit = u
-	return u.View(func(*ReadTx) { u.maxCached = r.maxCached })
+	return u.View(func(*ReadTx) { u.cache.maxBytes = r.maxCached })
 }
 
 func (r *rig) start() { r.t.Helper(); r.must(r.tryStart()) }
@@ -129,7 +129,9 @@ func (r *rig) restart(down time.Duration) {
 // crash restarts the unit without what it has not committed.
 func (r *rig) crash() {
 	killed := errors.New("killed")
-	r.must(r.View(func(*ReadTx) { r.failure = killed }))
+	r.lock()
+	r.failure = killed
+	r.mu.Unlock()
 	if err := r.Close(); !errors.Is(err, killed) {
 		r.t.Fatalf("Close = %v", err)
 	}
@@ -140,7 +142,7 @@ func (r *rig) crash() {
 func (r *rig) skip(d time.Duration) {
 	r.wall.Add(int64(d))
 	r.clock.base = r.clock.base.add(d)
-	r.now = r.clock.now()
+	r.clock.tick()
 }
 
 func (r *rig) advance(d time.Duration) {
@@ -156,8 +158,8 @@ func (r *rig) quiesce() {
 		r.must(r.Sync(r.t.Context()))
 		idle := false
 		r.must(r.View(func(*ReadTx) {
-			next := earliest(earliest(r.areas[0].nextTimer, r.areas[1].nextTimer), r.leaseCheck)
-			idle = (next == 0 || next > r.now) && len(r.backlog) == 0 && !r.pending()
+			next := r.nextDue()
+			idle = (next == 0 || next > r.clock.now) && len(r.toDispatch)+len(r.toRepair) == 0 && !r.committer.pending()
 		}))
 		if idle {
 			r.must(r.Sync(r.t.Context()))

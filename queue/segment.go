@@ -18,17 +18,6 @@ const (
 	maxSegmentRecords = 512
 )
 
-const (
-	maxCacheBytes     = 16 << 20
-	slotBytes         = 96
-	termBytes         = 64      // with the text of the key that a slot holds
-	segmentOverhead   = 4 << 10 // more than it takes, so that the cache holds few enough segments to keep them sorted
-	transientOverhead = 200
-)
-
-// expiryRound lets messages that expire close together be removed in one commit. None is delivered in the meantime.
-const expiryRound instant = 100
-
 // A segment is a run of a lane's records that one commit wrote as one value. The records never change; what has
 // become of them is its state, which is stored beside it.
 type segment struct {
@@ -39,12 +28,12 @@ type segment struct {
 	slots []slot
 	terms []term
 
-	live  int     // slots that are not done
-	held  Load    // what those take
-	timer instant // its entry in the timer index
-	seen  instant // when its timer last fired
-	// stated says that a state is stored, and changed that it must be written again.
-	stated, changed bool
+	live         int     // slots that are not done
+	held         Load    // what those take
+	timer        instant // its entry in the timer index
+	visitedAt    instant // when its timer last fired
+	hasState     bool    // a state is stored
+	stateChanged bool    // it must be written again
 
 	batch   uint64 // the last one to change it; it stays in the cache until that is synced
 	element *list.Element
@@ -57,76 +46,6 @@ type segmentDraft struct {
 }
 
 var drafts = sync.Pool{New: func() any { return new(segmentDraft) }}
-
-// A slot is what the lane needs to know about a record without decoding it.
-type slot struct {
-	start, end uint32 // the envelope and the record, in the segment's data
-	record     uint32 // where the record starts
-	attempts   int32
-	messages   int32
-	done       bool
-	retried    bool // attempts and due are in the state
-	spooled    bool
-	receipt    bool
-	size       int64
-	born       instant
-	due        instant
-	expires    instant
-	key        string
-
-	publication *publication // in a Topic queue
-}
-
-// A ref points at one record, for as long as the unit stays locked.
-type ref struct {
-	seg *segment
-	seq uint64
-}
-
-func (r ref) slot() *slot { return &r.seg.slots[r.seq-r.seg.first] }
-func (r ref) ok() bool    { return r.seg != nil }
-
-func (r ref) record() message.Record {
-	s := r.slot()
-	return r.seg.data[s.record:s.end:s.end]
-}
-
-func (r ref) header(h *message.Header) {
-	_ = r.record().DecodeHeader(h) // it decoded when the slot was made
-}
-
-func (r ref) entry() message.Entry {
-	s := r.slot()
-	in := binenc.NewReader(r.seg.data[s.start:s.end])
-	e, _ := readEnvelope(&in)
-	e.Age, e.Attempts = r.seg.lane.unit().now.sub(s.born), int(s.attempts)
-	return e
-}
-
-func (r ref) load() Load {
-	s := r.slot()
-	load := Load{Messages: int64(s.messages), Bytes: s.size}
-	if r.seg.lane.transient {
-		load.Memory = int64(s.end-s.record) + transientOverhead
-	} else {
-		load.Disk = int64(s.end-s.record) + slotOverhead
-	}
-	if s.spooled {
-		load.Disk += s.size
-	}
-	return load
-}
-
-func appendEnvelope(b []byte, e *message.Entry, born instant) []byte {
-	b = append(binenc.AppendInt(b, int64(born)), e.Hops)
-	b = binenc.AppendBytes(binenc.AppendBytes(b, e.Dead), e.For)
-	return binenc.AppendBytes(b, []byte(e.Record))
-}
-
-func readEnvelope(in *binenc.Reader) (e message.Entry, born instant) {
-	born = instant(in.Int())
-	return message.Entry{Hops: in.Byte(), Dead: in.Text(), For: in.Text(), Record: in.Bytes()}, born
-}
 
 func (s *segment) end() uint64 { return s.first + uint64(len(s.slots)) }
 
@@ -158,16 +77,16 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 	return r
 }
 
-// close writes a segment that has all its records. Its key repeats its totals, for when the value is damaged.
+// close writes a segment that has all its records.
 func (s *segment) close() {
 	l := s.lane
-	s.key = string(appendLoad(binenc.AppendUint([]byte(key(segmentPrefix, l.id, s.end()-1)), uint64(len(s.slots))), s.held))
+	s.key = s.makeKey()
 	l.area().Set(s.key, s.data)
 	s.compactTerms()
 	for _, t := range s.terms {
 		l.area().Set(key(termPrefix, uint64(t), l.id, s.end()-1), nil)
 	}
-	l.unit().addToCache(s)
+	l.unit().cache.add(s)
 }
 
 func (s *segment) compactTerms() {
@@ -177,10 +96,10 @@ func (s *segment) compactTerms() {
 
 // touch adds the segment to the open batch.
 func (s *segment) touch() {
-	if u := s.lane.unit(); s.batch != u.commits {
-		s.batch = u.commits
-		u.open.segments = append(u.open.segments, s)
-		u.open.cost += store.MaxWriteCost + 2*store.KeyCost
+	if u := s.lane.unit(); s.batch != u.committer.number {
+		s.batch = u.committer.number
+		u.committer.open.segments = append(u.committer.open.segments, s)
+		u.committer.open.cost += store.MaxWriteCost + 2*store.KeyCost
 	}
 }
 
@@ -189,44 +108,11 @@ func (s *segment) seal() {
 	if s.live == 0 {
 		return
 	}
-	var next instant
-	for i := range s.slots {
-		sl := &s.slots[i]
-		if sl.done {
-			continue
-		}
-		if sl.due > s.seen {
-			next = earliest(next, sl.due)
-		}
-		switch {
-		case sl.expires == 0:
-		case sl.expires <= s.seen && s.lane.leases.get(s.first+uint64(i)) != nil:
-			// It expires when its lease ends. A restart ends leases unnoticed, so it keeps a timer.
-			next = earliest(next, s.seen.add(time.Second))
-		default:
-			next = earliest(next, (sl.expires+expiryRound-1)/expiryRound*expiryRound)
-		}
-	}
-	s.setTimer(next)
-	if s.changed {
+	s.setTimer(s.nextTimer())
+	if s.stateChanged {
 		s.lane.area().Set(key(statePrefix, s.lane.id, s.end()-1), s.appendState(nil))
-		s.stated, s.changed = true, false
+		s.hasState, s.stateChanged = true, false
 	}
-}
-
-func (s *segment) setTimer(t instant) {
-	if t == s.timer {
-		return
-	}
-	a := s.lane.area()
-	if s.timer != 0 {
-		a.Delete(key(timerPrefix, uint64(s.timer), s.lane.id, s.end()-1))
-	}
-	if t != 0 {
-		a.Set(key(timerPrefix, uint64(t), s.lane.id, s.end()-1), nil)
-		a.nextTimer = earliest(a.nextTimer, t)
-	}
-	s.timer, s.changed = t, true
 }
 
 // remove deletes a segment whose records are all done.
@@ -236,14 +122,14 @@ func (s *segment) remove() {
 	if !l.transient {
 		l.unit().disk.Freed(len(s.data))
 	}
-	if s.stated {
+	if s.hasState {
 		a.Delete(key(statePrefix, l.id, s.end()-1))
 	}
 	s.setTimer(0)
 	for _, t := range s.terms {
 		a.Discard(key(termPrefix, uint64(t), l.id, s.end()-1))
 	}
-	l.unit().dropFromCache(s)
+	l.unit().cache.remove(s)
 }
 
 func appendLoad(b []byte, l Load) []byte {
@@ -254,7 +140,7 @@ func readLoad(in *binenc.Reader) Load { return Load{in.Int(), in.Int(), in.Int()
 
 // appendState encodes the totals, the timer, a bitmap of the done records, and those that have been retried.
 func (s *segment) appendState(b []byte) []byte {
-	b = binenc.AppendInt(binenc.AppendInt(appendLoad(b, s.held), int64(s.timer)), int64(s.seen))
+	b = binenc.AppendInt(binenc.AppendInt(appendLoad(b, s.held), int64(s.timer)), int64(s.visitedAt))
 	bitmap := len(b)
 	b = append(b, make([]byte, (len(s.slots)+7)/8)...)
 	for i := range s.slots {
@@ -269,7 +155,7 @@ func (s *segment) appendState(b []byte) []byte {
 
 func (s *segment) applyState(state []byte) error {
 	in := binenc.NewReader(state)
-	s.held, s.timer, s.seen, s.stated = readLoad(&in), instant(in.Int()), instant(in.Int()), true
+	s.held, s.timer, s.visitedAt, s.hasState = readLoad(&in), instant(in.Int()), instant(in.Int()), true
 	for i, bits := range in.Take((len(s.slots) + 7) / 8) {
 		for j := i * 8; j < min(i*8+8, len(s.slots)); j++ {
 			if bits&(1<<(j%8)) != 0 {
@@ -297,7 +183,7 @@ func (s *segment) decode(records int) error {
 		s.addSlot(len(s.data)-in.Len(), &e, &h, born)
 	}
 	if len(s.slots) != records {
-		return store.ErrDamaged
+		return binenc.ErrMalformed
 	}
 	s.compactTerms()
 	return nil

@@ -1,6 +1,10 @@
 package queue
 
-import "github.com/cespare/xxhash/v2"
+import (
+	"maps"
+
+	"github.com/cespare/xxhash/v2"
+)
 
 // keyBuckets bounds what a sticky queue remembers. Keys that share a bucket share a consumer.
 const keyBuckets = 4096
@@ -10,7 +14,17 @@ const keyBuckets = 4096
 type owners struct {
 	buckets map[uint16]*Consumer
 	owned   map[*Consumer]int
-	waiting map[*Consumer]map[skip]struct{} // records whose turn came while their owner had no credit
+	waiting map[*Consumer]set[address] // records whose turn came while their owner had no credit
+}
+
+func bucketOf(key string) uint16 { return uint16(xxhash.Sum64String(key) % keyBuckets) }
+
+// of returns the owner of a key, or nil if it has none yet. o may be nil.
+func (o *owners) of(key string) *Consumer {
+	if o == nil {
+		return nil
+	}
+	return o.buckets[bucketOf(key)]
 }
 
 // ownerOf returns the consumer that must get r: the owner of its key or, in a queue that is not sticky, next.
@@ -19,9 +33,9 @@ func (q *Queue) ownerOf(r ref, next *Consumer) *Consumer {
 		return next
 	}
 	if q.owners == nil {
-		q.owners = &owners{map[uint16]*Consumer{}, map[*Consumer]int{}, map[*Consumer]map[skip]struct{}{}}
+		q.owners = &owners{map[uint16]*Consumer{}, map[*Consumer]int{}, map[*Consumer]set[address]{}}
 	}
-	o, bucket := q.owners, uint16(xxhash.Sum64String(r.slot().key)%keyBuckets)
+	o, bucket := q.owners, bucketOf(r.slot().key)
 	owner := o.buckets[bucket]
 	if owner == nil {
 		for _, c := range q.plain {
@@ -38,13 +52,13 @@ func (q *Queue) ownerOf(r ref, next *Consumer) *Consumer {
 // ownerReady reports whether the owner of r's key can take it now, and otherwise notes r for when it can.
 func (q *Queue) ownerReady(r ref) bool {
 	owner := q.ownerOf(r, nil)
-	if owner == nil || owner.hungry() {
+	if owner == nil || owner.ready() {
 		return true
 	}
 	if q.owners.waiting[owner] == nil {
-		q.owners.waiting[owner] = map[skip]struct{}{}
+		q.owners.waiting[owner] = set[address]{}
 	}
-	q.owners.waiting[owner][skip{r.seg.lane, r.seq}] = struct{}{}
+	q.owners.waiting[owner].add(r.address())
 	return false
 }
 
@@ -54,7 +68,7 @@ func (q *Queue) recallForOwners() {
 		return
 	}
 	for c := range q.owners.waiting {
-		if c.hungry() || !q.policy.Sticky {
+		if c.ready() || !q.policy.Sticky {
 			q.owners.recall(c)
 		}
 	}
@@ -62,21 +76,18 @@ func (q *Queue) recallForOwners() {
 
 func (o *owners) recall(c *Consumer) {
 	for at := range o.waiting[c] {
-		at.lane.reconsider(at.seq)
+		at.lane.addRevisit(at.seq)
+		at.lane.queue.selections.rewind(at.lane, at.seq)
 	}
 	delete(o.waiting, c)
 }
 
-// disown frees the keys of a consumer that has closed.
-func (q *Queue) disown(c *Consumer) {
-	if q.owners == nil {
+// remove frees the keys of a consumer that has closed. o may be nil.
+func (o *owners) remove(c *Consumer) {
+	if o == nil {
 		return
 	}
-	q.owners.recall(c)
-	delete(q.owners.owned, c)
-	for bucket, owner := range q.owners.buckets {
-		if owner == c {
-			delete(q.owners.buckets, bucket)
-		}
-	}
+	o.recall(c)
+	delete(o.owned, c)
+	maps.DeleteFunc(o.buckets, func(_ uint16, owner *Consumer) bool { return owner == c })
 }

@@ -3,7 +3,6 @@ package queue
 import (
 	"time"
 
-	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -22,76 +21,6 @@ func (q *Queue) publicationOf(h *message.Header) *publication {
 		return nil
 	}
 	return &publication{h.Topic, h.Epoch, h.Number}
-}
-
-// Lanes is a set of a queue's lanes.
-type Lanes uint32
-
-// TransientLanes are the lanes that are kept in memory.
-const TransientLanes Lanes = 0xAAAAAAAA
-
-// A Place is where a record lies in its queue.
-type Place struct {
-	rank uint8
-	seq  uint64
-}
-
-// Lane returns the set that holds only the place's lane.
-func (p Place) Lane() Lanes { return 1 << p.rank }
-
-// Number returns the record's number in its lane.
-func (p Place) Number() uint64 { return p.seq }
-
-// Append appends the place's encoding to b.
-func (p Place) Append(b []byte) []byte { return binenc.AppendUint(append(b, p.rank), p.seq) }
-
-// ReadPlace reads what Append wrote.
-func ReadPlace(in *binenc.Reader) Place { return Place{uint8(in.Max(laneRanks - 1)), in.Uint()} }
-
-// NextPlace returns where Append would put a message with this header.
-func (tx *Tx) NextPlace(q *Queue, h *message.Header) Place {
-	l := q.lane(h.Priority, h.Transient)
-	return Place{uint8(l.rank()), l.end}
-}
-
-// Passed reports whether the cursor lies after p.
-func (c *Cursor) Passed(p Place) bool { return c.at[p.rank] > p.seq }
-
-// Pass moves the cursor to just after p.
-func (c *Cursor) Pass(p Place) { c.at[p.rank] = p.seq + 1 }
-
-// Reached reports whether the cursor is at or after other in every lane.
-func (c *Cursor) Reached(other *Cursor) bool {
-	for rank, at := range other.at {
-		if c.at[rank] < at {
-			return false
-		}
-	}
-	return true
-}
-
-// Distance returns how many numbers lie between the cursor and a later one.
-func (c *Cursor) Distance(to *Cursor) (n int) {
-	for rank, at := range c.at {
-		n += int(max(to.at[rank], at) - at)
-	}
-	return n
-}
-
-// AppendAll is Append with the transient lanes too, for a cursor that is not stored.
-func (c *Cursor) AppendAll(b []byte) []byte {
-	for _, at := range c.at {
-		b = binenc.AppendUint(b, at)
-	}
-	return b
-}
-
-// ReadAllOfCursor reads what AppendAll wrote.
-func ReadAllOfCursor(in *binenc.Reader) (c Cursor) {
-	for rank := range c.at {
-		c.at[rank] = in.Uint()
-	}
-	return c
 }
 
 // Logged is a publication in a Topic queue. It is valid for as long as the unit stays locked, and no other scan begins.
@@ -124,7 +53,7 @@ func (m Logged) Spooled() bool { return m.ref.slot().spooled }
 // Age returns the time since the put or, for a delayed publication, since it was due.
 func (m Logged) Age() time.Duration {
 	sl := m.ref.slot()
-	return m.ref.seg.lane.unit().now.sub(max(sl.born, sl.due))
+	return m.ref.seg.lane.unit().clock.now.sub(max(sl.born, sl.due))
 }
 
 // Entry returns the publication. Its record must not be changed, and stays valid.
@@ -142,7 +71,7 @@ func (tx *ReadTx) At(q *Queue, p Place) (Logged, bool) {
 	for _, l := range q.lanes {
 		if l.rank() == int(p.rank) {
 			r := l.at(p.seq)
-			return Logged{r}, r.ok() && !r.slot().expired(tx.unit.now)
+			return Logged{r}, r.ok() && !r.slot().expired(tx.unit.clock.now)
 		}
 	}
 	return Logged{}, false
@@ -168,7 +97,7 @@ type Span struct {
 // long, and reports whether it came to the end of every lane that was not skipped.
 func (tx *ReadTx) Scan(q *Queue, span Span, visit func(Logged) Verdict) bool {
 	u := tx.unit
-	for stop, visits := u.loadLimit(), 0; u.loads <= stop && visits < visitsPerScan; {
+	for b, visits := u.startRead(), 0; !b.spent() && visits < visitsPerScan; {
 		s := q.nextSegment(&span)
 		if s == nil {
 			return true
@@ -178,7 +107,7 @@ func (tx *ReadTx) Scan(q *Queue, span Span, visit func(Logged) Verdict) bool {
 		for end := min(s.end(), span.end(s.lane)); *at < end; *at++ {
 			visits++
 			r := ref{s, *at}
-			if sl := r.slot(); sl.done || sl.expired(u.now) {
+			if sl := r.slot(); sl.done || sl.expired(u.clock.now) {
 				continue
 			}
 			switch visit(Logged{r}) {
@@ -239,16 +168,8 @@ func (tx *ReadTx) Held(q *Queue) Load { return q.held }
 
 // HeldInLane returns what q holds in the lane that a message with this header would join.
 func (tx *ReadTx) HeldInLane(q *Queue, h *message.Header) Load {
-	for _, l := range q.lanes {
-		if l.priority == h.Priority && l.transient == h.Transient {
-			return l.held
-		}
+	if l := q.findLane(h.Priority, h.Transient); l != nil {
+		return l.held
 	}
 	return Load{}
 }
-
-// OnRoom calls wake once, after the next commit that frees space. wake must not block.
-func (tx *Tx) OnRoom(wake func()) { tx.unit.waiters = append(tx.unit.waiters, wake) }
-
-// SetPolicy gives q the policy that the host would now answer with, without asking for that of every queue.
-func (tx *Tx) SetPolicy(q *Queue, p Policy) { q.setPolicy(p) }

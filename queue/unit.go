@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"container/list"
-	"context"
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
@@ -53,62 +51,42 @@ type Options struct {
 	Wall       func() time.Time // time.Now if nil
 }
 
+func (o *Options) reportDamage(text string) {
+	o.Host.Event(event.Event{Kind: event.Damage, Text: fmt.Sprintf("unit %s: %s; check the disk", o.Name, text)})
+}
+
 // Unit is a queue control unit: one store, one spool, one committer, a quota and a dead-letter queue.
 type Unit struct {
-	opts  Options
-	epoch uint64
-	spool *spool.Spool
-	ids   *message.IDs
-
-	mu        sync.Mutex
-	room      sync.Cond // signalled when the open batch is sealed
-	tx        Tx
-	clock     clock
-	now       instant // read once for each turn at the lock
-	disk      *store.Store
-	areas     [2]area // persistent, transient
-	queues    map[Name]*Queue
-	lanes     map[uint64]*lane
-	lastLane  uint64
-	consumers map[*Consumer]struct{}
-	cache     list.List // of *segment, least recently used first
-	cached    int       // bytes
-	maxCached int
-	browsing  int // visits of Browse under way
-	loads     int // segments read so far; long reads stop by it, to let others have the lock
-	space     space
-	open      batch
-	commits   uint64                  // the number of the open batch; all earlier ones are sealed
-	settled   uint64                  // batches below this are on disk
-	changing  map[message.Hash]uint64 // bodies whose count changed, and in which batch last
-	backlog   map[*Queue]struct{}     // queues with dispatching left to do
-	waiters   []func()                // called after the next commit that frees space
-	failure   error
-	closing   bool
-
-	stored      struct{ distance, at instant } // the clock as it was last written
-	leaseCheck  instant
-	alarmAt     instant
-	commitCount int64
-	commitTime  time.Duration
-
+	opts    Options
+	epoch   uint64
+	ids     *message.IDs
+	disk    *store.Store
+	spool   *spool.Spool
 	backups sync.WaitGroup
-	alarm   *time.Timer
-	wake    chan struct{}
-	stopped chan struct{}
-	failed  chan struct{}
+	failed  chan struct{} // closed when failure is set
+	stopped chan struct{} // closed when commitLoop ends
+
+	mu               *sync.Mutex // guards the fields below, all that they lead to, and the open batch of disk
+	tx               Tx
+	clock            *clock
+	onDisk, inMemory *area
+	committer        *committer
+	cache            *cache
+	quota            *quota
+	leases           *leases
+	bodies           *bodyCounts
+	catalog          *catalog
+	toDispatch       set[*Queue] // whose dispatch stopped to let others have the lock
+	toRepair         set[*lane]  // in which a read has met damage
+	failure          error
+	closing          bool
 }
 
-// An area is where one kind of lane keeps its keys: on disk, or in memory.
-type area struct {
-	store.Table
-	notes     noteStore
-	nextTimer instant // no timer is earlier
-	swept     string  // the note that the sweep for old ones has reached
-	sweepAt   instant // when its next round starts
-}
+type set[T comparable] map[T]struct{}
 
-// Open opens or creates a unit and starts its committer.
+func (s set[T]) add(v T) { s[v] = struct{}{} }
+
+// Open opens or creates a unit and starts its goroutine.
 func Open(opts Options) (*Unit, error) {
 	if opts.Wall == nil {
 		opts.Wall = time.Now
@@ -117,32 +95,48 @@ func Open(opts Options) (*Unit, error) {
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
-	disk, err := store.Open(dir, opts.Log, func(text string) {
-		opts.Host.Event(event.Event{Kind: event.Damage, Text: fmt.Sprintf("unit %s: %s; check the disk", opts.Name, text)})
-	})
+	disk, err := store.Open(dir, opts.Log, opts.reportDamage)
 	if err != nil {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
-	u := &Unit{
-		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk, maxCached: maxCacheBytes,
-		areas:  [2]area{{Table: disk, nextTimer: 1}, {Table: store.NewMemory()}},
-		queues: map[Name]*Queue{}, lanes: map[uint64]*lane{}, consumers: map[*Consumer]struct{}{},
-		changing: map[message.Hash]uint64{}, backlog: map[*Queue]struct{}{}, commits: 1, settled: 1,
-		alarm: time.NewTimer(0), wake: make(chan struct{}, 1), stopped: make(chan struct{}), failed: make(chan struct{}),
-	}
-	u.room.L, u.tx.ReadTx = &u.mu, &ReadTx{u}
-	for i := range u.areas {
-		u.areas[i].notes = noteStore{u, &u.areas[i]}
-	}
-	err = u.load()
-	if err == nil {
-		u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
-	}
+	u, err := newUnit(opts, disk)
 	if err != nil {
 		return nil, fmt.Errorf("unit %s in %s: %w", opts.Name, opts.Dir, errors.Join(err, disk.Close()))
 	}
 	go u.commitLoop()
 	return u, nil
+}
+
+func newUnit(opts Options, disk *store.Store) (*Unit, error) {
+	stored, err := readTotals(disk)
+	if err != nil {
+		return nil, fmt.Errorf("the unit's totals: %w", err)
+	}
+	free, err := disk.Free()
+	if err != nil {
+		return nil, err
+	}
+	mu, clock := new(sync.Mutex), startClock(opts.Wall, stored.clock)
+	onDisk, inMemory := newArea(disk, clock, opts.reportDamage), newArea(store.NewMemory(), clock, opts.reportDamage)
+	u := &Unit{
+		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk,
+		failed: make(chan struct{}), stopped: make(chan struct{}),
+		mu: mu, clock: clock, onDisk: onDisk, inMemory: inMemory,
+		committer:  newCommitter(mu, disk, clock),
+		cache:      &cache{maxBytes: maxCacheBytes},
+		quota:      &quota{limits: opts.Host.Limits(opts.Name), memory: opts.Memory, bodies: stored.bodyBytes, freeDisk: free},
+		leases:     newLeases(),
+		bodies:     newBodyCounts(onDisk.table, inMemory.table),
+		catalog:    newCatalog(stored.lastLane),
+		toDispatch: set[*Queue]{},
+		toRepair:   set[*lane]{},
+	}
+	u.tx = Tx{&ReadTx{u}}
+	if err := u.loadQueues(); err != nil {
+		return nil, err
+	}
+	u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
+	return u, err
 }
 
 // newEpoch asks the system, whose random numbers differ even between two copies of a memory snapshot.
@@ -152,52 +146,30 @@ func newEpoch() uint64 {
 	return binary.BigEndian.Uint64(b[:]) | 1
 }
 
-func (u *Unit) load() error {
-	u.lock()
-	defer u.mu.Unlock()
-	value, err := u.disk.Get(unitKey)
-	if err != nil {
-		return fmt.Errorf("the unit's totals: %w", err)
-	}
+// totals is the value of unitKey.
+type totals struct {
+	clock     clockReading
+	lastLane  uint64
+	bodyBytes int64
+}
+
+func readTotals(disk *store.Store) (totals, error) {
+	value, err := disk.Get(unitKey)
 	in := binenc.NewReader(value) // a new unit has none, and reads zeros
-	u.stored.distance, u.stored.at = instant(in.Int()), instant(in.Int())
-	u.lastLane, u.space.bodies = in.Uint(), in.Int()
-	u.clock = startClock(u.opts.Wall, u.stored.distance, u.stored.at)
-	u.now = u.clock.now()
-	u.space.limits = u.opts.Host.Limits(u.opts.Name)
-	u.space.freeDisk, err = u.disk.Free()
-	if err != nil {
-		return err
-	}
-	for _, key := range u.areas[0].keys(lanePrefix, "", -1) {
-		if err := u.loadLane(key); err != nil {
-			return fmt.Errorf("lane %d: %w", keyNumber(key, 0), err)
-		}
-	}
-	u.loadPaused()
-	return u.disk.Err()
+	return totals{clockReading{instant(in.Int()), instant(in.Int())}, in.Uint(), in.Int()}, err
 }
 
 func (u *Unit) storeTotals() {
-	u.stored.distance, u.stored.at = u.clock.distance(), u.now
-	b := binenc.AppendInt(binenc.AppendInt(nil, int64(u.stored.distance)), int64(u.stored.at))
-	u.disk.Set(unitKey, binenc.AppendInt(binenc.AppendUint(b, u.lastLane), u.space.bodies))
-}
-
-// keys returns up to limit keys, or all if limit is negative.
-func (a *area) keys(prefix, from string, limit int) (keys []string) {
-	a.Scan(prefix, from, func(key string) bool {
-		keys = append(keys, key)
-		return len(keys) != limit
-	})
-	return keys
+	clock := u.clock.save()
+	b := binenc.AppendInt(binenc.AppendInt(nil, int64(clock.distance)), int64(clock.at))
+	u.disk.Set(unitKey, binenc.AppendInt(binenc.AppendUint(b, u.catalog.lastLane), u.quota.bodies))
 }
 
 func (u *Unit) area(transient bool) *area {
 	if transient {
-		return &u.areas[1]
+		return u.inMemory
 	}
-	return &u.areas[0]
+	return u.onDisk
 }
 
 // Close commits what is pending and closes the store. Leases end with no attempt counted.
@@ -208,50 +180,35 @@ func (u *Unit) Close() error {
 		return nil
 	}
 	u.closing = true
-	u.halt()
-	u.signal()
+	u.wakeEveryone()
 	u.mu.Unlock()
 	<-u.stopped
 	u.backups.Wait()
 	u.spool.Close()
-	return errors.Join(u.failure, u.disk.Close())
+	u.quota.close()
+	return errors.Join(u.Err(), u.disk.Close())
 }
 
-// halt wakes everyone who waits, to find that the unit takes no more work.
-func (u *Unit) halt() {
-	u.room.Broadcast()
-	for c := range u.consumers {
-		c.signal()
+// fail takes the unit out of service. Nothing more is committed, not even the open batch.
+func (u *Unit) fail(err error) {
+	if err == nil || u.failure != nil {
+		return
 	}
-	for _, q := range u.queues {
+	u.failure = err
+	close(u.failed)
+	u.event(event.UnitFailed, "", "%v", u.refusal())
+	u.wakeEveryone()
+}
+
+// wakeEveryone has all who wait find that the unit takes no more work.
+func (u *Unit) wakeEveryone() {
+	u.committer.wakeAll()
+	for c := range u.leases.consumers {
+		c.wake.Notify()
+	}
+	for _, q := range u.catalog.queues {
 		q.notify()
 	}
-}
-
-// Name returns the unit's name.
-func (u *Unit) Name() string { return u.opts.Name }
-
-// Epoch returns the random number that this start of the unit drew.
-func (u *Unit) Epoch() uint64 { return u.epoch }
-
-// Spool returns the unit's spool.
-func (u *Unit) Spool() *spool.Spool { return u.spool }
-
-// Reconfigure asks the host again for the limits and every policy.
-func (u *Unit) Reconfigure() {
-	u.UpdateIfOpen(func(*Tx) {
-		u.space.limits = u.opts.Host.Limits(u.opts.Name)
-		for _, q := range u.queues {
-			q.setPolicy(u.opts.Host.Policy(q.name))
-		}
-		u.open.freed = true
-		u.signal()
-	})
-}
-
-func (u *Unit) lock() {
-	u.mu.Lock()
-	u.now = u.clock.now()
 }
 
 // refusal returns why the unit takes no work, or nil.
@@ -259,47 +216,11 @@ func (u *Unit) refusal() error {
 	switch {
 	case u.failure != nil:
 		return fault.New(fault.Damaged, "unit %s is out of service: %v", u.opts.Name, u.failure).
-			WithRemedy("check the disk and restart the node")
+			WithRemedy("check the disk; the unit opens again by itself once it can")
 	case u.closing:
 		return fault.New(fault.Closed, "node %s is stopping", u.opts.Node).WithRemedy("try again when it is back")
 	}
 	return nil
-}
-
-// A ReadTx is a turn at a unit's lock that changes nothing stored.
-type ReadTx struct{ unit *Unit }
-
-// A Tx is a turn at a unit's lock that may write. All that it changes is committed together. There is no rollback, so
-// check first. Pass its ReadTx to a function that only reads.
-type Tx struct{ *ReadTx }
-
-// Unit returns the locked unit. Of its methods, only Name and Epoch may be called.
-func (tx *ReadTx) Unit() *Unit { return tx.unit }
-
-// View runs read with the unit locked.
-func (u *Unit) View(read func(*ReadTx)) error {
-	u.lock()
-	defer u.mu.Unlock()
-	if err := u.refusal(); err != nil {
-		return err
-	}
-	read(u.tx.ReadTx)
-	return nil
-}
-
-// ViewIfOpen is View for a caller that has nothing to do if the unit is closed or out of service.
-func (u *Unit) ViewIfOpen(read func(*ReadTx)) {
-	u.lock()
-	defer u.mu.Unlock()
-	if u.refusal() == nil {
-		read(u.tx.ReadTx)
-	}
-}
-
-// UpdateIfOpen is Update for a change that no one waits for, and that does not matter if the unit is closed or out of
-// service. It reports whether change ran.
-func (u *Unit) UpdateIfOpen(change func(*Tx)) bool {
-	return u.Update(func(tx *Tx) error { change(tx); return nil }, nil) == nil
 }
 
 // Err returns why the unit is out of service, or nil.
@@ -312,47 +233,26 @@ func (u *Unit) Err() error {
 // Failed returns a channel that closes when the unit goes out of service. It must then be closed and opened again.
 func (u *Unit) Failed() <-chan struct{} { return u.failed }
 
-// Update waits for room in the open batch and runs change. If change fails, Update returns its error and done is not
-// called. Otherwise done runs on the committer, where it must not block, once this and every earlier change is synced.
-//
-// With a nil done, a change that adds no message waits a moment for a commit to share.
-func (u *Unit) Update(change func(*Tx) error, done func(error)) error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	for u.batchFull() && u.refusal() == nil {
-		u.signal()
-		u.room.Wait()
-	}
-	if err := u.refusal(); err != nil {
-		return err
-	}
-	u.now = u.clock.now()
-	err := change(&u.tx)
-	if err == nil && done != nil {
-		u.open.done = append(u.open.done, done)
-		u.signal()
-	} else {
-		u.wakeBy(u.now.add(lazyCommit))
-	}
-	return err
-}
+// Name returns the unit's name.
+func (u *Unit) Name() string { return u.opts.Name }
 
-// UpdateWait is Update that waits for the commit.
-func (u *Unit) UpdateWait(ctx context.Context, change func(*Tx) error) error {
-	done := make(chan error, 1)
-	if err := u.Update(change, func(err error) { done <- err }); err != nil {
-		return err
-	}
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+// Epoch returns the random number that this start of the unit drew.
+func (u *Unit) Epoch() uint64 { return u.epoch }
 
-// Full reports whether the open batch has reached its size. A long run of changes should go on in another Update.
-func (tx *Tx) Full() bool { return tx.unit.batchFull() }
+// Spool returns the unit's spool.
+func (u *Unit) Spool() *spool.Spool { return u.spool }
+
+// Reconfigure asks the host again for the limits and every policy.
+func (u *Unit) Reconfigure() {
+	u.whileOpen(func() {
+		u.quota.limits = u.opts.Host.Limits(u.opts.Name)
+		for _, q := range u.catalog.queues {
+			q.setPolicy(u.opts.Host.Policy(q.name))
+		}
+		u.committer.open.freed = true
+		u.committer.commitNow()
+	})
+}
 
 func (u *Unit) event(kind event.Kind, queue, format string, args ...any) {
 	u.opts.Host.Event(event.Event{Kind: kind, Queue: queue, Text: fmt.Sprintf(format, args...)})

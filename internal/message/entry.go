@@ -59,6 +59,7 @@ const (
 	Nack                   // count an attempt, and retry after the backoff
 	Reject                 // dead-letter it
 	Release                // return it at once, with no attempt counted
+	Retry                  // count an attempt, and return it at once; clients cannot ask for this
 )
 
 // A Selector matches the messages that have all of its non-empty fields.

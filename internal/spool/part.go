@@ -284,14 +284,14 @@ func (p *Part) publish(size int64, want message.Hash) (*Pin, error) {
 	s := p.spool
 	s.mu.Lock()
 	pin := s.pinLocked(hash, size)
-	s.naming++
+	s.unsyncedNames++
 	s.mu.Unlock()
 	err := os.Rename(p.path(), s.Path(hash))
 	if err == nil {
 		err = durable.SyncDir(s.bodies)
 	}
 	s.mu.Lock()
-	s.naming--
+	s.unsyncedNames--
 	s.mu.Unlock()
 	if err != nil {
 		pin.Release()

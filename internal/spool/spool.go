@@ -14,29 +14,28 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeebo/blake3"
-
 	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // Spool is one unit's folder of bodies. It is safe for concurrent use.
 type Spool struct {
-	bodies, parts string
-	referenced    func(message.Hash) bool
+	bodies, parts, damaged string
+	referenced             func(message.Hash) bool
 
-	mu     sync.Mutex
-	pins   map[message.Hash]int
-	active map[string]*Part
-	frozen int
-	naming int // bodies that have their name, which is not synced yet
-	// suspect is the body that is being considered for removal. A pin clears it, and its release has it considered again.
-	suspect *message.Hash
+	mu            sync.Mutex // guards this group
+	pins          map[message.Hash]int
+	active        map[string]*Part
+	frozen        int
+	unsyncedNames int // bodies that have their name, which is not synced yet
+	// removing is the body that is being considered for removal. A pin clears it, and its release has it considered again.
+	removing *message.Hash
 
-	doubtMu  sync.Mutex // apart from mu, so that Collect never waits for the disk or the unit
-	doubtful map[message.Hash]struct{}
+	candidatesMu sync.Mutex // guards candidates; taken after mu, and apart from it so that Collect never waits for the disk
+	candidates   map[message.Hash]struct{}
 
-	wake chan struct{}
+	wake wake.Signal
 	stop chan struct{}
 	wg   sync.WaitGroup
 }
@@ -44,9 +43,10 @@ type Spool struct {
 // Open opens the spool in dir, and removes in the background the bodies that referenced does not claim.
 func Open(dir string, referenced func(message.Hash) bool) (*Spool, error) {
 	s := &Spool{
-		bodies: filepath.Join(dir, "bodies"), parts: filepath.Join(dir, "parts"), referenced: referenced,
-		pins: map[message.Hash]int{}, active: map[string]*Part{}, doubtful: map[message.Hash]struct{}{},
-		wake: make(chan struct{}, 1), stop: make(chan struct{}),
+		bodies: filepath.Join(dir, "bodies"), parts: filepath.Join(dir, "parts"), damaged: filepath.Join(dir, "damaged"),
+		referenced: referenced,
+		pins:       map[message.Hash]int{}, active: map[string]*Part{}, candidates: map[message.Hash]struct{}{},
+		wake: wake.New(), stop: make(chan struct{}),
 	}
 	// A kill may have left a body whose name is not synced, and Pin would vouch for it.
 	if err := errors.Join(durable.MkdirAll(s.bodies, 0o700), durable.MkdirAll(s.parts, 0o700),
@@ -66,29 +66,6 @@ func (s *Spool) Close() {
 // Path returns where the body with this hash lies.
 func (s *Spool) Path(hash message.Hash) string { return filepath.Join(s.bodies, hash.String()) }
 
-// Open opens a body, and fails with ErrMismatch if it has another size or, with check, another hash. Such a body is
-// removed, so that the same content can arrive afresh.
-func (s *Spool) Open(hash message.Hash, size int64, check bool) (*os.File, error) {
-	f, err := os.Open(s.Path(hash))
-	if err != nil {
-		return nil, err
-	}
-	info, err := f.Stat()
-	found := hash
-	if err == nil && check {
-		hasher := blake3.New()
-		_, err = io.CopyBuffer(hasher, io.NewSectionReader(f, 0, size), make([]byte, min(size+1, 128<<10)))
-		found = message.Hash(hasher.Sum(nil))
-	}
-	if err == nil && (info.Size() != size || found != hash) {
-		err = errors.Join(ErrMismatch, os.Remove(f.Name()))
-	}
-	if err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
-}
-
 // A Pin keeps a body in the spool.
 type Pin struct {
 	Hash  message.Hash
@@ -102,7 +79,7 @@ func (s *Spool) Pin(hash message.Hash) *Pin {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	info, err := os.Stat(s.Path(hash))
-	if err != nil || s.naming > 0 && durable.SyncDir(s.bodies) != nil {
+	if err != nil || s.unsyncedNames > 0 && durable.SyncDir(s.bodies) != nil {
 		return nil
 	}
 	return s.pinLocked(hash, info.Size())
@@ -110,8 +87,8 @@ func (s *Spool) Pin(hash message.Hash) *Pin {
 
 func (s *Spool) pinLocked(hash message.Hash, size int64) *Pin {
 	s.pins[hash]++
-	if s.suspect != nil && *s.suspect == hash {
-		s.suspect = nil
+	if s.removing != nil && *s.removing == hash {
+		s.removing = nil
 	}
 	return &Pin{Hash: hash, Size: size, spool: s}
 }
@@ -142,27 +119,20 @@ func (s *Spool) Freeze() (thaw func()) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.frozen--
-		s.signal()
+		s.wake.Notify()
 	}
 }
 
 // Collect has the body removed soon, unless it is pinned or referenced by then.
 func (s *Spool) Collect(hash message.Hash) {
-	s.doubt(hash)
-	s.signal()
+	s.addCandidate(hash)
+	s.wake.Notify()
 }
 
-func (s *Spool) doubt(hash message.Hash) {
-	s.doubtMu.Lock()
-	defer s.doubtMu.Unlock()
-	s.doubtful[hash] = struct{}{}
-}
-
-func (s *Spool) signal() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
+func (s *Spool) addCandidate(hash message.Hash) {
+	s.candidatesMu.Lock()
+	defer s.candidatesMu.Unlock()
+	s.candidates[hash] = struct{}{}
 }
 
 func (s *Spool) run() {
@@ -181,10 +151,10 @@ func (s *Spool) run() {
 		case <-sweep.C:
 			s.sweepParts()
 		case <-s.wake:
-			s.doubtMu.Lock()
-			hashes := s.doubtful
-			s.doubtful = map[message.Hash]struct{}{}
-			s.doubtMu.Unlock()
+			s.candidatesMu.Lock()
+			hashes := s.candidates
+			s.candidates = map[message.Hash]struct{}{}
+			s.candidatesMu.Unlock()
 			for hash := range hashes {
 				s.removeIfUnused(hash)
 			}
@@ -197,7 +167,7 @@ func (s *Spool) removeIfUnused(hash message.Hash) {
 	trash := filepath.Join(s.parts, trashName)
 	s.mu.Lock()
 	pinned := s.pins[hash] > 0
-	s.suspect = &hash
+	s.removing = &hash
 	s.mu.Unlock()
 	// The unit is asked with the spool unlocked, so that its users may pin while they hold the unit's lock.
 	if pinned || s.referenced(hash) {
@@ -205,8 +175,8 @@ func (s *Spool) removeIfUnused(hash message.Hash) {
 	}
 	s.mu.Lock()
 	if s.frozen > 0 {
-		s.doubt(hash)
-	} else if s.suspect != nil {
+		s.addCandidate(hash)
+	} else if s.removing != nil {
 		// Freeing a large file takes a while, so only its name goes under the lock.
 		_ = os.Rename(s.Path(hash), trash)
 	}
