@@ -46,11 +46,11 @@ func (q *Queue) watchProgress() {
 }
 
 // hasOverdue looks for a record that should have been delivered. It does not trust the readers, and so that it costs
-// little, it looks only at the first segment of each lane and at the one that the reader has come to.
+// little, it looks only at the first segment of each lane and on both sides of its reader.
 func (q *Queue) hasOverdue() bool {
 	q.unit.trimCache()
 	for _, l := range q.lanes {
-		for _, from := range [...]uint64{l.head, l.next} {
+		for _, from := range [...]uint64{l.head, l.next - 1, l.next} {
 			s := l.segmentFrom(from)
 			for i := 0; s != nil && i < len(s.slots); i++ {
 				if q.overdue(ref{s, s.first + uint64(i)}) {
