@@ -167,7 +167,7 @@ func TestTemplate(t *testing.T) {
 	if got != "shop/2026-03-02/2026-03-04/a_7-{id}.txt" {
 		t.Errorf("got %s", got)
 	}
-	for _, template := range []string{"", "../{name}", "/{name}", "{origin}/", "{nmae}"} {
+	for _, template := range []string{"", "../{name}", "/{name}", "{origin}/", "{title}"} {
 		if CheckTemplate(template) == nil {
 			t.Errorf("%q is accepted", template)
 		}
