@@ -52,7 +52,7 @@ var (
 	// PutTimeTable has the put that each name of a replacing inbox last had, by inbox/digest of the name.
 	PutTimeTable = newTable("put-time/", jsonCodec[PutTime]())
 	// SentFileTable has the files that an outbox has put and not yet removed, by outbox, a zero byte and ID.
-	SentFileTable = newTable("sent-file/", jsonCodec[SentFile]())
+	SentFileTable = newTable("sent-file/", codec[SentFile]{SentFile.append, readSentFile})
 )
 
 var (

@@ -1,5 +1,7 @@
 package queue
 
+import "github.com/postroad-mq/postroad/internal/binenc"
+
 // A Landing is a message that an inbox has written under a temporary name. It has landed if that name is gone.
 type Landing struct {
 	Part string `json:"part"` // the whole temporary path, as a reload may change the folder
@@ -17,10 +19,19 @@ type PutTime struct {
 
 // A SentFile is a file that an outbox has put. ID and Token are those of its folder.Version.
 type SentFile struct {
-	ID         string `json:"id"`
-	Token      string `json:"token"`
-	Name       []byte `json:"name"` // need not be UTF-8
-	Hash       string `json:"hash"`
-	BirthNanos int64  `json:"birth,omitempty"`
-	Linked     bool   `json:"linked,omitempty"` // it had other names too
+	ID         string // in the row's key, not its value
+	Token      string
+	Name       string
+	Digest     string // the start of its content's hash
+	BirthNanos int64
+	Linked     bool // it had other names too
+}
+
+func (f SentFile) append(b []byte) []byte {
+	b = binenc.AppendBytes(binenc.AppendBytes(binenc.AppendBytes(b, f.Token), f.Name), f.Digest)
+	return binenc.AppendBool(binenc.AppendInt(b, f.BirthNanos), f.Linked)
+}
+
+func readSentFile(in *binenc.Reader) SentFile {
+	return SentFile{Token: in.Text(), Name: in.Text(), Digest: in.Text(), BirthNanos: in.Int(), Linked: in.Bool()}
 }

@@ -71,7 +71,7 @@ func (b *batch) start(ctx context.Context, f *file) error {
 	}
 	defer source.Close()
 	p := &put{file: f, row: queue.SentFile{
-		ID: f.version.ID(f.name), Name: []byte(f.name), Token: token, BirthNanos: source.BirthNanos, Linked: source.Linked,
+		ID: f.version.ID(f.name), Name: f.name, Token: token, BirthNanos: source.BirthNanos, Linked: source.Linked,
 	}}
 	// The id is the one that earlier releases gave, so that the node drops the repeat of a file that they had put.
 	h := &message.Header{
@@ -79,7 +79,7 @@ func (b *batch) start(ctx context.Context, f *file) error {
 		Receipt: b.opts.Receipt, Size: f.version.Size, Path: f.name, ModTime: source.ModTime, Executable: source.Executable,
 	}
 	p.outcome, err = b.opts.Put(ctx, h, source, func(tx *queue.Tx, stored *message.Header) {
-		p.row.Hash = stored.Hash.String()
+		p.row.Digest = digestOf(stored.Hash)
 		b.sent.store(tx, p.row)
 	})
 	if err == nil {

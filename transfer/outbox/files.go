@@ -53,15 +53,12 @@ type fileList struct {
 
 // rebuild replaces the list with the files that scan finds. It keeps what is known of each that has not changed.
 func (l *fileList) rebuild(scan func(found func(name string, v folder.Version))) {
-	before := make(map[string]*file, len(l.list))
-	for _, f := range l.list {
-		before[f.name] = f
-	}
+	before := l.list
 	l.list = nil
 	scan(func(name string, v folder.Version) {
-		f := before[name]
-		if f == nil || f.version != v || f.outdated() {
-			f = &file{name: name, version: v, since: time.Now()}
+		f := &file{name: name, version: v, since: time.Now()}
+		if i, ok := slices.BinarySearchFunc(before, f, byAge); ok && before[i].version == v && !before[i].outdated() {
+			f = before[i]
 		}
 		l.list = append(l.list, f)
 		if len(l.list) > l.limit+l.limit/4 {

@@ -106,7 +106,7 @@ func (s *sender) scan(ctx context.Context, r remover) (err error) {
 	for _, aside := range s.scanner.leftovers {
 		token, name := tokenOf(aside), path.Join(path.Dir(aside), "recovered")
 		if rows := s.sent.files[token]; rows != nil {
-			name = path.Join(path.Dir(aside), path.Base(string(rows[0].Name)))
+			name = path.Join(path.Dir(aside), path.Base(rows[0].Name))
 		}
 		if err := r.finish(ctx, aside, name); err != nil {
 			seen[token] = true

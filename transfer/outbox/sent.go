@@ -33,6 +33,7 @@ func loadSent(ctx context.Context, unit *queue.Unit, outbox string) (*sentList, 
 	return s, unit.View(func(tx *queue.ReadTx) {
 		for _, key := range queue.SentFileTable.Keys(tx.Notes(false), s.prefix) {
 			if row, ok := queue.SentFileTable.Get(tx.Notes(false), key); ok {
+				row.ID = key[len(s.prefix):]
 				s.confirm(row)
 			}
 		}
@@ -67,8 +68,7 @@ func (s *sentList) find(dir *folder.Folder, f *file) (row queue.SentFile, found 
 			return row, true, nil
 		}
 		// Another birth means a new file that has been given the old one's inode.
-		name := string(row.Name)
-		if row.BirthNanos != source.BirthNanos || name != f.name && (row.Linked || !isMissing(dir, name)) {
+		if row.BirthNanos != source.BirthNanos || row.Name != f.name && (row.Linked || !isMissing(dir, row.Name)) {
 			continue
 		}
 		if hash == "" {
@@ -76,14 +76,16 @@ func (s *sentList) find(dir *folder.Folder, f *file) (row queue.SentFile, found 
 			if _, err := io.Copy(sum, source); err != nil {
 				return row, false, err
 			}
-			hash = message.Hash(sum.Sum(nil)).String()
+			hash = digestOf(message.Hash(sum.Sum(nil)))
 		}
-		if hash == row.Hash {
+		if hash == row.Digest {
 			return row, true, nil
 		}
 	}
 	return row, false, nil
 }
+
+func digestOf(hash message.Hash) string { return string(hash[:16]) }
 
 func isMissing(dir *folder.Folder, name string) bool {
 	_, err := dir.Version(name)
@@ -124,7 +126,7 @@ func (s *sentList) keepOnly(ctx context.Context, dir *folder.Folder, seen map[st
 		}
 		for _, row := range rows {
 			// It may be in a subfolder that cannot be read.
-			if v, err := dir.Version(string(row.Name)); err == nil && v.Token() == token || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if v, err := dir.Version(row.Name); err == nil && v.Token() == token || err != nil && !errors.Is(err, fs.ErrNotExist) {
 				continue
 			}
 			missed[row.ID] = true
