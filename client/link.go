@@ -14,6 +14,7 @@ type link struct {
 	lost    bool
 	calls   map[uint64]answerFunc
 	streams map[uint64]*stream
+	results map[uint64]*bytes.Buffer // of operations, as far as they have come
 }
 
 // An answerFunc runs once, with the client locked. It must copy what it keeps of result.
@@ -77,6 +78,8 @@ func (c *Client) read(l *link) error {
 			err = c.answered(l, t, payload)
 		case wire.TypeDeliver:
 			err = c.delivered(l, bytes.Clone(payload), &batch)
+		case wire.TypePart:
+			err = c.addPart(l, payload)
 		case wire.TypeCheck:
 			err = c.asked(payload)
 		case wire.TypeRefusal:

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +43,7 @@ func (c *Client) attach(conn *wire.Conn, node wire.Welcome) *link {
 	if !sameNode(node, c.node) {
 		c.abandon(fmt.Errorf("%s has been started with other data", node.Node))
 	}
-	l := &link{conn: conn, calls: map[uint64]answerFunc{}, streams: map[uint64]*stream{}}
+	l := &link{conn: conn, calls: map[uint64]answerFunc{}, streams: map[uint64]*stream{}, results: map[uint64]*bytes.Buffer{}}
 	c.link, c.node = l, node
 	conn.Send(&wire.Producer{Source: string(c.window.source)})
 	c.window.resend(conn)

@@ -19,7 +19,9 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/cluster"
 	"github.com/postroad-mq/postroad/node/internal/events"
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
+	"github.com/postroad-mq/postroad/node/internal/logs"
 	"github.com/postroad-mq/postroad/node/internal/operate"
+	"github.com/postroad-mq/postroad/node/internal/remote"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
@@ -30,10 +32,11 @@ import (
 
 // An instance is the parts of a node, from one start to its stop. It only builds, connects and stops them.
 type instance struct {
-	name     string
-	log      *slog.Logger
-	dir      *datadir.Dir
-	identity *pki.Identity // nil on a node with no channels and no TLS
+	name      string
+	log       *slog.Logger
+	recentLog *logs.Buffer
+	dir       *datadir.Dir
+	identity  *pki.Identity // nil on a node with no channels and no TLS
 
 	events    *events.Recorder
 	units     *units.Set
@@ -64,7 +67,8 @@ func startInstance(network *plan.Network, name string, opts Options) (*instance,
 	if err != nil {
 		return nil, err
 	}
-	n := &instance{name: name, log: cmp.Or(opts.Logger, slog.Default()).With("node", name), ops: admin.Mux{}}
+	recentLog := logs.NewBuffer()
+	n := &instance{name: name, recentLog: recentLog, log: recentLog.Tee(cmp.Or(opts.Logger, slog.Default()).With("node", name)), ops: admin.Mux{}}
 	if err := n.start(network, self, opts); err != nil {
 		return nil, errors.Join(err, n.close())
 	}
@@ -121,6 +125,7 @@ func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (
 	n.folders = &folders{session: n.sessions.Trusted(), units: n.units, stateDir: n.dir.StateDir("inboxes"), log: n.log}
 	n.folders.apply(self)
 	n.onStop(n.folders.close)
+	n.onStop(remote.NewAgent(n.remoteParts()).Close)
 	n.channels.Start() // from here on, peers can call
 	n.run(n.watchCertificate)
 	n.listeners.serve()
@@ -175,9 +180,6 @@ func (n *instance) openUnits() error {
 	if len(n.units.All()) == 0 {
 		return cmp.Or(failures...)
 	}
-	for _, peer := range operate.PausedChannels(n.units) {
-		n.channels.SetPaused(peer, true)
-	}
 	if n.dir.Restored() {
 		return n.pauseRestored()
 	}
@@ -202,12 +204,23 @@ func (n *instance) pauseRestored() error {
 }
 
 func (n *instance) registerOperations() {
+	pauses := operate.RestorePauses(n.units, n.channels, n.log)
+	n.run(pauses.Run)
 	operate.Register(n.ops, operate.Parts{
 		Router: n.router, Rerouter: n.rerouter, Links: n.links, Clusters: n.clusters, Units: n.units, Channels: n.channels,
-		Broker: n.broker, Calls: n.calls, Sessions: n.sessions, Events: n.events, Identity: n.identity, Problems: n.problems,
+		Pauses: pauses, Broker: n.broker, Calls: n.calls, Sessions: n.sessions, Events: n.events, Identity: n.identity, Problems: n.problems,
 	})
 	n.broker.RegisterOperations(n.ops)
+	admin.ReadLog.Handle(n.ops, n.recentLog.Read)
+	remote.RegisterManager(n.ops, n.remoteParts())
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
+}
+
+func (n *instance) remoteParts() remote.Parts {
+	return remote.Parts{
+		Self: n.name, Network: func() *plan.Network { return n.router.View().Network },
+		Identity: n.identity, Calls: n.calls, Gate: n.gate, Event: n.events.Record,
+	}
 }
 
 const maxLoggedArguments = 300 // bytes
@@ -222,7 +235,7 @@ func (n *instance) recordOperation(r admin.Record) {
 		outcome = r.Err.Error()
 	}
 	n.log.Info("operation", "operation", r.Operation, "arguments", args,
-		"user", r.User, "address", r.Address, "through", r.Node, "outcome", outcome)
+		"user", r.User, "address", r.Address, "through", r.Node, "at", r.At, "outcome", outcome)
 }
 
 // problems returns what needs attention in the parts that package operate does not look at.

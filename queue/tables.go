@@ -25,8 +25,9 @@ var (
 
 	// PeerTable has what each neighbour last said of its data folder, by name.
 	PeerTable = newTable("peer/", codec[Peer]{Peer.append, readPeer})
-	// PausedChannelTable has a row for each neighbour whose channel is paused.
-	PausedChannelTable = newTable("paused-channel/", presenceCodec)
+	// PausedChannelTable has a row for each neighbour whose channel is paused, with the Unix millisecond at which
+	// the pause ends, or 0 if only an operator ends it.
+	PausedChannelTable = newTable("paused-channel/", codec[int64]{appendPauseEnd, readPauseEnd})
 
 	// TailTable has how far each topic log's readers have been told of it, by match/.
 	TailTable = newTable("tail/", cursorCodec)
@@ -91,6 +92,21 @@ func appendMark(m Mark, b []byte) []byte {
 }
 
 func readMark(in *binenc.Reader) Mark { return Mark{Position{Seq: in.Uint()}, in.Text()} }
+
+// A pause without an end has an empty value.
+func appendPauseEnd(end int64, b []byte) []byte {
+	if end == 0 {
+		return b
+	}
+	return binenc.AppendInt(b, end)
+}
+
+func readPauseEnd(in *binenc.Reader) int64 {
+	if in.Len() == 0 {
+		return 0
+	}
+	return in.Int()
+}
 
 // A Peer identifies a neighbour's data folder, and one start of a node on it.
 type Peer struct{ Store, Starts, Process uint64 }

@@ -63,6 +63,7 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 	)
 	section("Operate:",
 		operate.StatusCommand(tty),
+		operate.LogsCommand(tty),
 		doctor.Command(tty),
 		operate.QueueCommand(tty),
 		operate.TopicCommand(tty),
@@ -84,6 +85,13 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 }
 
 func execute(ctx context.Context, tty *terminal.Terminal, args []string) int {
+	return report(tty, run(ctx, tty, args))
+}
+
+func run(ctx context.Context, tty *terminal.Terminal, args []string) error {
+	ctx = command.WithInvocation(ctx, command.Invocation{
+		Terminal: tty, Repeat: func(ctx context.Context, tty *terminal.Terminal) error { return run(ctx, tty, args) },
+	})
 	root := newRoot(tty)
 	root.SetArgs(args)
 	root.SetOut(tty.Stdout)
@@ -94,7 +102,7 @@ func execute(ctx context.Context, tty *terminal.Terminal, args []string) int {
 	if err != nil && !started {
 		err = exit.Usagef("%v; see `%s --help`", err, cmd.CommandPath())
 	}
-	return report(tty, err)
+	return err
 }
 
 // markStart sets started when a command's own code begins. Any error before that is cobra's, and so one of usage.

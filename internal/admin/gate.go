@@ -1,6 +1,13 @@
 package admin
 
-import "context"
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+
+	"github.com/postroad-mq/postroad/internal/fault"
+)
 
 // Who is the person behind an operation.
 type Who struct {
@@ -20,6 +27,7 @@ func WhoFrom(ctx context.Context) Who {
 // A Record tells of an operation that changes something, or of one that was refused for want of permission or proof.
 type Record struct {
 	Who
+	At        string // the node to which it was sent, if it was
 	Operation string
 	Args      []byte // JSON
 	Result    []byte // JSON; nil with an Err
@@ -44,14 +52,26 @@ func (g *Gate) Handler(name string) (Handler, bool) {
 // Run runs an operation for someone who may administer the node.
 func (g *Gate) Run(ctx context.Context, who Who, name string, args []byte) ([]byte, error) {
 	result, err := g.ops.Call(context.WithValue(ctx, whoKey{}, who), name, args)
-	if g.ops[name].Changes {
-		g.record(Record{Who: who, Operation: name, Args: args, Result: result, Err: err})
+	r := newRecord(who, name, args, err)
+	r.Result = result
+	// What this node does not know may be known to the one that it was sent to.
+	if handler, known := g.ops[r.Operation]; handler.Changes || !known && r.At != "" || errors.Is(err, fault.Denied) {
+		g.record(r)
 	}
 	return result, err
 }
 
 // Refuse records that an operation was not permitted, and returns the refusal.
 func (g *Gate) Refuse(who Who, name string, args []byte, refusal error) error {
-	g.record(Record{Who: who, Operation: name, Args: args, Err: refusal})
+	g.record(newRecord(who, name, args, refusal))
 	return refusal
+}
+
+// newRecord describes RunAt by the operation that it carries.
+func newRecord(who Who, name string, args []byte, err error) Record {
+	var remote Remote
+	if name == RunAt.Name && json.NewDecoder(bytes.NewReader(args)).Decode(&remote) == nil {
+		return Record{Who: who, At: remote.Node, Operation: remote.Operation, Args: remote.Args, Err: err}
+	}
+	return Record{Who: who, Operation: name, Args: args, Err: err}
 }

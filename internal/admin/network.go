@@ -3,7 +3,7 @@ package admin
 // Operations on channels, routes and clusters.
 var (
 	ListChannels   = Op[None, []Channel]{Name: "channel.ls"}
-	PauseChannel   = Op[Peer, None]{Name: "channel.pause", Changes: true}
+	PauseChannel   = Op[Pause, Paused]{Name: "channel.pause", Changes: true}
 	ResumeChannel  = Op[Peer, None]{Name: "channel.resume", Changes: true}
 	ReleaseChannel = Op[Peer, Count]{Name: "channel.release", Changes: true}
 
@@ -15,6 +15,17 @@ var (
 // Peer names a neighbour.
 type Peer struct {
 	Peer string `json:"peer"`
+}
+
+// Pause pauses the channel to a neighbour until it is resumed, or for at most a day.
+type Pause struct {
+	Peer       string  `json:"peer"`
+	ForSeconds float64 `json:"for_seconds,omitempty"`
+}
+
+// Paused says when a pause ends by itself, if it does.
+type Paused struct {
+	ForSeconds float64 `json:"for_seconds,omitempty"`
 }
 
 // Target names any node.

@@ -20,6 +20,8 @@ var (
 
 	// Find returns stored messages. Without a selector it needs a queue, and browses it.
 	Find = Op[Search, []message.View]{Name: "find"}
+	// Peek returns a page of what `get --peek` prints.
+	Peek = Op[PeekSearch, PeekPage]{Name: "queue.peek"}
 
 	ListPrepared   = Op[None, []Prepared]{Name: "prepared.ls"}
 	DecidePrepared = Op[Decision, None]{Name: "prepared.decide", Changes: true}
@@ -104,6 +106,20 @@ type Move struct {
 type Search struct {
 	Selection
 	Limit int `json:"limit,omitempty"`
+}
+
+// PeekSearch asks for at most Limit messages (at most 500) of a local queue. A group is never cut short.
+type PeekSearch struct {
+	Selection
+	Limit int    `json:"limit,omitempty"`
+	After string `json:"after,omitempty"` // the Next of the previous page, which serves once
+}
+
+// PeekPage is some messages, with groups as their members. A file, or anything over 4 MiB, comes without its content.
+type PeekPage struct {
+	Messages []message.View `json:"messages"`
+	Next     string         `json:"next"`
+	More     bool           `json:"more"` // false if the end of the queue was reached
 }
 
 // Count is the number of messages that an operation affected.

@@ -25,6 +25,8 @@ const (
 	UnitReopened Kind = "unit_reopened"
 	Reloaded     Kind = "reloaded"
 	Certificate  Kind = "certificate"
+
+	OperationRefused Kind = "operation_refused" // a request or an answer between nodes was forged, altered or replayed
 )
 
 // Event is the JSON body of a message in sys.events. The node fills in Node and Time.

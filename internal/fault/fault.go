@@ -12,23 +12,24 @@ import (
 type Code uint8
 
 const (
-	Internal  Code = 1  // the node failed, and the outcome of a write is unknown
-	Invalid   Code = 2  // the request is malformed or past a limit
-	NotFound  Code = 3  // no such queue, node, message or group
-	TooLarge  Code = 4  // the message can never fit
-	Full      Code = 5  // there is no room now
-	Denied    Code = 6  // the user or origin is not permitted
-	Login     Code = 7  // the user name or password is wrong or missing
-	Conflict  Code = 8  // the request contradicts what is stored
-	LeaseLost Code = 9  // the message is no longer held by this consumer
-	Closed    Code = 10 // the node or the consumer is stopping
-	Damaged   Code = 11 // stored data failed its checksum, or a unit is out of service
+	Internal    Code = 1  // the node failed, and the outcome of a write is unknown
+	Invalid     Code = 2  // the request is malformed or past a limit
+	NotFound    Code = 3  // no such queue, node, message or group
+	TooLarge    Code = 4  // the message can never fit
+	Full        Code = 5  // there is no room now
+	Denied      Code = 6  // the user or origin is not permitted
+	Login       Code = 7  // the user name or password is wrong or missing
+	Conflict    Code = 8  // the request contradicts what is stored
+	LeaseLost   Code = 9  // the message is no longer held by this consumer
+	Closed      Code = 10 // the node or the consumer is stopping
+	Damaged     Code = 11 // stored data failed its checksum, or a unit is out of service
+	Unreachable Code = 12 // another node did not answer an operation
 )
 
 var codeNames = [...]string{
 	Internal: "internal", Invalid: "invalid", NotFound: "not_found", TooLarge: "too_large", Full: "full",
 	Denied: "denied", Login: "login", Conflict: "conflict", LeaseLost: "lease_lost", Closed: "closed",
-	Damaged: "damaged",
+	Damaged: "damaged", Unreachable: "unreachable",
 }
 
 // Error returns the code's name, such as "too_large".

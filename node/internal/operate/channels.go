@@ -1,31 +1,27 @@
 package operate
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/units"
-	"github.com/postroad-mq/postroad/queue"
 )
 
 // channelOps pauses, resumes and releases channels.
 type channelOps struct {
 	router   *router.Router
 	rerouter *router.Rerouter
+	links    *linkstate.State
+	pauses   *Pauses
 	units    *units.Set
 	channels *channel.Manager
-}
-
-// PausedChannels returns the peers whose channels an operator has paused. That outlasts a restart.
-func PausedChannels(set *units.Set) (peers []string) {
-	if u, err := set.Default(); err == nil {
-		u.ViewIfOpen(func(tx *queue.ReadTx) { peers = queue.PausedChannelTable.Keys(tx.Notes(false), "") })
-	}
-	return peers
 }
 
 func (o *channelOps) checkNeighbour(peer string) error {
@@ -37,26 +33,26 @@ func (o *channelOps) checkNeighbour(peer string) error {
 	return nil
 }
 
-func (o *channelOps) pause(ctx context.Context, p admin.Peer, paused bool) error {
+// pause never cuts the node off for good from another node that asks for it.
+func (o *channelOps) pause(ctx context.Context, p admin.Pause) (admin.Paused, error) {
 	if err := o.checkNeighbour(p.Peer); err != nil {
-		return err
+		return admin.Paused{}, err
 	}
-	u, err := o.units.Default()
-	if err != nil {
-		return err
+	if p.ForSeconds < 0 || p.ForSeconds > maxTimedPause.Seconds() {
+		return admin.Paused{}, fault.New(fault.Invalid, "a pause that ends by itself lasts at most a day").WithRemedy("name a shorter time, or none")
 	}
-	err = u.UpdateWait(ctx, func(tx *queue.Tx) error {
-		if paused {
-			queue.PausedChannelTable.Set(tx.Notes(false), p.Peer, struct{}{})
-		} else {
-			queue.PausedChannelTable.Delete(tx.Notes(false), p.Peer)
-		}
-		return nil
-	})
-	if err == nil {
-		o.channels.SetPaused(p.Peer, paused)
+	delay, length := time.Duration(0), time.Duration(p.ForSeconds*float64(time.Second))
+	if home, remote := o.links.NextHop(admin.WhoFrom(ctx).Node); remote && home == p.Peer {
+		delay, length = cutOffDelay, cmp.Or(length, defaultCutOff)
 	}
-	return err
+	return admin.Paused{ForSeconds: length.Seconds()}, o.pauses.pause(ctx, p.Peer, delay, length)
+}
+
+func (o *channelOps) resume(ctx context.Context, p admin.Peer) (admin.None, error) {
+	if err := o.checkNeighbour(p.Peer); err != nil {
+		return admin.None{}, err
+	}
+	return admin.None{}, o.pauses.resume(ctx, p.Peer)
 }
 
 func (o *channelOps) release(ctx context.Context, p admin.Peer) (admin.Count, error) {

@@ -83,7 +83,7 @@ func (o *health) rows(channels []admin.Channel) (rows []*row) {
 	// A queue counts a message from just before its commit. Whoever sees the count can then also get the message.
 	syncUnits(context.Background(), o.units)
 	for _, r := range rows {
-		r.exqueuesOf(channels)
+		r.explain(channels)
 	}
 	slices.SortFunc(rows, func(a, b *row) int {
 		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Via, b.Via))
@@ -99,7 +99,7 @@ func (r *row) add(s queue.Stats, oldest float64) {
 }
 
 // explain says why the row's messages are not moving, if they are not.
-func (r *row) exqueuesOf(channels []admin.Channel) {
+func (r *row) explain(channels []admin.Channel) {
 	i := slices.IndexFunc(channels, func(c admin.Channel) bool { return c.Peer == r.Via })
 	switch {
 	case r.Messages == 0:

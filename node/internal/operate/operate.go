@@ -27,6 +27,7 @@ type Parts struct {
 	Clusters *cluster.Balancer
 	Units    *units.Set
 	Channels *channel.Manager
+	Pauses   *Pauses
 	Broker   *psbroker.Broker
 	Calls    *call.Exchange
 	Sessions *session.Service
@@ -52,7 +53,13 @@ func Register(mux admin.Mux, p Parts) {
 	admin.PurgeQueue.Handle(mux, queues.purge)
 	admin.RedriveQueue.Handle(mux, queues.redrive)
 	admin.MoveQueue.Handle(mux, queues.move)
-	toggle(mux, admin.PauseQueue, admin.ResumeQueue, queues.pause)
+	admin.PauseQueue.Handle(mux, func(ctx context.Context, name admin.QueueName) (admin.None, error) {
+		return admin.None{}, queues.pause(ctx, name, true)
+	})
+	admin.ResumeQueue.Handle(mux, func(ctx context.Context, name admin.QueueName) (admin.None, error) {
+		return admin.None{}, queues.pause(ctx, name, false)
+	})
+	admin.Peek.Handle(mux, (&peeker{router: p.Router, units: p.Units}).peek)
 
 	prepared := &preparedOps{units: p.Units, sessions: p.Sessions}
 	list(mux, admin.ListPrepared, prepared.list)
@@ -62,9 +69,10 @@ func Register(mux admin.Mux, p Parts) {
 	list(mux, admin.ListTransfers, transfers.list)
 	admin.CancelTransfer.Handle(mux, transfers.cancel)
 
-	channels := &channelOps{router: p.Router, rerouter: p.Rerouter, units: p.Units, channels: p.Channels}
+	channels := &channelOps{router: p.Router, rerouter: p.Rerouter, links: p.Links, pauses: p.Pauses, units: p.Units, channels: p.Channels}
 	list(mux, admin.ListChannels, health.listChannels)
-	toggle(mux, admin.PauseChannel, admin.ResumeChannel, channels.pause)
+	admin.PauseChannel.Handle(mux, channels.pause)
+	admin.ResumeChannel.Handle(mux, channels.resume)
 	admin.ReleaseChannel.Handle(mux, channels.release)
 
 	list(mux, admin.ListRoutes, func() []admin.Route { return listRoutes(p.Links.Routes()) })
@@ -76,10 +84,4 @@ func Register(mux admin.Mux, p Parts) {
 
 func list[R any](mux admin.Mux, op admin.Op[admin.None, R], get func() R) {
 	op.Handle(mux, func(context.Context, admin.None) (R, error) { return get(), nil })
-}
-
-func toggle[A any](mux admin.Mux, on, off admin.Op[A, admin.None], set func(context.Context, A, bool) error) {
-	for op, value := range map[admin.Op[A, admin.None]]bool{on: true, off: false} {
-		op.Handle(mux, func(ctx context.Context, args A) (admin.None, error) { return admin.None{}, set(ctx, args, value) })
-	}
 }

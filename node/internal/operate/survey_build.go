@@ -142,7 +142,7 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 			found = slices.Clone(answer.Problems)
 			if answer.MoreProblems > 0 {
 				found.add(false, fmt.Sprintf("Only %d of its %d problems are shown here.", len(found), len(found)+answer.MoreProblems),
-					"Run `postroad status` at that node.")
+					"`postroad status` shows them all.")
 			}
 		} else if err := p.failures[n.Name]; err != nil && n.State == admin.NodeUnreachable {
 			cause := err.Error()
@@ -157,11 +157,25 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 				fmt.Sprintf("Bring %s back first. A node that is cut off goes on working, and keeps what it sends.", n.Name))
 		}
 		for _, problem := range found {
+			problem.Remedy = p.remedyAt(n.Name, problem.Remedy)
 			all = append(all, admin.NodeProblem{Node: n.Name, Problem: problem})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b admin.NodeProblem) int { return rank(b.Problem) - rank(a.Problem) })
 	return all
+}
+
+// remedyAt keeps a remedy for another node from acting on this one. Unless this node operates the others, the commands
+// are then refused here, and work at that node.
+func (p *surveyBuilder) remedyAt(node, remedy string) string {
+	there := admin.RemedyAt(remedy, node)
+	switch {
+	case node == p.self || there == remedy:
+		return remedy
+	case p.network.ManagedFrom == "":
+		return "On " + node + ": " + there
+	}
+	return there
 }
 
 // some names the first few of a list.

@@ -39,7 +39,7 @@ type Site struct {
 }
 
 // Load returns the meaning of a network file's text.
-func Load(t *testing.T, text string) *plan.Network {
+func Load(t testing.TB, text string) *plan.Network {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "network.yaml")
 	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {

@@ -78,25 +78,26 @@ func (c *Connection) Dial(ctx context.Context) (*client.Client, error) {
 }
 
 func (c *Connection) DialOperator(ctx context.Context) (*wire.Operator, error) {
-	password, err := c.password()
+	target, err := c.target()
 	if err != nil {
 		return nil, err
 	}
-	return wire.DialOperator(ctx, wire.Target{Addresses: c.Server, User: c.user, Password: password, CAFile: c.ca})
+	return wire.DialOperator(ctx, target)
 }
 
-// Operation makes cmd a client command that runs with an operator's connection. If its first argument is a QUEUE, a
-// PEER or a NODE, the shell completes that.
+func (c *Connection) target() (wire.Target, error) {
+	password, err := c.password()
+	return wire.Target{Addresses: c.Server, User: c.user, Password: password, CAFile: c.ca}, err
+}
+
+// Operation makes cmd a client command that runs operations, at its node or wherever --at says. If its first argument
+// is a QUEUE, a PEER or a NODE, the shell completes that.
 func Operation(cmd *cobra.Command, run func(ctx context.Context, call admin.Caller, args []string) error) *cobra.Command {
 	conn := ConnectionFlags(cmd)
 	cmd.ValidArgsFunction = conn.Complete
+	at := AtFlags(cmd, conn)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		operator, err := conn.DialOperator(cmd.Context())
-		if err != nil {
-			return err
-		}
-		defer operator.Close()
-		return run(cmd.Context(), operator.Call, args)
+		return at.Run(cmd.Context(), func(ctx context.Context, call admin.Caller) error { return run(ctx, call, args) })
 	}
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/internal/fault"
 )
 
 // Exit codes. Scripts rely on them.
@@ -41,7 +42,7 @@ func Code(err error) int {
 		return coded.code
 	case errors.Is(err, client.ErrUnknown):
 		return Unknown
-	case errors.Is(err, client.ErrUnreachable):
+	case errors.Is(err, client.ErrUnreachable) || errors.Is(err, fault.Unreachable):
 		return Unreachable
 	}
 	return Failed

@@ -51,7 +51,7 @@ func ChannelCommand(tty *terminal.Terminal) *cobra.Command {
 	})
 	return command.Noun("channel", "List and manage channels",
 		command.Listing(tty, "List the channels to this node's neighbours", admin.ListChannels, channelHeading, channelCells),
-		toggle("pause PEER", "Stop the channel to a neighbour; messages wait", "paused", admin.PauseChannel),
+		pauseChannelCommand(tty),
 		toggle("resume PEER", "Start a paused channel again", "resumed", admin.ResumeChannel),
 		release,
 	)

@@ -34,6 +34,9 @@ func StatusCommand(tty *terminal.Terminal) *cobra.Command {
 		if tty.JSON {
 			err = terminal.PrintJSON(tty.Stdout, s)
 		} else {
+			for i := range s.Problems {
+				aimRemedy(ctx, &s.Problems[i], s.Node)
+			}
 			err = printStatus(tty, &s)
 		}
 		switch blocked := firstBlocked(&s); {
@@ -46,6 +49,13 @@ func StatusCommand(tty *terminal.Terminal) *cobra.Command {
 		}
 		return nil
 	})
+}
+
+// aimRemedy keeps the remedy of a node that --at names from acting on the one at which it is pasted.
+func aimRemedy(ctx context.Context, p *admin.Problem, node string) {
+	if command.AtNode(ctx) == node {
+		p.Remedy = admin.RemedyAt(p.Remedy, node)
+	}
 }
 
 func firstBlocked(s *admin.Status) string {

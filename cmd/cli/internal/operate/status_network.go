@@ -28,6 +28,9 @@ func networkStatus(ctx context.Context, tty *terminal.Terminal, call admin.Calle
 	if tty.JSON {
 		err = terminal.PrintJSON(tty.Stdout, s)
 	} else {
+		for i, p := range s.Problems {
+			aimRemedy(ctx, &s.Problems[i].Problem, p.Node)
+		}
 		err = printSurvey(tty, &s)
 	}
 	if err == nil && check && len(s.Problems) > 0 && s.Problems[0].Blocked {

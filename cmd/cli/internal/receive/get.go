@@ -2,11 +2,16 @@
 package receive
 
 import (
+	"context"
+	"slices"
+
 	"github.com/spf13/cobra"
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -30,9 +35,18 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 	cmd.MarkFlagsMutuallyExclusive("exec", "nack", "reject")
 	only, conn := command.SelectorFlags(cmd), command.ConnectionFlags(cmd)
 	cmd.ValidArgsFunction = conn.Complete
+	at := command.AtFlags(cmd, conn)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := finish(); err != nil {
 			return err
+		}
+		if at.Given() {
+			if !*peek || slices.ContainsFunc([]string{"out", "path", "exec", "where"}, cmd.Flags().Changed) {
+				return exit.Usagef("--at only shows messages; add --peek, and leave out --out, --path, --exec and --where")
+			}
+			return at.Run(cmd.Context(), func(ctx context.Context, call admin.Caller) error {
+				return peekAt(ctx, tty, call, admin.Selection{Queue: args[0], Selector: *only}, o)
+			})
 		}
 		switch {
 		case *nack:

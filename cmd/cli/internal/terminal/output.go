@@ -48,11 +48,19 @@ func PrintTable[T any](tty *Terminal, rows []T, heading string, cells func(T) []
 	if tty.JSON {
 		return PrintJSON(tty.Stdout, append([]T{}, rows...))
 	}
+	if tty.table != nil {
+		*tty.table = tableOf(rows, heading, cells)
+		return nil
+	}
+	return WriteTable(tty.Stdout, tableOf(rows, heading, cells))
+}
+
+func tableOf[T any](rows []T, heading string, cells func(T) []string) [][]string {
 	table := [][]string{strings.Fields(heading)}
 	for _, row := range rows {
 		table = append(table, cells(row))
 	}
-	return WriteTable(tty.Stdout, table)
+	return table
 }
 
 // PrintSome adds a table of the first rows, if there are any, to a report. rest says how to see the others.
@@ -61,7 +69,7 @@ func PrintSome[T any](tty *Terminal, title string, rows []T, most int, rest, hea
 		return nil
 	}
 	fmt.Fprint(tty.Stdout, "\n", title)
-	err := PrintTable(tty, rows[:min(len(rows), most)], heading, cells)
+	err := WriteTable(tty.Stdout, tableOf(rows[:min(len(rows), most)], heading, cells))
 	if len(rows) > most {
 		tty.Linef("and %d more; see them with %s", len(rows)-most, rest)
 	}

@@ -21,6 +21,7 @@ type Progress struct {
 	name         string
 	start, drawn time.Time
 	resumedAt    int64
+	counts       bool // of things, not of bytes
 }
 
 // NewProgress returns a bar with this label.
@@ -32,6 +33,13 @@ func (tty *Terminal) NewProgress(name string) *Progress {
 		return &Progress{out: tty.Stderr, name: "…" + string(runes[len(runes)-barNameRunes+1:])}
 	}
 	return &Progress{out: tty.Stderr, name: Escape(name)}
+}
+
+// NewCountProgress returns a bar that counts things of this name.
+func (tty *Terminal) NewCountProgress(name string) *Progress {
+	p := tty.NewProgress(name)
+	p.counts = true
+	return p
 }
 
 // Update redraws the bar, at most five times a second.
@@ -52,8 +60,11 @@ func (p *Progress) Update(done, total int64) {
 func (p *Progress) line(done, total int64, elapsed time.Duration) string {
 	share := min(1, float64(done)/float64(max(total, 1)))
 	cells := int(share * barCells)
-	line := fmt.Sprintf("%s [%s%s] %d%% of %s", p.name, strings.Repeat("=", cells), strings.Repeat(" ", barCells-cells),
-		int(share*100), names.FormatSize(total))
+	line := fmt.Sprintf("%s [%s%s]", p.name, strings.Repeat("=", cells), strings.Repeat(" ", barCells-cells))
+	if p.counts {
+		return fmt.Sprintf("%s %d of %d", line, done, total)
+	}
+	line += fmt.Sprintf(" %d%% of %s", int(share*100), names.FormatSize(total))
 	if rate := float64(done-p.resumedAt) / elapsed.Seconds(); rate >= 1 {
 		line += fmt.Sprintf(", %s/s, %s left", names.FormatSize(int64(rate)), FormatSeconds(max(1, float64(total-done)/rate)))
 	}

@@ -9,4 +9,6 @@ type Terminal struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	JSON           bool
+
+	table *[][]string // if set, takes the table of PrintTable; see NodeOutput
 }

@@ -50,11 +50,23 @@ func (s *server) operate(c *call) error {
 		c.w.Header().Set("Allow", http.MethodPost)
 		return errMethod(http.MethodPost)
 	}
-	args, err := c.arguments(op.Args)
+	at, query, err := splitAt(c.r.URL.RawQuery)
 	if err != nil {
 		return err
 	}
-	result, err := c.session.Admin(c.ctx, name, args)
+	args, err := c.arguments(op.Args, query)
+	if err != nil {
+		return err
+	}
+	var result []byte
+	switch {
+	case at.At == "":
+		result, err = c.session.Admin(c.ctx, name, args)
+	case admin.IsPattern(at.At):
+		return c.operateAtEach(at, name, args)
+	default:
+		result, err = c.operateAt(at, name, args)
+	}
 	if err != nil {
 		return err
 	}
@@ -62,7 +74,7 @@ func (s *server) operate(c *call) error {
 }
 
 // arguments returns an operation's arguments as JSON, from the body or from the query.
-func (c *call) arguments(of reflect.Type) ([]byte, error) {
+func (c *call) arguments(of reflect.Type, query string) ([]byte, error) {
 	body, err := io.ReadAll(io.LimitReader(c.body, maxArgumentBytes+1))
 	given := len(bytes.TrimSpace(body)) > 0
 	switch {
@@ -70,7 +82,7 @@ func (c *call) arguments(of reflect.Type) ([]byte, error) {
 		return nil, err
 	case len(body) > maxArgumentBytes:
 		return nil, fault.New(fault.TooLarge, "arguments take at most %s", names.FormatSize(maxArgumentBytes))
-	case given && (c.r.URL.RawQuery != "" || !json.Valid(body)):
+	case given && (query != "" || !json.Valid(body)):
 		return nil, fault.New(fault.Invalid, "give the arguments either in the query, or as one JSON object in the body")
 	case given:
 		return body, nil
@@ -82,7 +94,7 @@ func (c *call) arguments(of reflect.Type) ([]byte, error) {
 		}
 	}
 	args := reflect.New(of)
-	if err := bindQuery(c.r.URL.RawQuery, args.Elem()); err != nil {
+	if err := bindQuery(query, args.Elem()); err != nil {
 		return nil, err
 	}
 	return json.Marshal(args.Interface())

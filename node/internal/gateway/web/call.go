@@ -133,7 +133,7 @@ var statusOf = map[fault.Code]int{
 	fault.Invalid: http.StatusBadRequest, fault.Login: http.StatusUnauthorized, fault.Denied: http.StatusForbidden,
 	fault.NotFound: http.StatusNotFound, fault.Conflict: http.StatusConflict, fault.LeaseLost: http.StatusGone,
 	fault.TooLarge: http.StatusRequestEntityTooLarge, fault.Full: http.StatusTooManyRequests,
-	fault.Closed: http.StatusServiceUnavailable,
+	fault.Closed: http.StatusServiceUnavailable, fault.Unreachable: http.StatusGatewayTimeout,
 }
 
 // A refusal is an error as JSON shows it.
