@@ -112,6 +112,8 @@ var subscriptionShape = object("a subscription",
 		topicPattern, func(s *plan.Subscription) *string { return &s.Topic })),
 	required(key("to", "The local, remote or cluster queue that gets a copy.",
 		checked(checkAddress), func(s *plan.Subscription) *string { return &s.To })),
+	key("from", "With retained, a new entry first gets each topic's latest publication.",
+		toggle("new", "retained"), func(s *plan.Subscription) *bool { return &s.FromRetained }),
 )
 
 func checkAddress(text string) error {

@@ -74,6 +74,8 @@ var topicShape = pointerTo(func() *plan.Topic { return plan.NewTopic("") }, obje
 		rate, func(t *plan.Topic) *float64 { return &t.Rate }),
 	key("ordered", "Keep each key with one member of a consumer group.",
 		boolean, func(t *plan.Topic) *bool { return &t.Ordered }),
+	key("latest_only", "Drop a waiting publication once a newer one has the same topic and file name.",
+		boolean, func(t *plan.Topic) *bool { return &t.LatestOnly }),
 	key("publish_from", "The nodes that may publish, by name, pattern or role:NAME.",
 		nodePatterns, func(t *plan.Topic) *[]string { return &t.PublishFrom }),
 	key("outbox", "A folder whose files are published on one of these topics.",

@@ -86,7 +86,7 @@ nodes:
     send_queues:                    # limits on what waits here for each destination; the first match applies
       - {to: "reports@*", max_bytes: 20GiB, max_messages: 0}   # example
     subscriptions:
-      - {topic: "prices.**", to: orders}                       # example: feed a queue from a topic
+      - {topic: "prices.**", to: orders, from: new}            # example: feed a queue from a topic; or from: retained
 
   shop:
     role: branch                    # example
@@ -136,6 +136,7 @@ topics:                             # topics need no declaration; the first matc
     when_full: refuse               # or drop_oldest; matters only for what a durable reader still needs
     rate: 0                         # cap on publications, like 1000/s; 0: none
     ordered: false
+    latest_only: false              # true: a newer one with the same topic and file name replaces one that waits
     publish_from: ["*"]
     outbox: {node: hq, dir: publish, topic: prices.lists}   # example; it also takes the keys of a queue's outbox
 

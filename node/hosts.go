@@ -5,11 +5,10 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/channel"
-	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -55,7 +54,9 @@ func (h channelHost) Intake(peer string, id queue.FlowID) (*queue.Intake, error)
 func (h channelHost) Greeted(peer string, hello channel.Hello) {
 	if peer != h.name {
 		h.spreader.NewSession(peer)
-		h.events.NoticeReset(h.units, peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process})
+		if id, reset := h.events.NoticeReset(h.units, peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process}); reset {
+			h.broker.NoticeReset(peer, id)
+		}
 	}
 }
 
@@ -65,59 +66,20 @@ func (h channelHost) Changed(peer string) {
 }
 
 func (h channelHost) Answer(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
-	if psbroker.IsCall(name) {
-		return h.broker.Answer(ctx, peer, name, request)
-	}
 	return h.calls.Answer(ctx, peer, name, request)
 }
 
-// brokerHost is a psbroker.Host.
-type brokerHost struct{ *instance }
-
-func (h brokerHost) Unit(name string) (*queue.Unit, error) { return h.units.Get(name) }
-func (h brokerHost) Units() []*queue.Unit                  { return h.units.All() }
-func (h brokerHost) CheckArrival(m *queue.Incoming) error  { return h.router.View().CheckArrival(m) }
-func (h brokerHost) State(peer string) channel.State       { return h.channels.State(peer) }
-func (h brokerHost) Wake(peer string)                      { h.channels.Wake(peer) }
-func (h brokerHost) Event(e event.Event)                   { h.events.Record(e) }
-
-func (h brokerHost) Place(tx *queue.Tx, to *plan.Destination, header *message.Header) *queue.Queue {
-	return h.router.Place(tx, to, header)
-}
+// feedRouter is the router as the broker's `subscriptions` use it.
+type feedRouter struct{ *router.Router }
 
 // Forward holds a queue of this node to its accept_from, as the next node does for any other.
-func (h brokerHost) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, header message.Header) error {
-	if to.Address.Node == h.name {
-		if err := h.router.View().Accepts(to, header.Origin); err != nil {
+func (r feedRouter) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, header message.Header) error {
+	if to.Address.Node == r.Self {
+		if err := r.View().Accepts(to, header.Origin); err != nil {
 			return err
 		}
 	}
-	return h.router.Forward(tx, to, e, header)
-}
-
-func (h brokerHost) Call(ctx context.Context, peer, name string, request []byte) ([]byte, error) {
-	return h.channels.Call(ctx, peer, name, request)
-}
-
-func (h brokerHost) Ask(node string, wake bool) admin.Caller {
-	to := h.calls.To(node)
-	if wake {
-		to = to.Waking()
-	}
-	return func(ctx context.Context, name string, args []byte) ([]byte, error) {
-		return call.Method[call.Raw, call.Raw]{Name: name}.Call(ctx, to, args)
-	}
-}
-
-// registerBrokerCalls has the exchange pass the broker's relayed calls to it.
-func registerBrokerCalls(broker *psbroker.Broker, calls *call.Exchange) {
-	handlers := admin.Mux{}
-	broker.RegisterCalls(handlers)
-	for name, handler := range handlers {
-		call.Method[call.Raw, call.Raw]{Name: name}.Handle(calls, func(ctx context.Context, _ call.Caller, args call.Raw) (call.Raw, error) {
-			return handler.Run(ctx, args)
-		})
-	}
+	return r.Router.Forward(tx, to, e, header)
 }
 
 // callChannels is the channels as call.Channels.

@@ -159,8 +159,10 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 	n.router = router.New(n.links, n.clusters)
 	n.arrivals = router.NewArrivals(n.router, n.units, n.channels.Reconnect)
 	n.rerouter = router.NewRerouter(n.router, n.units, n.log)
-	n.broker = psbroker.New(network, n.name, brokerHost{n})
-	registerBrokerCalls(n.broker, n.calls)
+	n.broker = psbroker.New(psbroker.Options{
+		Network: network, Self: n.name, Units: n.units, Channels: n.channels, Calls: n.calls, Router: feedRouter{n.router},
+		CheckArrival: func(m *queue.Incoming) error { return n.router.View().CheckArrival(m) }, Record: n.events.Record,
+	})
 	n.run(func(ctx context.Context) { n.events.Run(ctx, n.units) })
 	n.onClose(n.channels.Close) // before the events stop, so that its last ones are stored
 	return nil

@@ -18,6 +18,7 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -29,14 +30,16 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
 
 const patience = 30 * time.Second
 
-// A site is one broker, hq, on a real unit. Its channels are down.
+// A site is one broker, hq, on a real unit. Its channels start down.
 type site struct {
 	*Broker
 	t      testing.TB
 	dir    string
 	plan   *plan.Network
 	unit   *queue.Unit
-	calls  admin.Mux
+	calls  *call.Exchange
+	up     sync.Map                                                // the neighbours whose channels are up
+	answer func(peer, name string, request []byte) ([]byte, error) // for them, if set
 	ids    *message.IDs
 	mu     sync.Mutex
 	events []event.Event
@@ -68,8 +71,12 @@ func (s *site) load(more string) *plan.Network {
 }
 
 func (s *site) open() {
-	s.Broker, s.calls = New(s.plan, "hq", host{s}), admin.Mux{}
-	s.RegisterCalls(s.calls)
+	h := host{s}
+	s.calls = call.NewExchange("hq", h, h)
+	s.Broker = New(Options{
+		Network: s.plan, Self: "hq", Units: h, Channels: h, Calls: s.calls, Router: h, Record: h.Event,
+		CheckArrival: func(*queue.Incoming) error { return nil },
+	})
 	var err error
 	s.unit, err = queue.Open(queue.Options{
 		Node: "hq", Name: plan.DefaultUnit, Dir: s.dir, DeadQueue: plan.SysDead, Host: host{s}, Memory: &queue.Memory{},
@@ -96,13 +103,53 @@ func (h host) Limits(unit string) queue.Limits {
 }
 func (host) Route(*queue.Tx, string) *queue.Queue { return nil }
 func (host) Sendable(*queue.Flow)                 {}
-func (h host) Unit(string) (*queue.Unit, error)   { return h.unit, nil }
-func (h host) Units() []*queue.Unit               { return []*queue.Unit{h.unit} }
-func (host) CheckArrival(*queue.Incoming) error   { return nil }
-func (host) State(string) channel.State           { return channel.Down }
+func (h host) Get(string) (*queue.Unit, error)    { return h.unit, nil }
+func (h host) All() []*queue.Unit                 { return []*queue.Unit{h.unit} }
 func (host) Wake(string)                          {}
+func (host) Connect(context.Context, string)      {}
+func (host) NextHop(node string) (string, bool)   { return node, true }
+func (host) Behind(node, peer string) bool        { return node == peer }
 
-func (host) Call(context.Context, string, string, []byte) ([]byte, error) { return nil, fault.Closed }
+func (h host) State(peer string) channel.State {
+	if _, up := h.up.Load(peer); up {
+		return channel.Up
+	}
+	return channel.Down
+}
+
+func (h host) Call(_ context.Context, peer, name string, request []byte) ([]byte, error) {
+	if h.answer == nil {
+		return nil, fault.Closed
+	}
+	return h.answer(peer, name, request)
+}
+
+// connect brings the channel to a neighbour up or down.
+func (s *site) connect(peer string, up bool) {
+	s.up.Delete(peer)
+	if up {
+		s.up.Store(peer, true)
+	}
+	s.Changed(peer)
+}
+
+// owed returns the messages that wait for a neighbour, in its send queue and in the log.
+func (s *site) owed(peer string) (messages int64) {
+	for { // until no publication has moved to the queue between the two looks
+		queued := s.held(shareOf(peer)).Messages
+		messages = queued
+		s.Unsent().EachBacklog(func(q *queue.Queue, b Backlog) {
+			if q.Name() == shareOf(peer) {
+				messages += b.Messages
+			}
+		})
+		if s.held(shareOf(peer)).Messages == queued {
+			return messages
+		}
+	}
+}
+
+func (s *site) consumers() []admin.Consumer { return s.groups.List() }
 
 func (host) Place(tx *queue.Tx, to *plan.Destination, _ *message.Header) *queue.Queue {
 	return tx.Queue(queue.Name{Queue: to.Address.Queue})
@@ -111,12 +158,6 @@ func (host) Place(tx *queue.Tx, to *plan.Destination, _ *message.Header) *queue.
 func (h host) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, header message.Header) error {
 	tx.Append(h.Place(tx, to, &header), &e, &header)
 	return nil
-}
-
-func (h host) Ask(string, bool) admin.Caller {
-	return func(ctx context.Context, name string, args []byte) ([]byte, error) {
-		return h.calls[name].Run(ctx, args)
-	}
 }
 
 func (h host) Event(e event.Event) {

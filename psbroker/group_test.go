@@ -11,6 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -34,13 +35,13 @@ func TestAGroupsHistorySurvivesARestart(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
 	var want []string
-	for i := range 2 * windowBytes / (200 << 10) {
+	for i := range 2 * topiclog.WindowBytes / (200 << 10) {
 		want = append(want, fmt.Sprint(i, strings.Repeat(".", 200<<10)))
 	}
 	s.pub("a", want...)
 	s.join("g", message.FromFirst, "a").Close()
 	s.pub("a", "live")
-	until(t, "the window is full", func() bool { return s.held(queue.Name{Kind: queue.Group, Queue: "g"}).Bytes >= windowBytes })
+	until(t, "the window is full", func() bool { return s.held(queue.Name{Kind: queue.Group, Queue: "g"}).Bytes >= topiclog.WindowBytes })
 	s.restart()
 	m := s.join("g", message.FromNew, "a")
 	var got []string
@@ -95,23 +96,23 @@ func TestRewindAndRemove(t *testing.T) {
 	expect(t, m, "2")
 	m.Close()
 	s.pub("a", "3")
-	must(t, s.rewindGroup(ctx, "g", time.Hour))
+	must(t, s.groups.Rewind(ctx, "g", time.Hour))
 	s.pub("a", "4")
 	m = s.join("g", message.FromNew, "a")
 	expect(t, m, "1", "2", "3", "4")
-	if err := s.removeGroup(ctx, "g"); !errors.Is(err, fault.Conflict) {
+	if err := s.groups.Remove(ctx, "g"); !errors.Is(err, fault.Conflict) {
 		t.Fatalf("removing a group with a member: %v", err)
 	}
 	m.Close()
 	s.pub("a", "skipped")
-	must(t, s.rewindGroup(ctx, "g", 0))
+	must(t, s.groups.Rewind(ctx, "g", 0))
 	if lag := s.consumers()[0].Lag; lag != 0 {
 		t.Fatalf("the lag is %d", lag)
 	}
 	s.pub("a", "dropped")
-	must(t, s.removeGroup(ctx, "g"))
+	must(t, s.groups.Remove(ctx, "g"))
 	s.restart()
-	if err := s.removeGroup(ctx, "g"); !errors.Is(err, fault.NotFound) {
+	if err := s.groups.Remove(ctx, "g"); !errors.Is(err, fault.NotFound) {
 		t.Fatalf("after a restart: %v", err)
 	}
 	expect(t, s.join("g", message.FromNew, "*"))

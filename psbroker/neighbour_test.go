@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -20,6 +20,21 @@ import (
 
 const twoShops = "  east: {}\n  west: {}\n"
 
+// news is the request of broker.interest, as the first release has it.
+type news struct {
+	Add     []string `json:"add,omitempty"`
+	Remove  []string `json:"remove,omitempty"`
+	Restate bool     `json:"restate,omitempty"`
+	More    bool     `json:"more,omitempty"`
+	Sum     uint64   `json:"sum"`
+	Version version  `json:"version,omitzero"`
+}
+
+type version struct {
+	Run  uint64 `json:"run"`
+	Call uint64 `json:"call"`
+}
+
 func sumOf(patterns ...string) (sum uint64) {
 	for _, pattern := range patterns {
 		sum ^= xxhash.Sum64String(pattern)
@@ -28,10 +43,10 @@ func sumOf(patterns ...string) (sum uint64) {
 }
 
 // says has a neighbour state its interest, and reports whether the sums agree.
-func (s *site) says(peer string, news interest) bool {
+func (s *site) says(peer string, told news) bool {
 	s.t.Helper()
-	request, _ := json.Marshal(news)
-	answer, err := s.Answer(context.Background(), peer, callInterest, request)
+	request, _ := json.Marshal(told)
+	answer, err := s.calls.Answer(context.Background(), peer, "broker.interest", request)
 	must(s.t, err)
 	return string(answer) == "true"
 }
@@ -68,21 +83,36 @@ func from(origin string, at time.Time, numbers ...uint64) (headers []message.Hea
 func TestInterestIsStoredAndPassedOnButNotBack(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, twoShops)
-	if !s.says("east", interest{Add: []string{"a", "b"}, Sum: sumOf("a", "b")}) || s.says("east", interest{Sum: sumOf("a")}) {
+	if !s.says("east", news{Add: []string{"a", "b"}, Sum: sumOf("a", "b")}) || s.says("east", news{Sum: sumOf("a")}) {
 		t.Fatal("the sums do not tell agreement from a lost change")
 	}
-	s.says("east", interest{Restate: true, More: true, Add: []string{"a"}})
-	if !s.says("east", interest{Add: []string{"c"}, Sum: sumOf("a", "c")}) {
+	s.says("east", news{Restate: true, More: true, Add: []string{"a"}})
+	if !s.says("east", news{Add: []string{"c"}, Sum: sumOf("a", "c")}) {
 		t.Fatal("a restatement in two parts left something else")
 	}
-	s.says("west", interest{Add: []string{"a", "w"}})
-	s.restart()
+	s.wants("west", "a", "w")
+	s.close()
+	var restated sync.Map
+	s.answer = func(peer, _ string, request []byte) ([]byte, error) {
+		var told news
+		err := json.Unmarshal(request, &told)
+		if told.Restate {
+			restated.Store(peer, told)
+		}
+		return fmt.Append(nil, told.Restate), err
+	}
+	s.open()
 	s.sub(message.FromNew, "here")
 	for peer, want := range map[string][]string{"east": {"a", "here", "w"}, "west": {"a", "c", "here"}} {
-		news := lookup[neighbour](&s.neighbours, peer).news(true)
-		slices.Sort(news.Add)
-		if !slices.Equal(news.Add, want) || news.Sum != sumOf(want...) {
-			t.Errorf("%s is told %q with the sum %x, want %q", peer, news.Add, news.Sum, want)
+		s.connect(peer, true)
+		var told news
+		until(t, peer+" is told everything", func() bool {
+			value, ok := restated.Load(peer)
+			told, _ = value.(news)
+			return ok
+		})
+		if !slices.Equal(slices.Sorted(slices.Values(told.Add)), want) || told.Sum != sumOf(want...) {
+			t.Errorf("%s is told %q with the sum %x, want %q", peer, told.Add, told.Sum, want)
 		}
 	}
 	must(t, s.arrives("east", from("east", time.Now(), 1)...))
@@ -131,11 +161,11 @@ func TestOnePublicationForAThousandNeighbours(t *testing.T) {
 	s := newSite(t, file+"roles: {branch: {queues: {in: }, subscriptions: [{topic: a, to: in}]}}")
 	s.pub("a", strings.Repeat("x", 1300))
 	s.restart()
-	for _, n := range s.tree.Load().neighbours {
-		until(t, n+" has its share", func() bool { return s.held(shareOf(n)).Messages > 0 })
+	for _, n := range s.trees.Load().Neighbours() {
+		s.connect(n, true)
 	}
-	if !slices.Equal(slices.Collect(maps.Keys(s.wanted)), []string{"a"}) || s.held(shareOf("n0")).Messages != 1 {
-		t.Fatalf("patterns %v, share %+v", s.wanted, s.held(shareOf("n0")))
+	for _, n := range s.trees.Load().Neighbours() {
+		until(t, n+" has its copy", func() bool { return s.held(shareOf(n)).Messages == 1 })
 	}
 }
 
@@ -146,29 +176,10 @@ func FuzzCalls(f *testing.F) {
 	f.Add([]byte(`{"log":{"unit":"default","match":"**"},"patterns":["a.*"],"from":2,"at":"/w==","until":"AQID"}`))
 	f.Add([]byte(`{"log":{"unit":"default","match":"**"},"patterns":["",".*"],"from":1,"after":"a","length":-1}`))
 	f.Fuzz(func(t *testing.T, request []byte) {
-		_, err := s.Answer(t.Context(), "east", callInterest, request)
-		_, bodyErr := s.answerBody(t.Context(), request)
-		answer, pageErr := s.answerPage(t.Context(), request)
-		if pageErr == nil {
-			_, pageErr = readPage(answer)
-		}
-		for _, err := range []error{err, bodyErr, pageErr} {
-			if err != nil && fault.CodeOf(err) == fault.Internal {
-				t.Fatalf("no clear refusal: %v", err)
+		for _, name := range []string{"broker.interest", "history", "history.body"} {
+			if _, err := s.calls.Answer(t.Context(), "east", name, request); err != nil && fault.CodeOf(err) == fault.Internal {
+				t.Fatalf("no clear refusal of %s: %v", name, err)
 			}
-		}
-	})
-}
-
-func FuzzPage(f *testing.F) {
-	f.Add((&page{at: []byte{1}, after: "a", removed: 3, entries: []message.Entry{{Record: []byte("r"), Age: time.Second}}}).encode())
-	f.Fuzz(func(t *testing.T, data []byte) {
-		p, err := readPage(data)
-		if err != nil {
-			return
-		}
-		if again, err := readPage(p.encode()); err != nil || !slices.Equal(again.encode(), p.encode()) {
-			t.Fatalf("%x does not read back: %v", data, err)
 		}
 	})
 }

@@ -1,24 +1,25 @@
 package psbroker
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
-	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/psbroker/internal/interest"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // collect reads a neighbour's flow as its channel would, until it has n publications.
 func (s *site) collect(peer string, n int) (bodies []string) {
 	s.t.Helper()
+	s.connect(peer, true)
 	attached := map[*queue.Flow]bool{}
 	until(s.t, peer+" has had its share", func() bool {
 		for _, f := range s.unit.Flows() {
@@ -49,7 +50,7 @@ func (s *site) expectShare(peer string, want ...string) {
 }
 
 func (s *site) wants(peer string, patterns ...string) {
-	s.says(peer, interest{Add: patterns, Sum: sumOf(patterns...)})
+	s.says(peer, news{Add: patterns, Sum: sumOf(patterns...)})
 }
 
 func TestADeadNeighbourHoldsUpNoOneAndLosesNothing(t *testing.T) {
@@ -62,21 +63,24 @@ func TestADeadNeighbourHoldsUpNoOneAndLosesNothing(t *testing.T) {
 			s.wants("west", "a", "*")
 			s.pub("a", all[:60]...)
 			if more == ", retain: 0" {
-				until(t, "age has emptied the log", func() bool { return s.held(logOf("**")).Messages == 0 })
-			} else {
-				until(t, "only the window is copied", func() bool { return s.held(shareOf("east")).Messages == 16 })
+				until(t, "age has come to them all", func() bool { return s.held(queue.Name{Kind: queue.Topic, Queue: "**", Via: "kept"}).Messages == 1 })
 			}
 			s.pub("a", all[60:300]...)
 			s.restart()
 			s.pub("a", all[300:]...)
-			until(t, "the log is trimmed", func() bool { return s.held(logOf("**")).Bytes <= 64<<10 })
+			s.pub("other.topic", all...)
+			until(t, "the rest is trimmed", func() bool { return s.held(logOf("**")).Bytes <= (500+64)<<10 })
+			if east, west := s.owed("east"), s.owed("west"); east != 500 || west != 500 {
+				t.Fatalf("east is owed %d, and west %d", east, west)
+			}
 			s.expectShare("east", all...)
 			s.expectShare("west", all...)
+			until(t, "the log is trimmed", func() bool { return s.held(logOf("**")).Bytes <= 64<<10 })
 		})
 	}
 }
 
-func TestSendQueuesLimitsWhatSpills(t *testing.T) {
+func TestSendQueuesLimitsABacklog(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, twoShops+small)
 	s.plan.Node("hq").SendQueues = []plan.SendQueue{{To: "*@east", MaxMessages: 100}}
@@ -90,8 +94,8 @@ func TestSendQueuesLimitsWhatSpills(t *testing.T) {
 		}
 		stored = append(stored, body)
 	}
-	if !errors.Is(err, fault.Full) || !strings.Contains(err.Error(), "the broker at east") || s.held(shareOf("east")).Messages != 100 {
-		t.Fatalf("after %d, with %+v spilled: %v", len(stored), s.held(shareOf("east")), err)
+	if !errors.Is(err, fault.Full) || !strings.Contains(err.Error(), "the broker at east") || len(stored) != 100+64 {
+		t.Fatalf("after %d: %v", len(stored), err)
 	}
 	s.expectShare("east", stored...)
 	s.pub("a", "again")
@@ -105,10 +109,10 @@ func TestAWipedBrokerSendsWhatItConfirmedBeforeItHeard(t *testing.T) {
 	s.pub("b", "unwanted")
 	s.pub("a", "2")
 	// East remembers this broker, and has to restate. West is new, and starts from now.
-	s.says("east", interest{Sum: sumOf("a")})
-	s.says("east", interest{Restate: true, Add: []string{"a"}, Sum: sumOf("a")})
-	s.says("west", interest{})
-	s.says("west", interest{Restate: true, Add: []string{"a"}, Sum: sumOf("a")})
+	s.says("east", news{Sum: sumOf("a")})
+	s.says("east", news{Restate: true, Add: []string{"a"}, Sum: sumOf("a")})
+	s.says("west", news{})
+	s.says("west", news{Restate: true, Add: []string{"a"}, Sum: sumOf("a")})
 	s.pub("a", "3")
 	s.expectShare("east", "1", "2", "3")
 	s.expectShare("west", "3")
@@ -117,8 +121,8 @@ func TestAWipedBrokerSendsWhatItConfirmedBeforeItHeard(t *testing.T) {
 func TestALateCallUndoesNoLaterOne(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, twoShops)
-	s.says("east", interest{Add: []string{"a"}, Sum: sumOf("a"), Version: version{7, 2}})
-	s.says("east", interest{Remove: []string{"a"}, Version: version{7, 1}})
+	s.says("east", news{Add: []string{"a"}, Sum: sumOf("a"), Version: version{7, 2}})
+	s.says("east", news{Remove: []string{"a"}, Version: version{7, 1}})
 	s.pub("a", "1")
 	s.expectShare("east", "1")
 }
@@ -127,8 +131,8 @@ func TestARestatementThatIsCutShortWithdrawsNothing(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, twoShops)
 	s.wants("east", "a", "b")
-	s.says("east", interest{Restate: true, More: true, Add: []string{"a"}, Sum: sumOf("a", "b")})
-	s.says("east", interest{Sum: sumOf("a", "b")})
+	s.says("east", news{Restate: true, More: true, Add: []string{"a"}, Sum: sumOf("a", "b")})
+	s.says("east", news{Sum: sumOf("a", "b")})
 	s.pub("b", "1")
 	s.expectShare("east", "1")
 }
@@ -137,9 +141,7 @@ func TestASurveyTellsOfAnOverdueShare(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, twoShops)
 	behind := func() bool {
-		reached, err := s.survey(t.Context(), "")
-		must(t, err)
-		return reached[0].Behind
+		return s.survey()[0].Behind
 	}
 	if behind() {
 		t.Fatal("a broker that holds nothing is behind")
@@ -148,7 +150,7 @@ func TestASurveyTellsOfAnOverdueShare(t *testing.T) {
 	record, err := message.Encode(&h, nil)
 	must(t, err)
 	must(t, s.unit.UpdateWait(t.Context(), func(tx *queue.Tx) error {
-		tx.Append(tx.Queue(shareOf("east")), &message.Entry{Record: record, Age: linger}, &h)
+		tx.Append(tx.Queue(shareOf("east")), &message.Entry{Record: record, Age: time.Minute}, &h)
 		return nil
 	}))
 	if !behind() {
@@ -162,7 +164,7 @@ func TestTheBacklogOfARemovedNodeIsReported(t *testing.T) {
 	for _, c := range []struct {
 		name, file string
 		restart    bool
-	}{{"reload", twoShops, false}, {"restart", twoShops, true}, {"restart with unknown patterns", subscribed, true}} {
+	}{{"reload", twoShops, false}, {"restart", twoShops, true}, {"restart with patterns from the file", subscribed, true}} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, c.file+small)
@@ -170,11 +172,8 @@ func TestTheBacklogOfARemovedNodeIsReported(t *testing.T) {
 				s.wants("east", "a")
 			}
 			s.pub("a", numbered(60)...)
-			until(t, "only the window is copied", func() bool { return s.held(shareOf("east")).Messages == 16 })
+			s.logs.Settle() // so that the count is of them all
 			if without := s.load("  west: {}\n" + small); c.restart {
-				l, err := s.Log("a")
-				must(t, err)
-				l.atEnd(func(*queue.Tx) {}) // so that the count is of them all
 				s.close()
 				s.plan = without
 				s.open()
@@ -184,36 +183,35 @@ func TestTheBacklogOfARemovedNodeIsReported(t *testing.T) {
 			if !s.said("east is gone, so the log of topics ** at hq no longer keeps the up to 44 publications") {
 				t.Fatal("no event tells of it")
 			}
+			if held := s.held(shareOf("east")).Messages; held != 16 {
+				t.Fatalf("its send queue has %d, not a window", held)
+			}
 		})
 	}
 }
 
-// replacing is a host whose channels are up, and whose first survey meets a session that is being replaced.
-type replacing struct {
-	host
-	replaced atomic.Bool
-}
-
-func (*replacing) State(string) channel.State { return channel.Up }
-
-func (h *replacing) Call(_ context.Context, peer, name string, _ []byte) ([]byte, error) {
-	if name == callInterest {
-		return json.Marshal(true)
-	} else if !h.replaced.Swap(true) {
-		return nil, fault.Closed
-	}
-	return json.Marshal([]reach{{Node: peer}})
+func (s *site) survey() []interest.Reach {
+	reached, err := s.subscribers.Surveyor.Survey(s.t.Context())
+	must(s.t, err)
+	return reached
 }
 
 func TestASurveyOutlastsAReplacedSession(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "  east: {}\n")
-	s.Close()
-	s.Broker = New(s.plan, "hq", &replacing{host: host{s}})
-	must(t, s.Start())
-	reached, err := s.survey(t.Context(), "")
-	must(t, err)
-	if len(reached) != 2 || len(reached[0].Cut) > 0 {
+	s.close()
+	var replaced atomic.Bool
+	s.answer = func(peer, name string, _ []byte) ([]byte, error) {
+		if name == "broker.interest" {
+			return json.Marshal(true)
+		} else if !replaced.Swap(true) {
+			return nil, fault.Closed
+		}
+		return json.Marshal([]interest.Reach{{Node: peer}})
+	}
+	s.open()
+	s.connect("east", true)
+	if reached := s.survey(); len(reached) != 2 || len(reached[0].Cut) > 0 {
 		t.Fatalf("it reached %+v", reached)
 	}
 }

@@ -19,7 +19,7 @@ const small = "topics: [{match: '**', max_bytes: 64KiB}]"
 func TestAgeLeavesEachTopicsLatest(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "topics: [{match: '**', retain: 0}]")
-	kept := queue.Name{Kind: queue.Topic, Queue: "**", Via: viaKept}
+	kept := queue.Name{Kind: queue.Topic, Queue: "**", Via: "kept"}
 	s.join("g", message.FromNew, "b").Close()
 	s.pub("a", "a1", "a2")
 	s.pub("b", "b1", "b2")
@@ -126,7 +126,7 @@ func TestLatestPublicationsStopAtTheirShareUntilPurged(t *testing.T) {
 	if used := s.unit.Status().UsedBytes; !strings.Contains(err.Error(), "topic purge") || used > 160<<10 || len(s.Problems()) != 1 {
 		t.Fatalf("at %d bytes: %v; problems: %v", used, err, s.Problems())
 	}
-	count, err := s.purge(context.Background(), admin.TopicPattern{Pattern: "**"})
+	count, err := s.logs.Purge(context.Background(), admin.TopicPattern{Pattern: "**"})
 	must(t, err)
 	if count.Messages < 64 {
 		t.Fatalf("purged %d", count.Messages)

@@ -5,53 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
+	"github.com/postroad-mq/postroad/psbroker/internal/interest"
+	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/queue"
 )
-
-func TestTrieAgreesWithMatchTopic(t *testing.T) {
-	path := func(levels ...string) *rapid.Generator[string] {
-		return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(levels), 1, 5), func(l []string) string { return strings.Join(l, ".") })
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		var tr trie
-		readers := map[string]*position{}
-		for _, pattern := range rapid.SliceOfN(path("a", "b", "*", "**"), 1, 40).Draw(t, "toggled") {
-			if p := readers[pattern]; p != nil {
-				tr.remove(pattern, p)
-				delete(readers, pattern)
-			} else {
-				readers[pattern] = &position{}
-				tr.add(pattern, readers[pattern], want{})
-			}
-			topic, found := path("a", "b", "c").Draw(t, "topic"), map[*position]int{}
-			for _, branch := range tr.match(topic) {
-				for p := range branch.wants {
-					found[p]++
-				}
-			}
-			for pattern, p := range readers {
-				if matches := names.MatchTopic(pattern, topic); matches && found[p] != 1 || !matches && found[p] != 0 {
-					t.Fatalf("%s was found %d times for %s", pattern, found[p], topic)
-				}
-			}
-		}
-		for pattern, p := range readers {
-			tr.remove(pattern, p)
-		}
-		if len(tr.root.children) > 0 {
-			t.Fatal("branches outlive their patterns")
-		}
-	})
-}
 
 func TestOverlappingPatternsGiveOneCopy(t *testing.T) {
 	t.Parallel()
@@ -81,17 +45,6 @@ func TestPatternsChangeOnASubscriberThatIsBehind(t *testing.T) {
 	must(t, sub.Known(context.Background()))
 	s.pub("c", "c3", "c4")
 	expect(t, sub, "c2", "unwanted", "c3", "c4")
-}
-
-func TestAPublicationWakesOnlyItsSubscribers(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, "")
-	wanted, other := s.sub(message.FromNew, "a"), s.sub(message.FromNew, "b.**")
-	s.pub("a", "1")
-	expect(t, wanted, "1")
-	if len(other.reader.wake) > 0 || other.reader.places()[0].behind.Load() {
-		t.Fatal("an unrelated subscriber was woken")
-	}
 }
 
 func TestStarts(t *testing.T) {
@@ -135,7 +88,7 @@ func TestRetainedAcrossManyTopics(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
 	var want []string
-	for i := range 3 * topicsPerTurn {
+	for i := range 800 {
 		topic := fmt.Sprintf("%c.%04d", 'a'+i%3, i)
 		must(t, s.publish(message.Header{Topic: topic}, []byte("old"), nil))
 		must(t, s.publish(message.Header{Topic: topic, Transient: i%2 == 0}, []byte(topic), nil))
@@ -168,7 +121,7 @@ func TestPrioritiesLifetimesAndDelays(t *testing.T) {
 func TestSubscriptionLimits(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, "")
-	many := make([]string, MaxPatterns+1)
+	many := make([]string, interest.MaxPatterns+1)
 	for i := range many {
 		many[i] = fmt.Sprint("t", i)
 	}
@@ -179,8 +132,12 @@ func TestSubscriptionLimits(t *testing.T) {
 	}
 	sub := s.sub(message.FromNew, many[1:]...)
 	sub.Close()
-	if _, err := sub.Next(context.Background()); !errors.Is(err, fault.Closed) || len(s.wanted)+len(s.readers) > 0 {
-		t.Fatalf("after Close: %v, with %d patterns left", err, len(s.wanted))
+	if _, err := sub.Next(context.Background()); !errors.Is(err, fault.Closed) {
+		t.Fatalf("after Close: %v", err)
+	}
+	s.pub("t1", "1")
+	if rows, err := s.logs.Topics(t.Context(), admin.TopicSearch{}); err != nil || rows[0].Subscribers > 0 {
+		t.Fatalf("its patterns are left: %+v, %v", rows, err)
 	}
 }
 
@@ -200,4 +157,16 @@ func TestAStartByTimeDoesNotDriftWhileTheDiskIsSlow(t *testing.T) {
 	must(t, err)
 	defer sub.Close()
 	expect(t, sub, "1")
+}
+
+func TestAPublicationWakesOnlyItsReaders(t *testing.T) {
+	t.Parallel()
+	s, signal := newSite(t, ""), wake.New()
+	wanted, other := s.sub(message.FromNew, "a"), topiclog.NewPlainReader(signal)
+	s.table.Replace(other, []string{"b.**"}, nil)
+	s.pub("a", "1")
+	expect(t, wanted, "1")
+	if len(signal) > 0 || other.Behind() {
+		t.Fatal("an unrelated reader was woken")
+	}
 }

@@ -3,6 +3,7 @@ package queue
 import (
 	"encoding/binary"
 	"encoding/json"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/ranges"
@@ -41,6 +42,18 @@ var (
 	GroupTable = newTable("group/", jsonCodec[GroupDefinition]())
 	// InterestTable has a row for each pattern that a neighbouring broker wants, by neighbour/pattern.
 	InterestTable = newTable("interest/", presenceCodec)
+	// SubscribedTable has the patterns of the `subscriptions` behind each neighbouring broker, by neighbour.
+	SubscribedTable = newTable("subscribed/", jsonCodec[[]string]())
+	// NewestTable has the newest publication of each file name under `latest_only`, by match/topic, a zero, and the name.
+	NewestTable = newTable("newest/", codec[Newest]{Newest.append, readNewest})
+	// FeedTable has the `subscriptions` of this node, by destination.
+	FeedTable = newTable("feed/", jsonCodec[Feed]())
+	// FedTable has what the `subscriptions` with `from: retained` have had, by destination/topic.
+	FedTable = newTable("fed/", jsonCodec[Fed]())
+	// ResetTable has the wipes and restores of brokers that this one has heard of, by node/id.
+	ResetTable = newTable("broker-reset/", jsonCodec[Reset]())
+	// RepairTable has how far the repair after those has come, under the empty key.
+	RepairTable = newTable("repair/", jsonCodec[Repair]())
 	// UnheardTable has a row for each neighbouring broker that has not yet said what it wants.
 	UnheardTable = newTable("unheard/", flagCodec)
 	// UntoldTable has a row for each neighbouring broker that has not yet been told all that this one wants.
@@ -155,6 +168,7 @@ type GroupDefinition struct {
 	Patterns []string        `json:"patterns"`
 	Retries  *int            `json:"retries,omitempty"`
 	History  json.RawMessage `json:"history,omitempty"` // how far the broker has fetched it
+	Since    time.Time       `json:"since,omitzero"`    // when it was made or rewound
 }
 
 // A Tree is the links between brokers.

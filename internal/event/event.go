@@ -19,6 +19,7 @@ const (
 	Expired      Kind = "expired"
 	DeadLetter   Kind = "dead_letter"
 	Purged       Kind = "purged"
+	Repaired     Kind = "repaired" // publications that were lost on their way were fetched from their origin
 	DiskLow      Kind = "disk_low"
 	Damage       Kind = "damage"
 	UnitFailed   Kind = "unit_failed"

@@ -87,4 +87,6 @@ type SendQueue struct {
 type Subscription struct {
 	Topic string
 	To    string // An address as typed at the node; pass it to Network.Resolve.
+	// FromRetained is `from: retained`.
+	FromRetained bool `json:",omitzero"`
 }

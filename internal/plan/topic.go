@@ -16,6 +16,7 @@ type Topic struct {
 	DropOldest  bool
 	Rate        float64
 	Ordered     bool
+	LatestOnly  bool         `json:",omitzero"`
 	PublishFrom []string     // For Network.MatchNode.
 	Outbox      *TopicOutbox `json:",omitzero"`
 }

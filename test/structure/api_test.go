@@ -122,7 +122,7 @@ func needsInternal(of types.Type, seen map[types.Type]bool) bool {
 func TestDaemonPartsTakeInternalTypes(t *testing.T) {
 	t.Parallel()
 	// These only judge their argument, or make something whose every use takes an internal type.
-	harmless := []string{"psbroker.IsAddress", "psbroker.IsCall", "psbroker.Owns", "queue.Temporary", "transfer.NewDownloads"}
+	harmless := []string{"psbroker.IsAddress", "psbroker.Owns", "queue.Temporary", "transfer.NewDownloads"}
 	packages := importable(t)
 	for _, path := range daemonParts {
 		scope := packages[path].Scope()

@@ -51,7 +51,7 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 	add := func(q *queue.Queue, m *queue.Stored) bool {
 		view := message.NewView(q.Name().Queue, &m.Header, &m.Entry)
 		if q.Name().Kind == queue.Topic {
-			view.Queue = o.broker.Awaiting(q, m.Logged())
+			view.Queue = o.broker.Unsent().Awaiting(q, m.Logged())
 		}
 		if m.Header.Kind == message.Bytes && !m.Header.Spooled && bytes < maxFoundBytes {
 			view.SetBody(m.Record.Body())

@@ -9,6 +9,7 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -62,6 +63,10 @@ func (o *health) rows(channels []admin.Channel) (rows []*row) {
 	for _, c := range v.Clusters {
 		get(kindCluster, c.Name, "", c.Unit)
 	}
+	o.unsent.EachBacklog(func(q *queue.Queue, b psbroker.Backlog) {
+		r := get(kindSend, q.Name().Queue, q.Name().Via, q.Unit().Name())
+		r.add(queue.Stats{Messages: b.Messages, Bytes: b.Bytes}, b.OldestAge().Seconds())
+	})
 	o.units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		name, stats, unit := q.Name(), tx.Stats(q), tx.Unit().Name()
 		var r *row

@@ -41,7 +41,7 @@ type Parts struct {
 func Register(mux admin.Mux, p Parts) {
 	health := &health{
 		router: p.Router, units: p.Units, channels: p.Channels, sessions: p.Sessions, identity: p.Identity,
-		started: time.Now(), otherProblems: p.Problems,
+		unsent: p.Broker.Unsent(), started: time.Now(), otherProblems: p.Problems,
 	}
 	list(mux, admin.GetStatus, health.status)
 	list(mux, admin.ListQueues, health.queues)
@@ -65,7 +65,7 @@ func Register(mux admin.Mux, p Parts) {
 	list(mux, admin.ListPrepared, prepared.list)
 	admin.DecidePrepared.Handle(mux, prepared.decide)
 
-	transfers := &transferOps{self: p.Router.Self, units: p.Units, channels: p.Channels, events: p.Events}
+	transfers := &transferOps{self: p.Router.Self, units: p.Units, channels: p.Channels, unsent: p.Broker.Unsent(), events: p.Events}
 	list(mux, admin.ListTransfers, transfers.list)
 	admin.CancelTransfer.Handle(mux, transfers.cancel)
 

@@ -46,6 +46,7 @@ func (o *queueOps) lookUp(name string) ([]*queue.Queue, error) {
 			return nil, err
 		}
 	}
+	o.broker.Unsent().Fill(name)
 	var found []*queue.Queue
 	o.units.EachQueue(func(_ *queue.ReadTx, q *queue.Queue) {
 		switch n := q.Name(); {
@@ -123,6 +124,10 @@ func (o *queueOps) purge(ctx context.Context, s admin.Selection) (admin.Count, e
 		return admin.Count{}, err
 	}
 	count, err := discard(ctx, queues, s.Selector)
+	// A neighbouring broker's send queue holds only the start of its backlog.
+	for more := count; err == nil && more.Messages > 0 && o.broker.Unsent().Fill(s.Queue); count.Messages += more.Messages {
+		more, err = discard(ctx, queues, s.Selector)
+	}
 	if count.Messages > 0 && s.Queue != plan.SysEvents {
 		o.events.Record(event.Event{Kind: event.Purged, Queue: s.Queue,
 			Text: fmt.Sprintf("an operator purged %d from %s", count.Messages, s.Queue)})

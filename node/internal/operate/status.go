@@ -17,6 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -25,6 +26,7 @@ type health struct {
 	router        *router.Router
 	units         *units.Set
 	channels      *channel.Manager
+	unsent        psbroker.Unsent
 	sessions      *session.Service
 	identity      *pki.Identity // may be nil
 	started       time.Time
