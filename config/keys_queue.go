@@ -30,11 +30,21 @@ var queueKeys = []field[plan.Queue]{
 		toggle("drop", "dead_letter"), func(q *plan.Queue) *bool { return &q.DeadLetterExpired }),
 	key("accept_from", "The origin nodes allowed, by name, pattern or role:NAME.",
 		nodePatterns, func(q *plan.Queue) *[]string { return &q.AcceptFrom }),
+	key("custody", "The origin of a message keeps a copy until this queue has it.",
+		custodyShape, func(q *plan.Queue) *plan.Custody { return &q.Custody }),
 	key("inbox", "A folder that arriving files are written to.",
 		inboxShape, func(q *plan.Queue) **plan.Inbox { return &q.Inbox }),
 	key("outbox", "A folder whose files are put into this queue.",
 		outboxShape, func(q *plan.Queue) **plan.Outbox { return &q.Outbox }),
 }
+
+// Either form replaces what the defaults or a role said.
+var custodyShape = startingFrom(func(c *plan.Custody) { *c = plan.Custody{On: true} }, either(
+	shortFor(boolean, func(c *plan.Custody) *bool { return &c.On }),
+	object("custody",
+		key("keep", "How long the copy is kept after it has arrived, for a destination that is wiped or restored.",
+			duration, func(c *plan.Custody) *time.Duration { return &c.Keep }),
+	)))
 
 var queueDefaultsShape = object("the queue defaults", queueKeys...)
 

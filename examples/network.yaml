@@ -63,6 +63,7 @@ nodes:
         max_retry_delay: 10m
         ack_timeout: 30s
         ordered: false              # true: one message of a key at a time; those without a key share one
+        custody: false              # true: the origin keeps a copy until this queue has it; {keep: 24h}: and for so long after
         on_expiry: drop             # or dead_letter
         accept_from: ["*"]          # origin nodes, by name, pattern or role:NAME
       uploads:

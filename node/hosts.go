@@ -27,7 +27,9 @@ func (h unitHost) Policy(name queue.Name) queue.Policy {
 	if psbroker.Owns(name) {
 		return h.broker.Policy(name)
 	}
-	return h.router.View().Policy(name)
+	policy := h.router.View().Policy(name)
+	policy.Custody = h.destinations.Policy(name)
+	return policy
 }
 
 func (h unitHost) Route(tx *queue.Tx, address string) *queue.Queue {
@@ -54,7 +56,8 @@ func (h channelHost) Intake(peer string, id queue.FlowID) (*queue.Intake, error)
 func (h channelHost) Greeted(peer string, hello channel.Hello) {
 	if peer != h.name {
 		h.spreader.NewSession(peer)
-		if id, reset := h.events.NoticeReset(h.units, peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process}); reset {
+		id, reset := h.resets.Greeted(peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process})
+		if reset {
 			h.broker.NoticeReset(peer, id)
 		}
 	}

@@ -16,12 +16,15 @@ import (
 	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/cluster"
+	"github.com/postroad-mq/postroad/node/internal/custodian"
 	"github.com/postroad-mq/postroad/node/internal/events"
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/logs"
 	"github.com/postroad-mq/postroad/node/internal/operate"
 	"github.com/postroad-mq/postroad/node/internal/remote"
+	"github.com/postroad-mq/postroad/node/internal/resets"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
@@ -38,22 +41,25 @@ type instance struct {
 	dir       *datadir.Dir
 	identity  *pki.Identity // nil on a node with no channels and no TLS
 
-	events    *events.Recorder
-	units     *units.Set
-	channels  *channel.Manager
-	links     *linkstate.State
-	calls     *call.Exchange
-	spreader  *linkstate.Spreader
-	clusters  *cluster.Balancer
-	router    *router.Router
-	arrivals  *router.Arrivals
-	rerouter  *router.Rerouter
-	broker    *psbroker.Broker
-	sessions  *session.Service
-	folders   *folders
-	ops       admin.Mux
-	gate      *admin.Gate
-	listeners *listeners
+	events       *events.Recorder
+	units        *units.Set
+	channels     *channel.Manager
+	links        *linkstate.State
+	calls        *call.Exchange
+	spreader     *linkstate.Spreader
+	clusters     *cluster.Balancer
+	router       *router.Router
+	arrivals     *router.Arrivals
+	rerouter     *router.Rerouter
+	destinations *custodian.Destinations
+	custodian    *custodian.Custodian
+	resets       resets.Watch
+	broker       *psbroker.Broker
+	sessions     *session.Service
+	folders      *folders
+	ops          admin.Mux
+	gate         *admin.Gate
+	listeners    *listeners
 
 	refusedReload atomic.Pointer[error] // of the latest reload, unless that was applied
 
@@ -117,6 +123,8 @@ func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (
 	}
 	n.run(n.spreader.Run)
 	n.run(n.clusters.Run)
+	n.run(n.destinations.Run)
+	n.run(n.custodian.Run)
 	n.run(func(ctx context.Context) { n.rerouter.Run(ctx, n.spreader.NewRoutes()) })
 	n.onStop(n.broker.Close)
 	if err := n.broker.Start(); err != nil {
@@ -142,7 +150,8 @@ func needsIdentity(network *plan.Network, self *plan.Node) bool {
 // the hosts of hosts.go before the last part exists.
 func (n *instance) buildCore(network *plan.Network) (err error) {
 	n.events = events.New(n.name, n.log)
-	n.units = units.New(queue.Options{Node: n.name, Host: unitHost{n}, Log: n.log}, n.dir.UnitDir)
+	custodyWork := wake.New()
+	n.units = units.New(queue.Options{Node: n.name, Host: unitHost{n}, CustodyWork: custodyWork, Log: n.log}, n.dir.UnitDir)
 	n.onClose(n.units.Close)
 	n.channels, err = channel.Open(channel.Options{
 		Network: network, Self: n.name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: channelHost{n}, Log: n.log,
@@ -163,6 +172,11 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 		Network: network, Self: n.name, Units: n.units, Channels: n.channels, Calls: n.calls, Router: feedRouter{n.router},
 		CheckArrival: func(m *queue.Incoming) error { return n.router.View().CheckArrival(m) }, Record: n.events.Record,
 	})
+	n.destinations = custodian.NewDestinations(n.links, n.units, n.calls)
+	n.custodian = custodian.New(custodian.Parts{
+		Router: n.router, Links: n.links, Units: n.units, Destinations: n.destinations, Events: n.events, Log: n.log, Work: custodyWork,
+	})
+	n.resets = resets.Watch{Router: n.router, Units: n.units, Events: n.events}
 	n.run(func(ctx context.Context) { n.events.Run(ctx, n.units) })
 	n.onClose(n.channels.Close) // before the events stop, so that its last ones are stored
 	return nil
@@ -215,6 +229,7 @@ func (n *instance) registerOperations() {
 	n.broker.RegisterOperations(n.ops)
 	admin.ReadLog.Handle(n.ops, n.recentLog.Read)
 	remote.RegisterManager(n.ops, n.remoteParts())
+	admin.DismissReset.Handle(n.ops, n.resets.Dismiss)
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 }
 
@@ -243,7 +258,7 @@ func (n *instance) recordOperation(r admin.Record) {
 // problems returns what needs attention in the parts that package operate does not look at.
 func (n *instance) problems() []admin.Problem {
 	return slices.Concat(n.folders.problems(), n.broker.Problems(), n.reloadProblems(),
-		abandonedFolders(n.dir, n.router.View().Network))
+		n.destinations.Problems(), n.resets.Problems(), abandonedFolders(n.dir, n.router.View().Network))
 }
 
 func (n *instance) onClose(closer func() error) { n.closers = append(n.closers, closer) }

@@ -36,6 +36,14 @@ func (l Load) Plus(m Load) Load {
 
 func (l Load) negated() Load { return Load{-l.Messages, -l.Bytes, -l.Disk, -l.Memory} }
 
+// hold adds to what the queue holds.
+func (q *Queue) hold(load Load) {
+	q.held = q.held.Plus(load)
+	if q.name.Kind == Custody {
+		q.unit.catalog.inCustody[q.name.Queue] += load.Disk
+	}
+}
+
 // Admit reports whether q can take load now. It fails with fault.Full, or with fault.TooLarge if q never could.
 func (tx *Tx) Admit(q *Queue, load Load, step Step) error {
 	refusal := q.checkRoom(load, step)
@@ -56,6 +64,10 @@ func (tx *ReadTx) Fits(q *Queue, load Load, step Step) bool { return q.checkRoom
 func (q *Queue) checkRoom(load Load, step Step) *fault.Error {
 	u, p, held := q.unit, &q.policy, q.held.Plus(q.reserved)
 	maxDisk, maxMemory := u.quota.limits.MaxBytes, u.quota.limits.MaxTransientBytes
+	share := q.held.Disk
+	if q.policy.Custody.On {
+		share += u.catalog.inCustody[q.name.Queue]
+	}
 	switch {
 	case p.MaxMessages > 0 && load.Messages > p.MaxMessages:
 		return fault.New(fault.TooLarge, "%d messages can never fit %s, which holds at most %d",
@@ -81,13 +93,13 @@ func (q *Queue) checkRoom(load Load, step Step) *fault.Error {
 	case !u.quota.fitsMemory(load.Memory, q.held.Memory, step):
 		return fault.New(fault.Full, "%s has its share of the %s for transient messages", q, names.FormatSize(maxMemory)).
 			WithRemedy("consume some or raise max_transient_bytes")
-	case !u.quota.fitsDisk(load.Disk, q.held.Disk, step):
+	case !u.quota.fitsDisk(load.Disk, share, step):
 		size, remedy := u.quota.size(), "consume some or free disk space"
 		if size > 0 && size == maxDisk {
 			remedy = "consume some or raise the unit's max_bytes"
 		}
 		return fault.New(fault.Full, "%s has no room: unit %s is too full (%s of %s, of which this queue holds %s)",
-			q, u.opts.Name, names.FormatSize(u.quota.used()), names.FormatSize(size), names.FormatSize(q.held.Disk)).
+			q, u.opts.Name, names.FormatSize(u.quota.used()), names.FormatSize(size), names.FormatSize(share)).
 			WithRemedy("%s", remedy)
 	}
 	return nil

@@ -10,11 +10,12 @@ import (
 // Stored is a message in its lane, as Browse shows it. It is valid only during the visit, except for Entry.
 type Stored struct {
 	message.Entry
-	Header message.Header
-	Leased bool
-	Bound  bool          // it may have reached the next node
-	DueIn  time.Duration // what is left of its delay or its wait for a retry
-	ref    ref
+	Header    message.Header
+	Leased    bool
+	Bound     bool          // it may have reached the next node
+	Confirmed bool          // it is a copy in custody, and has arrived
+	DueIn     time.Duration // what is left of its delay or its wait for a retry
+	ref       ref
 }
 
 // Browse visits the unexpired messages after the cursor that match, by priority, and moves the cursor past each for
@@ -23,6 +24,7 @@ func (tx *ReadTx) Browse(q *Queue, c *Cursor, selector message.Selector, visit f
 	u := tx.unit
 	var m Stored
 	b, terms, now := u.startRead(), selectorTerms(selector), u.clock.now
+	confirmedBelow := q.confirmedBelow()
 	u.cache.freeze() // visit may start another read
 	defer u.cache.thaw()
 	show := func(r ref) bool {
@@ -33,6 +35,7 @@ func (tx *ReadTx) Browse(q *Queue, c *Cursor, selector message.Selector, visit f
 		}
 		m.Entry, m.ref, m.Leased, m.DueIn = r.entry(), r, r.leased(), max(sl.due, now).sub(now)
 		m.Bound = flow != nil && r.seq < flow.sentEnd
+		m.Confirmed = m.Header.Custody.Number < confirmedBelow
 		return visit(&m)
 	}
 	for i := 0; i < len(q.lanes); i++ { // visit may add a lane

@@ -8,13 +8,15 @@ import (
 
 // A catalog has a unit's queues by name and its lanes by id.
 type catalog struct {
-	queues   map[Name]*Queue
-	lanes    map[uint64]*lane
-	lastLane uint64 // ids are never used again
+	queues map[Name]*Queue
+	lanes  map[uint64]*lane
+	// inCustody is the room that copies take, by destination. It counts toward the share of that one's send queue.
+	inCustody map[string]int64
+	lastLane  uint64 // ids are never used again
 }
 
 func newCatalog(lastLane uint64) *catalog {
-	return &catalog{queues: map[Name]*Queue{}, lanes: map[uint64]*lane{}, lastLane: lastLane}
+	return &catalog{queues: map[Name]*Queue{}, lanes: map[uint64]*lane{}, inCustody: map[string]int64{}, lastLane: lastLane}
 }
 
 // Queue returns the queue with this name. One that has never held a message is not stored.

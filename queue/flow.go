@@ -92,9 +92,9 @@ func (u *Unit) Flows() (flows []*Flow) {
 // whileOpen runs change unless the unit has stopped, in which case the flow appears empty.
 func (f *Flow) whileOpen(change func()) { f.Unit().whileOpen(change) }
 
-// Held returns the number of messages that the peer has not acknowledged.
+// Held returns the number of messages that the peer has not acknowledged. It is 0 only if there is no record at all.
 func (f *Flow) Held() (messages int64) {
-	f.whileOpen(func() { messages = f.lane.held.Messages })
+	f.whileOpen(func() { messages = max(f.lane.held.Messages, min(f.lane.held.Disk, 1)) })
 	return messages
 }
 
@@ -137,7 +137,7 @@ func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 					l.queue.expire(r)
 					continue
 				}
-				if !take(Outgoing{f.position(r.seq), r.entry(), r.slot().spooled}) {
+				if !take(f.outgoing(r)) {
 					return
 				}
 				f.sentEnd, f.unread = max(f.sentEnd, r.seq+1), f.unread-int64(len(r.record()))
@@ -206,6 +206,7 @@ func (f *Flow) finish(from, end uint64, read bool) {
 				}
 				for from = max(from, s.first); from < min(s.end(), end); from++ {
 					if r := (ref{s, from}); !r.slot().done {
+						f.handOver(r)
 						f.delivered = f.position(from)
 						l.queue.counts.Out += int64(r.slot().messages)
 						l.finish(r)
@@ -233,8 +234,14 @@ func (f *Flow) Abandon(seq uint64, reason string, done func(error)) {
 		}
 		var h message.Header
 		r.header(&h)
+		if h.Origin != u.opts.Node && h.Custody.Role == message.CustodyNumbered { // its copy becomes the dead letter
+			l.queue.notifyOrigin(r, message.CustodyRefused, reason)
+			l.finish(r)
+			u.event(event.DeadLetter, l.queue.name.Queue, "message %s becomes a dead letter at its origin %s: %s", h.ID, h.Origin, reason)
+			return nil
+		}
 		l.queue.deadLetter(r, reason)
-		if h.Origin != u.opts.Node && h.Type != event.MessageType {
+		if h.Origin != u.opts.Node && h.Type != event.MessageType && !h.Custody.Role.IsControl() {
 			body, _ := json.Marshal(event.Event{ // plain fields
 				Kind: event.DeadLetter, Node: u.opts.Node, Queue: l.queue.name.Queue, Time: u.opts.Wall().UTC(),
 				Text: fmt.Sprintf("message %s lies in %s@%s: %s", h.ID, u.opts.DeadQueue, u.opts.Node, reason),
@@ -263,6 +270,16 @@ func (f *Flow) Detach() {
 		f.attached, f.blocked = false, ""
 		f.lane.touch()
 	})
+}
+
+// Passed returns how many persistent records have left a send queue since it was made.
+func (tx *ReadTx) Passed(q *Queue) (records int64) {
+	for _, l := range q.lanes {
+		if !l.transient {
+			records += int64(l.head) - 1
+		}
+	}
+	return records
 }
 
 // Unbind lets every message of a send queue take another route, even if the peer may have it.

@@ -30,7 +30,11 @@ func (f *Flow) Resume(marks []Mark) {
 	}
 	f.whileOpen(func() {
 		l := f.lane
-		f.attached, f.blocked, f.sentEnd = true, "", l.head
+		f.attached, f.blocked = true, ""
+		// A peer that was wiped may have passed on what it now denies. In custody, that must go under the same number.
+		if !l.queue.policy.Custody.On {
+			f.sentEnd = l.head
+		}
 		l.next, f.unread = l.head, l.records+l.held.Memory
 		f.raiseLimit()
 	})
@@ -43,7 +47,7 @@ func (f *Flow) reconcile(marks []Mark) (delivered [][2]uint64) {
 		if mark.Epoch == f.delivered.Epoch && mark.Seq < f.delivered.Seq {
 			if !l.transient {
 				u.event(event.PeerReset, l.queue.name.Queue, "%s no longer knows of messages for %s that it had confirmed: "+
-					"it was wiped or restored, and those are not sent again", peer, l.queue.name.Queue)
+					"it was wiped or restored, and only custody sends those again", peer, l.queue.name.Queue)
 			}
 			f.delivered = Position{}
 		}

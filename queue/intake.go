@@ -93,6 +93,10 @@ func (in *Intake) Reserve(m *Incoming, missing int64) (needed bool, err error) {
 		if err != nil {
 			return err
 		}
+		needed = !(&custodyArrivals{tx: tx}).isRepeat(q, &m.Header)
+		if !needed || m.Header.Custody.Role.IsControl() && q.name.Kind == Local {
+			return nil
+		}
 		load := LoadOf(&m.Header, len(m.Record))
 		load.Disk += missing
 		m.reserved, err = tx.Reserve(q, load, step)
@@ -149,20 +153,15 @@ func (in *Intake) Accept(messages []Incoming, done func(error)) (taken int, err 
 // accept takes messages of one epoch until the batch is full.
 func (in *Intake) accept(tx *Tx, messages []Incoming) (taken int, err error) {
 	mark := in.mark(tx, messages[0].Epoch)
-	before := mark.Seq
+	before, custody := mark.Seq, custodyArrivals{tx: tx}
+	defer custody.flush()
 	for ; taken < len(messages) && messages[taken].Epoch == mark.Epoch && !tx.Full(); taken++ {
 		m := &messages[taken]
 		if m.Seq > mark.Seq {
-			var q *Queue
-			var step Step
-			q, step, err = in.sink.Choose(tx, m)
-			if err == nil && m.reserved == nil {
-				err = tx.Admit(q, LoadOf(&m.Header, len(m.Record)), step)
-			}
+			err = in.store(tx, m, &custody)
 			if err != nil {
 				break
 			}
-			in.sink.Store(tx, q, m)
 			mark.Seq, mark.ID = m.Seq, m.Header.ID
 		}
 		tx.Release(m.reserved)
@@ -172,6 +171,22 @@ func (in *Intake) accept(tx *Tx, messages []Incoming) (taken int, err error) {
 		in.setMark(tx, mark)
 	}
 	return taken, err
+}
+
+// store appends a message that is new to the flow, if there is room for it.
+func (in *Intake) store(tx *Tx, m *Incoming, custody *custodyArrivals) error {
+	q, step, err := in.sink.Choose(tx, m)
+	if err != nil || custody.absorb(q, m) {
+		return err
+	}
+	if m.reserved == nil {
+		if err := tx.Admit(q, LoadOf(&m.Header, len(m.Record)), step); err != nil {
+			return err
+		}
+	}
+	in.sink.Store(tx, q, m)
+	custody.stored(q, &m.Header)
+	return nil
 }
 
 // OnRoom calls wake once, when the unit may have more room than it has now. wake must not block. It can miss room

@@ -152,7 +152,8 @@ func (l *lane) count(r ref, sign int64, h *message.Header) {
 
 func (l *lane) account(load Load, records int64) {
 	u := l.unit()
-	l.held, l.queue.held = l.held.Plus(load), l.queue.held.Plus(load)
+	l.held = l.held.Plus(load)
+	l.queue.hold(load)
 	l.records += records
 	u.quota.add(records, load.Memory)
 	l.touch()
@@ -258,7 +259,7 @@ func (u *Unit) loadLane(laneKey string) error {
 	q := u.tx.Queue(Name{Kind: kind, Queue: in.Text(), Via: in.Text(), Cluster: in.Text()})
 	l := q.addLane(keyNumber(laneKey, 0), priority, false, in.Uint(), in.Uint())
 	l.gapsEnd, l.held, l.records = in.Uint(), readLoad(&in), in.Int()
-	q.held = q.held.Plus(l.held)
+	q.hold(l.held)
 	u.quota.add(l.records, 0)
 	if l.flow != nil {
 		l.flow.readState(&in)

@@ -10,9 +10,13 @@ import (
 
 // DeadLetter puts a message that was meant for address into the unit's dead-letter queue.
 func (tx *Tx) DeadLetter(e *message.Entry, h *message.Header, address, reason string) {
-	dead := *e
+	if h.Custody.Role.IsControl() { // the origin asks again
+		return
+	}
+	dead, header := *e, *h
+	message.Restamp(&dead, &header, message.Stamp{}) // its number is settled, and a redrive under it would be dropped
 	dead.Dead, dead.For = reason[:min(len(reason), maxReasonBytes)], address
-	tx.Append(tx.Queue(Name{Queue: tx.unit.opts.DeadQueue}), &dead, h)
+	tx.Append(tx.Queue(Name{Queue: tx.unit.opts.DeadQueue}), &dead, &header)
 }
 
 const maxReasonBytes = 1024
@@ -49,6 +53,7 @@ func (q *Queue) leave(r ref, outcome, reason string) {
 		r.header(&h)
 		q.sendReceipt(&h, outcome, reason)
 	}
+	q.notifyOrigin(r, message.CustodySettled, "")
 	r.seg.lane.finish(r)
 }
 
@@ -83,13 +88,18 @@ func (q *Queue) sendReceipt(of *message.Header, outcome, reason string) {
 
 // Report sends a small message of the node's own to queue@node. It is never refused for lack of room.
 func (tx *Tx) Report(address string, h *message.Header, body []byte) {
-	u := tx.unit
-	h.ID, h.Origin, h.PutAt, h.Size = u.ids.Next(), u.opts.Node, u.opts.Wall(), int64(len(body))
-	record, _ := message.Encode(h, body) // such a header is far below the limit
-	e := &message.Entry{Record: record}
-	if to := u.opts.Host.Route(tx, address); to != nil {
+	e := tx.ownRecord(h, body)
+	if to := tx.unit.opts.Host.Route(tx, address); to != nil {
 		tx.Append(to, e, h)
 	} else {
 		tx.DeadLetter(e, h, address, "unknown destination "+address)
 	}
+}
+
+// ownRecord fills in the header of a small message of the node's own, and encodes it.
+func (tx *Tx) ownRecord(h *message.Header, body []byte) *message.Entry {
+	u := tx.unit
+	h.ID, h.Origin, h.PutAt, h.Size = u.ids.Next(), u.opts.Node, u.opts.Wall(), int64(len(body))
+	record, _ := message.Encode(h, body) // such a header is far below the limit
+	return &message.Entry{Record: record}
 }

@@ -17,6 +17,8 @@ const (
 	Prepared      // two-phase puts that are not decided
 	Topic         // retained publications
 	Group         // the publications that a consumer group is working on
+	Custody       // the copies of one stream; Via is its id
+	Reports       // the answers and notices for this node's streams
 )
 
 // Name identifies a queue within its unit.
@@ -38,6 +40,7 @@ type Policy struct {
 	DeadLetterExpired         bool
 	Sticky                    bool   // with Ordered: each key stays with one consumer
 	Address                   string // how dead letters name this queue, and where a redrive sends them
+	Custody                   CustodyPolicy
 }
 
 // Queue is the lanes under one name. All but its unit and its name are guarded by the unit's lock.
@@ -77,6 +80,8 @@ func (q *Queue) String() string {
 	switch q.name.Kind {
 	case Send:
 		return fmt.Sprintf("the send queue for %s at %s", q.name.Queue, node)
+	case Custody:
+		return fmt.Sprintf("the copies in custody for %s at %s", q.name.Queue, node)
 	case Prepared:
 		return "the prepared messages at " + node
 	case Topic:
@@ -125,7 +130,7 @@ func (tx *Tx) SetPaused(q *Queue, paused bool) {
 // Append adds a message to q, whether or not there is room: see Admit. h is the decoded header of e's record, which
 // is copied. A spooled body must be in the unit's spool, pinned or already referred to.
 func (tx *Tx) Append(q *Queue, e *message.Entry, h *message.Header) {
-	q = q.current()
+	q, e, h = q.current().forCustody(e, h)
 	q.lane(h.Priority, h.Transient).append(e, h)
 	q.counts.In += h.Count()
 	if h.Receipt != "" && q.name.Kind == Local && !q.isDeadLetters() {

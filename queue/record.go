@@ -15,6 +15,7 @@ type slot struct {
 	retried    bool // attempts and due are in the state
 	spooled    bool
 	receipt    bool
+	custody    message.CustodyRole
 	size       int64
 	born       instant
 	due        instant

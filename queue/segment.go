@@ -55,12 +55,17 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 		end: uint32(end), record: uint32(end - len(e.Record)), messages: int32(h.Count()), size: h.Size,
 		spooled: h.Spooled, receipt: h.Receipt != "", born: born, key: h.Key, publication: s.lane.queue.publicationOf(h),
 	}
+	sl.custody = h.Custody.Role
+	if sl.custody.IsControl() && e.For != uncounted {
+		sl.messages = 1
+	}
 	if n := len(s.slots); n > 0 {
 		sl.start = s.slots[n-1].end
 	}
 	switch q := s.lane.queue; {
 	case q.name.Kind == Prepared:
 		sl.due = born.add(q.policy.RetryDelay)
+	case q.name.Kind == Custody: // a copy does not expire: the message does, wherever it is, and the origin is told
 	case !q.isDeadLetters():
 		if ttl := cmp.Or(h.TTL, q.policy.Lifetime); ttl > 0 {
 			sl.expires = max(born.add(ttl), 1) // an age can reach back past the clock's zero

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/custody"
 	"github.com/postroad-mq/postroad/internal/ranges"
 )
 
@@ -24,6 +25,17 @@ var (
 	// BatchTable has a digest of the messages of each batch with a producer's own id, by destination/id.
 	BatchTable = newTable("batch/", bytesCodec)
 
+	// streamTable has this node's custody streams, and streamRecordTable their protocol's state, by id in hex.
+	streamTable       = newTable("stream/", codec[Stream]{Stream.append, readStream})
+	streamRecordTable = newTable("stream-record/", codec[custody.Record]{custody.Record.Append, custody.ReadRecord})
+	// ledgerFloorTable and ledgerBlockTable have what has arrived of other nodes' streams, by origin/id and then block.
+	ledgerFloorTable = newTable("ledger/", numberCodec)
+	ledgerBlockTable = newTable("ledger-block/", blockCodec)
+	// CustodyNodeTable has a row for each node that is known to support custody.
+	CustodyNodeTable = newTable("custody-node/", presenceCodec)
+
+	// ResetTable has the neighbours that were wiped or restored, until an operator dismisses that.
+	ResetTable = newTable("reset/", jsonCodec[Reset]())
 	// PeerTable has what each neighbour last said of its data folder, by name.
 	PeerTable = newTable("peer/", codec[Peer]{Peer.append, readPeer})
 	// PausedChannelTable has a row for each neighbour whose channel is paused, with the Unix millisecond at which

@@ -17,6 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/spool"
 	"github.com/postroad-mq/postroad/internal/store"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A Host is the node around a unit. Its methods are called with the unit locked: they must not block, and must reach
@@ -42,13 +43,14 @@ const (
 
 // Options describe a unit.
 type Options struct {
-	Node, Name string
-	Dir        string
-	DeadQueue  string
-	Host       Host
-	Memory     *Memory // shared by the node's units
-	Log        *slog.Logger
-	Wall       func() time.Time // time.Now if nil
+	Node, Name  string
+	Dir         string
+	DeadQueue   string
+	Host        Host
+	Memory      *Memory     // shared by the node's units
+	CustodyWork wake.Signal // notified when TakeCustodyWork has become true; may be nil
+	Log         *slog.Logger
+	Wall        func() time.Time // time.Now if nil
 }
 
 func (o *Options) reportDamage(text string) {
@@ -78,6 +80,7 @@ type Unit struct {
 	catalog          *catalog
 	toDispatch       set[*Queue] // whose dispatch stopped to let others have the lock
 	toRepair         set[*lane]  // in which a read has met damage
+	custodyWork      bool
 	failure          error
 	closing          bool
 }
@@ -122,14 +125,15 @@ func newUnit(opts Options, disk *store.Store) (*Unit, error) {
 		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk,
 		failed: make(chan struct{}), stopped: make(chan struct{}),
 		mu: mu, clock: clock, onDisk: onDisk, inMemory: inMemory,
-		committer:  newCommitter(mu, disk, clock),
-		cache:      &cache{maxBytes: maxCacheBytes},
-		quota:      &quota{limits: opts.Host.Limits(opts.Name), memory: opts.Memory, bodies: stored.bodyBytes, freeDisk: free},
-		leases:     newLeases(),
-		bodies:     newBodyCounts(onDisk.table, inMemory.table),
-		catalog:    newCatalog(stored.lastLane),
-		toDispatch: set[*Queue]{},
-		toRepair:   set[*lane]{},
+		committer:   newCommitter(mu, disk, clock),
+		cache:       &cache{maxBytes: maxCacheBytes},
+		quota:       &quota{limits: opts.Host.Limits(opts.Name), memory: opts.Memory, bodies: stored.bodyBytes, freeDisk: free},
+		leases:      newLeases(),
+		bodies:      newBodyCounts(onDisk.table, inMemory.table),
+		catalog:     newCatalog(stored.lastLane),
+		toDispatch:  set[*Queue]{},
+		toRepair:    set[*lane]{},
+		custodyWork: true,
 	}
 	u.tx = Tx{&ReadTx{u}}
 	if err := u.loadQueues(); err != nil {

@@ -5,6 +5,7 @@ var (
 	ListChannels   = Op[None, []Channel]{Name: "channel.ls"}
 	PauseChannel   = Op[Pause, Paused]{Name: "channel.pause", Changes: true}
 	ResumeChannel  = Op[Peer, None]{Name: "channel.resume", Changes: true}
+	DismissReset   = Op[Peer, None]{Name: "channel.dismiss", Changes: true}
 	ReleaseChannel = Op[Peer, Count]{Name: "channel.release", Changes: true}
 
 	ListRoutes   = Op[None, []Route]{Name: "route.ls"}

@@ -77,6 +77,9 @@ type Queue struct {
 	Paused           bool    `json:"paused,omitempty"`
 	Consumers        int     `json:"consumers"`
 	Leased           int     `json:"leased"`
+	// InCustody is the copies that this node keeps for the destination. Unconfirmed is those that may not have arrived.
+	InCustody   int64 `json:"in_custody"`
+	Unconfirmed int64 `json:"unconfirmed"`
 	// Messages counted since the node started.
 	In      int64 `json:"in"`
 	Out     int64 `json:"out"`

@@ -3,6 +3,7 @@ package call
 import (
 	"context"
 	"encoding/json"
+	"strings"
 	"sync"
 	"time"
 
@@ -96,7 +97,7 @@ func (x *Exchange) run(ctx context.Context, from Caller, name string, relayed bo
 	h, known := stored.(handler)
 	switch {
 	case !known:
-		return nil, fault.New(fault.NotFound, "%s does not know the call %q; upgrade it", x.self, name)
+		return nil, fault.New(fault.NotFound, "%s %s %q", x.self, unknownMethod, name).WithRemedy("upgrade it")
 	case h.direct && relayed:
 		return nil, fault.New(fault.Denied, "%s takes the call %q only from a neighbour", x.self, name)
 	}
@@ -131,4 +132,12 @@ func (x *Exchange) callNeighbour(ctx context.Context, peer string, wake bool, na
 // ErrNoRoute is the refusal of the node self to call a node that its network file lacks.
 func ErrNoRoute(self, node string) error {
 	return fault.New(fault.NotFound, "%s knows no route to %q; reload it with the current network file", self, node)
+}
+
+// unknownMethod is part of the protocol: the earlier release tells an unknown method from an unknown route only by it.
+const unknownMethod = "does not know the call"
+
+// IsUnknownMethod reports whether a call reached its node, and that runs a release without the method.
+func IsUnknownMethod(err error) bool {
+	return fault.CodeOf(err) == fault.NotFound && strings.Contains(err.Error(), unknownMethod)
 }

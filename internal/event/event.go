@@ -15,6 +15,7 @@ const (
 	ChannelDown  Kind = "channel_down"
 	PeerRefused  Kind = "peer_refused"
 	PeerReset    Kind = "peer_reset" // a node was wiped, restored, resumed or cloned
+	Resent       Kind = "resent"     // custody has sent again what a destination lacked
 	QueueFull    Kind = "queue_full"
 	Expired      Kind = "expired"
 	DeadLetter   Kind = "dead_letter"

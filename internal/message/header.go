@@ -82,6 +82,7 @@ type Header struct {
 
 	Members int // of a group
 
+	Custody Stamp
 	Unknown Unknown // what a later release added
 }
 
@@ -92,8 +93,11 @@ type Unknown struct {
 	fields []byte // as encoded
 }
 
-// Count returns how many messages h stands for: a group's members, or else one.
+// Count returns how many messages h stands for: a group's members, none for a probe or a report, or else one.
 func (h *Header) Count() int64 {
+	if h.Custody.Role.IsControl() {
+		return 0
+	}
 	if h.Kind == Group {
 		return int64(h.Members)
 	}

@@ -48,6 +48,7 @@ const (
 	tagPath
 	tagModTime
 	tagMembers
+	tagCustody
 )
 
 // Append appends the record of h and body to b. It fails if the header is too large.
@@ -84,6 +85,7 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 	b = appendText(b, tagPath, h.Path)
 	b = appendNumber(b, tagModTime, h.ModTime.UnixNano(), !h.ModTime.IsZero())
 	b = appendNumber(b, tagMembers, int64(h.Members), h.Members != 0)
+	b = appendText(b, tagCustody, h.Custody.encode())
 	b = append(b, h.Unknown.fields...)
 
 	size := len(b) - start - 2
@@ -226,6 +228,8 @@ func (h *Header) setField(tag byte, value []byte, text string) bool {
 		h.ModTime = time.Unix(0, in.Int())
 	case tagMembers:
 		h.Members = int(upTo(MaxMembers))
+	case tagCustody:
+		h.Custody = readStamp(&in)
 	default:
 		h.Unknown.fields = binenc.AppendBytes(append(h.Unknown.fields, tag), value)
 	}

@@ -27,8 +27,24 @@ type Queue struct {
 	DeadLetterExpired bool
 	AcceptFrom        []string // For Network.MatchNode.
 
+	Custody Custody `json:",omitzero"`
+
 	Inbox  *Inbox // Only on a local queue.
 	Outbox *Outbox
+}
+
+// Custody has the origin of a message keep a copy until the queue has it.
+type Custody struct {
+	On   bool
+	Keep time.Duration // and for so long after that
+}
+
+// CustodyOf returns the custody of the local queue at a, which is off if there is no such queue.
+func (n *Network) CustodyOf(a Address) Custody {
+	if q := n.Queue(a); q != nil && !q.IsRemote() && q.Custody.On {
+		return q.Custody
+	}
+	return Custody{}
 }
 
 // NewQueue returns a local queue with every default.

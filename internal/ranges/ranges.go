@@ -92,3 +92,14 @@ func Read(in *binenc.Reader) (s Set) {
 	}
 	return s
 }
+
+// Covers reports whether every number of other is in the set.
+func (s Set) Covers(other Set) bool {
+	for _, r := range other {
+		i := sort.Search(len(s), func(i int) bool { return s[i].End > r.Start })
+		if i == len(s) || s[i].Start > r.Start || s[i].End < r.End {
+			return false
+		}
+	}
+	return true
+}

@@ -5,7 +5,10 @@
 package linkstate
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -19,14 +22,17 @@ type advert struct {
 	Node    string   `json:"node"`
 	Version uint64   `json:"version"`
 	Down    []string `json:"down,omitempty"`
+	// Process is drawn at each start. Relays of the earlier release leave it out.
+	Process uint64 `json:"process,omitempty"`
 
 	serial uint64 // State.serial when it was stored
 }
 
 // State is what one node knows of all channels. It does no I/O, and is safe for concurrent use.
 type State struct {
-	self   string
-	routes atomic.Pointer[Routes]
+	self    string
+	process uint64
+	routes  atomic.Pointer[Routes]
 
 	mu      sync.Mutex // guards the fields below, and orders changes of routes
 	version uint64     // of this node's latest advert
@@ -47,7 +53,7 @@ type Routes struct {
 // New returns the state of the node self, with every channel taken to be up. starts is how often the node has been
 // started, which makes its adverts newer than those of its earlier runs.
 func New(network *plan.Network, self string, starts uint64) *State {
-	s := &State{self: self, version: starts << 32, adverts: map[string]advert{}}
+	s := &State{self: self, process: rand.Uint64(), version: starts << 32, adverts: map[string]advert{}}
 	s.Reload(network)
 	return s
 }
@@ -59,6 +65,20 @@ func (s *State) Routes() *Routes { return s.routes.Load() }
 func (s *State) NextHop(node string) (peer string, ok bool) {
 	to, ok := s.Routes().To(node)
 	return to.Next, ok
+}
+
+// Way describes the route to a node, and reports whether all its channels are up. The text changes when the route
+// does, when it goes down or up, and when a node on it starts.
+func (s *State) Way(node string) (way string, up bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	routes := s.Routes()
+	to, _ := routes.To(node)
+	text := strconv.AppendBool(nil, to.Up)
+	for _, hop := range routes.Path(node) {
+		text = fmt.Append(text, " ", hop, " ", s.adverts[hop].Process)
+	}
+	return string(text), to.Up
 }
 
 // Behind reports whether what node sends can arrive through the neighbour peer.
@@ -105,8 +125,10 @@ func (s *State) update(down []string) {
 	changed := !slices.Equal(down, s.down)
 	s.down = down
 	// A leaf has nothing to add to what its one neighbour says, but must withdraw what it said before it became one.
+	// If copies are kept for it, their origins must hear of each start, after which it may lack some.
+	hasKeep := slices.ContainsFunc(routes.Network.Node(s.self).Queues, func(q *plan.Queue) bool { return q.Custody.Keep > 0 })
 	isLeaf := len(routes.Network.ChannelsOf(s.self)) <= 1
-	if !isLeaf && (changed || !advertised) || changed && len(own.Down) > 0 {
+	if !isLeaf && (changed || !advertised) || changed && len(own.Down) > 0 || hasKeep && !advertised {
 		s.advertise(s.version + 1)
 	}
 	s.computeRoutes(routes.Network, routes.Trust)
@@ -114,7 +136,7 @@ func (s *State) update(down []string) {
 
 func (s *State) advertise(version uint64) {
 	s.version = version
-	s.store(advert{Node: s.self, Version: version, Down: s.down})
+	s.store(advert{Node: s.self, Version: version, Down: s.down, Process: s.process})
 }
 
 func (s *State) store(a advert) {
@@ -129,8 +151,11 @@ func (s *State) merge(adverts []advert) (changed bool) {
 	defer s.mu.Unlock()
 	network := s.Routes().Network
 	for _, a := range adverts {
+		known := s.adverts[a.Node]
+		// A node that was wiped or restored can reach the very version that it had before.
+		forgotten := a.Node == s.self && a.Version == known.Version && a.Process != 0 && a.Process != s.process
 		switch {
-		case a.Version <= s.adverts[a.Node].Version || network.Node(a.Node) == nil || len(a.Down) > len(network.Nodes):
+		case a.Version <= known.Version && !forgotten || network.Node(a.Node) == nil || len(a.Down) > len(network.Nodes):
 			continue
 		case a.Node == s.self: // from before a wipe or a restore, so it needs a newer one to replace it
 			s.advertise(a.Version + 1)

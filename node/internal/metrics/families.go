@@ -108,6 +108,8 @@ func (s scrape) ofQueues(queues []admin.Queue) {
 	t.add(gauge, "queue_bytes", "Size of those messages.", func(q row) float64 { return float64(q.Bytes) })
 	t.add(gauge, "queue_oldest_age_seconds", "Age of the oldest message.", func(q row) float64 { return q.OldestAgeSeconds })
 	t.add(gauge, "queue_blocked", "1 if the queue is full, paused or cannot send.", func(q row) float64 { return oneIf(q.Blocked != "") })
+	t.add(gauge, "queue_in_custody", "Copies that this node keeps for the destination.", func(q row) float64 { return float64(q.InCustody) })
+	t.add(gauge, "queue_unconfirmed", "Those that it has not confirmed.", func(q row) float64 { return float64(q.Unconfirmed) })
 	t.add(gauge, "queue_consumers", "Open consumers.", func(q row) float64 { return float64(q.Consumers) })
 	t.add(gauge, "queue_leased", "Deliveries that await their acknowledgement.", func(q row) float64 { return float64(q.Leased) })
 	t.add(counter, "queue_in_total", "Messages that entered.", func(q row) float64 { return float64(q.In) })

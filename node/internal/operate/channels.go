@@ -3,12 +3,14 @@ package operate
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/node/internal/custodian"
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/units"
@@ -56,13 +58,22 @@ func (o *channelOps) resume(ctx context.Context, p admin.Peer) (admin.None, erro
 }
 
 func (o *channelOps) release(ctx context.Context, p admin.Peer) (admin.Count, error) {
-	// A peer that has left the file can still have messages bound to it.
-	if len(o.units.Flows(p.Peer)) == 0 {
+	// A peer that has left the file can still have messages bound to it, and any node can have copies kept for it.
+	hasCopies := len(nonEmpty(o.units, func(n queue.Name) bool {
+		return n.Kind == queue.Custody && strings.HasSuffix(n.Queue, "@"+p.Peer)
+	})) > 0
+	if len(o.units.Flows(p.Peer)) == 0 && !hasCopies {
 		return admin.Count{}, o.checkNeighbour(p.Peer)
+	}
+	if _, up := o.links.Way(p.Peer); up && o.router.View().Channel(o.router.Self, p.Peer) == nil {
+		return admin.Count{}, fault.New(fault.Conflict, "%s can be reached, so it can answer for its messages itself", p.Peer).
+			WithRemedy("release them only if it will never return")
 	}
 	if o.channels.State(p.Peer) == channel.Up {
 		return admin.Count{}, fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself",
 			p.Peer).WithRemedy("to release them all the same, pause its channel first")
 	}
-	return admin.Count{Messages: o.rerouter.Release(ctx, p.Peer)}, nil
+	waiting := o.rerouter.Release(ctx, p.Peer)
+	recalled, err := custodian.Recall(ctx, o.units, o.router, p.Peer)
+	return admin.Count{Messages: waiting + recalled}, err
 }

@@ -49,6 +49,9 @@ func nonEmpty(set *units.Set, wanted func(queue.Name) bool) (queues []*queue.Que
 func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, error) {
 	found, bytes, limit := []message.View{}, 0, cmp.Or(s.Limit, defaultFound)
 	add := func(q *queue.Queue, m *queue.Stored) bool {
+		if m.Confirmed || m.Header.Custody.Role.IsControl() {
+			return true
+		}
 		view := message.NewView(q.Name().Queue, &m.Header, &m.Entry)
 		if q.Name().Kind == queue.Topic {
 			view.Queue = o.broker.Unsent().Awaiting(q, m.Logged())
@@ -64,7 +67,7 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 	case s.Limit < 0 || s.Limit > maxFound:
 		return nil, fault.New(fault.Invalid, "the limit must lie between 1 and %d", maxFound)
 	case s.Queue != "":
-		queues, err := o.lookUp(s.Queue)
+		queues, err := o.withCopies(s.Queue)
 		browse(queues, s.Selector, add)
 		return found, err
 	case s.Selector == message.Selector{}:

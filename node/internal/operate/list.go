@@ -80,6 +80,16 @@ func (o *health) rows(channels []admin.Channel) (rows []*row) {
 			r = get(kindSend, name.Queue, name.Via, unit)
 			to, err := plan.ParseAddress(name.Queue)
 			r.orphaned = err == nil && to.Node != "" && v.Queue(to) == nil || name.Via != o.router.Self && v.Channel(o.router.Self, name.Via) == nil
+		case name.Kind == queue.Custody:
+			to, _ := plan.ParseAddress(name.Queue) // custody is only ever on for an address
+			via, _ := o.links.NextHop(to.Node)
+			r = get(kindSend, name.Queue, via, unit)
+			r.InCustody, r.Unconfirmed = r.InCustody+stats.Messages, r.Unconfirmed+stats.Messages
+			if v.CustodyOf(to).Keep > 0 {
+				r.Unconfirmed += tx.Unconfirmed(q) - stats.Messages
+			}
+			r.Dead, r.damaged = r.Dead+stats.Dead, r.damaged+stats.Damaged
+			return
 		default:
 			return
 		}

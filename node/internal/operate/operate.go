@@ -39,7 +39,7 @@ type Parts struct {
 
 // Register adds the operations to mux, and answers other nodes' surveys and traces.
 func Register(mux admin.Mux, p Parts) {
-	health := &health{
+	health := &health{links: p.Links,
 		router: p.Router, units: p.Units, channels: p.Channels, sessions: p.Sessions, identity: p.Identity,
 		unsent: p.Broker.Unsent(), started: time.Now(), otherProblems: p.Problems,
 	}

@@ -72,6 +72,15 @@ func errElsewhere(a plan.Address, self string) error {
 		WithRemedy("name it as %s, at %s or with --at %[2]s", a.Queue, a.Node)
 }
 
+// withCopies is lookUp that also returns the copies in custody for those destinations.
+func (o *queueOps) withCopies(name string) ([]*queue.Queue, error) {
+	queues, err := o.lookUp(name)
+	copies := nonEmpty(o.units, func(n queue.Name) bool {
+		return n.Kind == queue.Custody && slices.ContainsFunc(queues, func(q *queue.Queue) bool { return q.Name().Queue == n.Queue })
+	})
+	return append(queues, copies...), err
+}
+
 func (o *queueOps) pause(ctx context.Context, name admin.QueueName, paused bool) (err error) {
 	var queues []*queue.Queue
 	if name.Queue == "" && !paused {
@@ -105,7 +114,10 @@ func SetPaused(ctx context.Context, queues []*queue.Queue, paused bool) error {
 func discard(ctx context.Context, queues []*queue.Queue, s message.Selector) (admin.Count, error) {
 	var count admin.Count
 	for _, q := range queues {
-		n, err := q.Sweep(ctx, s, func(*queue.Tx, *queue.Stored) (bool, error) { return true, nil })
+		n, err := q.Sweep(ctx, s, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			tx.Withdraw(m)
+			return true, nil
+		})
 		count.Messages += n
 		if err != nil {
 			return count, stopped(count, err)
@@ -119,7 +131,7 @@ func stopped(count admin.Count, err error) error {
 }
 
 func (o *queueOps) purge(ctx context.Context, s admin.Selection) (admin.Count, error) {
-	queues, err := o.lookUp(s.Queue)
+	queues, err := o.withCopies(s.Queue)
 	if err != nil {
 		return admin.Count{}, err
 	}
@@ -233,6 +245,9 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			continue // a name can stand for both what a reload has left behind and what took its place
 		}
 		n, err := q.Sweep(ctx, move.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			if m.Header.Custody.Role.IsControl() {
+				return false, nil
+			}
 			if m.Bound {
 				bound, peer = bound+m.Header.Count(), q.Name().Via
 				return false, nil
@@ -242,6 +257,9 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 				e = revived(m)
 			}
 			err := o.router.Forward(tx, &to, e, m.Header)
+			if err == nil {
+				tx.Withdraw(m)
+			}
 			return err == nil, err
 		})
 		count.Messages += n

@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/version"
+	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
@@ -24,6 +25,7 @@ import (
 // health says what the node holds, and what needs attention.
 type health struct {
 	router        *router.Router
+	links         *linkstate.State
 	units         *units.Set
 	channels      *channel.Manager
 	unsent        psbroker.Unsent

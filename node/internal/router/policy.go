@@ -27,6 +27,8 @@ func (v *View) Policy(name queue.Name) queue.Policy {
 			MaxMessages: limits.MaxMessages, MaxBytes: limits.MaxBytes, Address: name.Queue,
 			DeadLetterExpired: target != nil && target.DeadLetterExpired,
 		}
+	case queue.Custody, queue.Reports:
+		return queue.Policy{Address: name.Queue}
 	case queue.Prepared:
 		// Each check is one delivery, and the one after the last dead-letters it.
 		wait := v.Self.PrepareTimeout

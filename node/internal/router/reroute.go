@@ -52,6 +52,7 @@ func (r *Rerouter) Run(ctx context.Context, newRoutes wake.Signal) {
 // Release unbinds the messages that wait for a peer that is not connected, and lets them take another route.
 // It returns how many were waiting.
 func (r *Rerouter) Release(ctx context.Context, peer string) (waiting int64) {
+	r.rerouteAll(ctx) // messages in custody go under their numbers, and so do not arrive twice
 	for _, u := range r.units.All() {
 		u.UpdateIfOpen(func(tx *queue.Tx) {
 			for _, q := range tx.Queues() {
@@ -71,12 +72,21 @@ func (r *Rerouter) rerouteAll(ctx context.Context) {
 	defer r.round.Unlock()
 	var misrouted []*queue.Queue
 	r.units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
-		if q.Name().Kind == queue.Send && tx.HasUnbound(q) && r.alternatives(tx, q).exist() {
+		if q.Name().Kind == queue.Send && (tx.HasUnbound(q) || tx.MayUnbindCustody(q)) && r.alternatives(tx, q).exist() {
 			misrouted = append(misrouted, q)
 		}
 	})
 	for _, q := range misrouted {
-		_, err := q.Sweep(ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) { return r.move(tx, q, m) })
+		inOrder := true // no unnumbered message has been left behind
+		_, err := q.Sweep(ctx, message.Selector{}, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			unnumbered := m.Header.Custody.Role == message.CustodyUnnumbered
+			if m.Bound && unnumbered && !inOrder {
+				return false, nil
+			}
+			moved, err := r.move(tx, q, m)
+			inOrder = inOrder && (moved || !unnumbered)
+			return moved, err
+		})
 		if err != nil {
 			r.log.Debug("rerouting stopped early, and goes on in the next round", "queue", q, "cause", err)
 		}
@@ -85,15 +95,20 @@ func (r *Rerouter) rerouteAll(ctx context.Context) {
 
 // move appends a message of the send queue q to a better queue, and reports whether there was one.
 func (r *Rerouter) move(tx *queue.Tx, q *queue.Queue, m *queue.Stored) (bool, error) {
-	if m.Bound {
+	role := m.Header.Custody.Role
+	if m.Bound && role == message.NoCustody {
 		return false, nil
 	}
 	better := r.alternatives(tx.ReadTx, q)
 	if !better.exist() {
 		return false, errRightPlace
 	}
+	if m.Bound && (better.via == "" || !tx.UnbindCustody(m)) {
+		return false, nil
+	}
 	var to *queue.Queue
-	if better.cluster != nil {
+	// Only the member that a message was numbered for can tell a repeat of it.
+	if better.cluster != nil && !m.Bound && role <= message.CustodyUnnumbered {
 		to = r.router.clusters.ChooseUp(tx.ReadTx, better.cluster, &m.Header)
 	}
 	if to == nil && better.via != "" {

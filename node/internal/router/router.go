@@ -56,6 +56,7 @@ func (r *Router) Place(tx *queue.Tx, to *plan.Destination, h *message.Header) *q
 // Forward appends a stored message for another destination than it set out for. If it leaves this node it does so
 // as this node's own, because peers accept an origin only from the side on which that origin lies.
 func (r *Router) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, h message.Header) error {
+	message.Restamp(&e, &h, message.Stamp{}) // its number was for the other destination
 	q := r.Place(tx, to, &h)
 	if h.Origin != r.Self && to.Address.Node != r.Self && q.Name().Kind == queue.Send {
 		h.Origin = r.Self

@@ -32,14 +32,16 @@ func ChannelCommand(tty *terminal.Terminal) *cobra.Command {
 				if _, err := op.Call(ctx, call, peer); err != nil {
 					return err
 				}
-				return terminal.PrintResult(tty, peer, "%s the channel to %s", done, peer.Peer)
+				return terminal.PrintResult(tty, peer, "%s %s", done, peer.Peer)
 			})
 	}
 	release := command.Operation(&cobra.Command{
 		Use:   "release PEER",
 		Short: "Let messages bound to a peer that will never return go another way",
 		Long: "A message that may have reached a peer waits for that peer's answer. Releasing lets it take another\n" +
-			"route or cluster member. If the peer did get it, and does return, it arrives twice.",
+			"route or cluster member. If the peer did get it, and does return, it arrives twice.\n" +
+			"PEER may also be a destination, whose unconfirmed copies in custody then go to other cluster members,\n" +
+			"or become dead letters.",
 		Args: command.ArgCount(1, 1),
 	}, func(ctx context.Context, call admin.Caller, args []string) error {
 		count, err := admin.ReleaseChannel.Call(ctx, call, admin.Peer{Peer: args[0]})
@@ -52,7 +54,8 @@ func ChannelCommand(tty *terminal.Terminal) *cobra.Command {
 	return command.Noun("channel", "List and manage channels",
 		command.Listing(tty, "List the channels to this node's neighbours", admin.ListChannels, channelHeading, channelCells),
 		pauseChannelCommand(tty),
-		toggle("resume PEER", "Start a paused channel again", "resumed", admin.ResumeChannel),
+		toggle("resume PEER", "Start a paused channel again", "resumed the channel to", admin.ResumeChannel),
+		toggle("dismiss PEER", "Clear the report that a neighbour was wiped or restored", "dismissed the reset of", admin.DismissReset),
 		release,
 	)
 }

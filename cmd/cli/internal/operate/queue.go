@@ -3,6 +3,8 @@ package operate
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +25,10 @@ func queueCells(q admin.Queue) []string {
 	}
 	if q.Paused {
 		blocked = cmp.Or(blocked, "paused")
+	}
+	if q.InCustody > 0 {
+		blocked = strings.TrimSpace(fmt.Sprintf("%s (%s in custody, %s unconfirmed)",
+			blocked, terminal.FormatCount(q.InCustody), terminal.FormatCount(q.Unconfirmed)))
 	}
 	return []string{
 		q.Name, q.Kind, terminal.FormatCount(q.Messages), names.FormatSize(q.Bytes), terminal.FormatSeconds(q.OldestAgeSeconds),

@@ -15,9 +15,13 @@ import (
 	"github.com/postroad-mq/postroad/psbroker"
 )
 
-const followInterval = 50 * time.Millisecond
+const (
+	followInterval = 50 * time.Millisecond
+	// slowConfirmation is how long a message may be in custody before that is worth a note.
+	slowConfirmation = 2 * time.Second
+)
 
-// A follower waits until none of a command's messages is left in the node's send queues.
+// A follower waits until none of a command's messages is left in the node's send queues, or unconfirmed in its custody.
 type follower struct {
 	tty  *terminal.Terminal
 	conn *command.Connection
@@ -94,6 +98,9 @@ func (f *follower) holder(ctx context.Context, call admin.Caller) (*admin.Queue,
 			return nil, fmt.Errorf("%s went to %s: %s", m.ID, m.Queue, m.Dead.Reason)
 		}
 		if i := slices.IndexFunc(queues, func(q admin.Queue) bool { return q.Kind == "send" && q.Name == m.Queue }); i >= 0 {
+			if q := &queues[i]; q.Messages == 0 && time.Since(first.at) > slowConfirmation {
+				q.Blocked = q.Name + " has not confirmed it yet; this node keeps a copy"
+			}
 			return &queues[i], nil
 		}
 		if psbroker.IsAddress(m.Queue) { // a broker's queue may not exist yet, and only an administrator sees it listed

@@ -60,6 +60,9 @@ const starterHead = `# One file describes the whole network, and every node read
 # On real machines, change each listen to an address that the others can reach,
 # run "postroad cert init", and give each site its "postroad config bundle".
 
+defaults:
+  queue: {custody: true}          # an origin keeps each message until its destination has it
+
 `
 
 var starterFiles = map[string]string{

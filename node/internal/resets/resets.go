@@ -1,0 +1,120 @@
+// Package resets notices a neighbour that has lost its data folder, and remembers what may be lost with it until an
+// operator has seen that.
+package resets
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/events"
+	"github.com/postroad-mq/postroad/node/internal/router"
+	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/queue"
+)
+
+// A Watch keeps all its state in the default unit. While that is out of service there is nothing to compare with.
+type Watch struct {
+	Router *router.Router
+	Units  *units.Set
+	Events *events.Recorder
+}
+
+// Greeted remembers what a neighbour says of its data folder, and reports it if that is not the folder that it had.
+// It returns whether the neighbour was reset, with an id for that event on which all who notice it agree.
+func (w Watch) Greeted(peer string, now queue.Peer) (id uint64, reset bool) {
+	u, err := w.Units.Default()
+	if err != nil {
+		return 0, false
+	}
+	var before queue.Peer
+	if u.View(func(tx *queue.ReadTx) { before, _ = queue.PeerTable.Get(tx.Notes(false), peer) }) != nil || before == now {
+		return 0, false
+	}
+	var text string
+	switch {
+	case before.Store != 0 && before.Store != now.Store:
+		id, reset = now.Store, true
+		text = " has a new data folder: it was wiped, restored or replaced, and what only the old folder held is gone; traffic goes on"
+	case now.Starts <= before.Starts:
+		id, reset = now.Process, true
+		text = " was restored or cloned from a copy of its data folder; traffic goes on"
+	}
+	var atRisk map[string]int64
+	if reset {
+		w.Events.Record(event.Event{Kind: event.PeerReset, Peer: peer, Text: peer + text})
+		atRisk = w.atRisk(peer)
+	}
+	u.UpdateIfOpen(func(tx *queue.Tx) {
+		queue.PeerTable.Set(tx.Notes(false), peer, now)
+		if len(atRisk) > 0 {
+			queue.ResetTable.Set(tx.Notes(false), peer, queue.Reset{AtMost: atRisk})
+		}
+	})
+	return id, reset
+}
+
+// atRisk returns, for each destination whose messages custody does not send again, how many the peer has been handed.
+// No node knows how many of those the peer still held.
+func (w Watch) atRisk(peer string) map[string]int64 {
+	v, atRisk := w.Router.View(), map[string]int64{}
+	w.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
+		name := q.Name()
+		to, err := plan.ParseAddress(name.Queue) // publications have no address, and repair themselves
+		if name.Kind != queue.Send || name.Via != peer || err != nil || to.Queue == plan.SysEvents {
+			return
+		}
+		custody := v.CustodyOf(to)
+		if passed := tx.Passed(q); passed > 0 && (!custody.On || to.Node == peer && custody.Keep == 0) {
+			atRisk[name.Queue] += passed
+		}
+	})
+	return atRisk
+}
+
+// Problems returns the resets that have not been dismissed.
+func (w Watch) Problems() (problems []admin.Problem) {
+	u, err := w.Units.Default()
+	if err != nil {
+		return nil
+	}
+	u.ViewIfOpen(func(tx *queue.ReadTx) {
+		for _, peer := range queue.ResetTable.Keys(tx.Notes(false), "") {
+			reset, _ := queue.ResetTable.Get(tx.Notes(false), peer)
+			var parts []string
+			for _, to := range slices.Sorted(maps.Keys(reset.AtMost)) {
+				parts = append(parts, fmt.Sprintf("%d for %s", reset.AtMost[to], to))
+			}
+			problems = append(problems, admin.Problem{
+				What: fmt.Sprintf("%s was wiped or restored, so messages that it had taken may be lost: at most %s.",
+					peer, strings.Join(parts, ", ")),
+				Remedy: fmt.Sprintf("Have what is missing sent again, then run `postroad channel dismiss %s`. "+
+					"With custody on those queues, the nodes do that by themselves.", peer),
+				Blocked: true, // so that `status --check` fails
+			})
+		}
+	})
+	return problems
+}
+
+// Dismiss ends the problem of a neighbour's reset.
+func (w Watch) Dismiss(ctx context.Context, p admin.Peer) (admin.None, error) {
+	u, err := w.Units.Default()
+	if err != nil {
+		return admin.None{}, err
+	}
+	return admin.None{}, u.UpdateWait(ctx, func(tx *queue.Tx) error {
+		if !queue.ResetTable.Has(tx.Notes(false), p.Peer) {
+			return fault.New(fault.NotFound, "%s has no report that %q was reset", w.Router.Self, p.Peer).
+				WithRemedy("run this at the node whose `postroad status` shows it")
+		}
+		queue.ResetTable.Delete(tx.Notes(false), p.Peer)
+		return nil
+	})
+}
