@@ -53,3 +53,29 @@ func TestCheckerIsExactlyAsStrictAsThePromises(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckerKnowsExpiriesAndTransactions(t *testing.T) {
+	first, second := label{"s", 1}, label{"s", 2}
+	sent := func(l label, o outcome) put { return put{label: l, places: []string{"q"}, outcome: o} }
+	lasting, brief := sent(first, confirmed), sent(first, confirmed)
+	brief.shortLived = true
+	together := []put{sent(first, unknown), sent(second, unknown)}
+	together[0].transaction, together[1].transaction = first, first
+	got := []delivery{{label: first, place: "q", queue: "q", whole: true, ack: confirmed}}
+
+	for name, c := range map[string]struct {
+		*history
+		lost bool
+	}{
+		"a short life ends with a receipt": {&history{puts: []put{brief}, expiries: []label{first}}, false},
+		"a short life ends without one":    {&history{puts: []put{brief}}, true},
+		"a long life ends":                 {&history{puts: []put{lasting}, expiries: []label{first}}, true},
+		"a transaction in doubt is absent": {&history{puts: together}, false},
+		"half of it arrives":               {&history{puts: together, deliveries: got}, true},
+	} {
+		found := c.check()
+		if c.lost != (len(found) > 0) || c.lost && found[0].breach != lost {
+			t.Errorf("%s: found %v", name, found)
+		}
+	}
+}

@@ -2,6 +2,8 @@ package faults
 
 import (
 	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/wire"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -129,6 +133,39 @@ func (r *run) keepBooks(c *client.Client, d *client.Delivery) {
 	if err != nil {
 		r.noteError("transaction", err)
 		_ = d.Nack(r.ctx, "the transaction failed") // its lease may be lost already
+	}
+}
+
+// noteReceipt takes the report of an expiry into the history.
+func (r *run) noteReceipt(_ *client.Client, d *client.Delivery) {
+	r.handling.RLock()
+	defer r.handling.RUnlock()
+	var receipt struct{ Event string }
+	if err := json.Unmarshal(d.Body, &receipt); err != nil {
+		r.t.Errorf("the receipt %q: %v", d.Body, err)
+	}
+	if receipt.Event == "expired" {
+		r.history.addExpiry(parseLabel(d.CorrelationID))
+	}
+	r.noteError("consume", d.Ack(r.ctx))
+}
+
+// moveParked is an operator who moves the parked messages on, again and again, until the run ends.
+func (r *run) moveParked() {
+	queue, node, _ := strings.Cut(parked, "@")
+	move := func() error {
+		ctx, cancel := context.WithTimeout(r.ctx, rig.Patience)
+		defer cancel()
+		operator, err := wire.DialOperator(ctx, wire.Target{Addresses: r.network.Node(node).Client})
+		if err != nil {
+			return errNotConnected
+		}
+		defer operator.Close()
+		_, err = admin.MoveQueue.Call(ctx, operator.Call, admin.Move{Selection: admin.Selection{Queue: queue}, To: movedTo})
+		return err
+	}
+	for pause(r.ctx, 3*retryPause) {
+		r.noteError("move", move())
 	}
 }
 

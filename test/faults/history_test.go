@@ -32,6 +32,10 @@ type put struct {
 	ordered bool // its stream is promised to stay in order
 	members int  // of a group
 	outcome outcome
+	// shortLived says that it may expire, which a receipt must then report.
+	shortLived bool
+	// transaction is the label of the first put in its transaction, if it has one. They are stored all or none.
+	transaction label
 }
 
 // A delivery is one sight of a message by a consumer. Each queue has one consumer, which settles a delivery before it
@@ -51,6 +55,7 @@ type history struct {
 	mu         sync.Mutex
 	puts       []put
 	deliveries []delivery
+	expiries   []label // as receipts reported them
 }
 
 func (h *history) addPut(p put) {
@@ -63,6 +68,12 @@ func (h *history) addDelivery(d delivery) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.deliveries = append(h.deliveries, d)
+}
+
+func (h *history) addExpiry(l label) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.expiries = append(h.expiries, l)
 }
 
 // A breach is a kind of broken promise.
@@ -106,12 +117,16 @@ func (h *history) check() (found []violation) {
 		read, acked bool
 	}
 	fates := map[copyAt]fate{}
+	stored := map[label]bool{}    // transactions of which a put was delivered
 	newest := map[[2]string]int{} // by stream and place
 	for _, d := range h.deliveries {
 		p := puts[d.label]
 		if p == nil || p.outcome == refused || !slices.Contains(p.places, d.place) {
 			report(phantom, "%s was delivered at %s, but its put was refused or not for there", d.label, d.queue)
 			continue
+		}
+		if p.transaction != (label{}) {
+			stored[p.transaction] = true
 		}
 		before, again := fates[copyAt{d.label, d.place}]
 		switch {
@@ -133,9 +148,16 @@ func (h *history) check() (found []violation) {
 		}
 		fates[copyAt{d.label, d.place}] = fate{d.queue, before.read || d.whole && d.ack != refused, before.acked || d.ack == confirmed}
 	}
+	expired := map[label]bool{}
+	for _, l := range h.expiries {
+		expired[l] = true
+		if p := puts[l]; p == nil || !p.shortLived {
+			report(lost, "%s expired, though it had no lifetime that could end", l)
+		}
+	}
 	for _, p := range h.puts {
 		var missing []string
-		seen := false
+		seen := stored[p.transaction]
 		for _, place := range p.places {
 			f, ok := fates[copyAt{p.label, place}]
 			seen = seen || ok
@@ -143,7 +165,7 @@ func (h *history) check() (found []violation) {
 				missing = append(missing, place)
 			}
 		}
-		if len(missing) > 0 && (p.outcome == confirmed || seen) {
+		if len(missing) > 0 && (p.outcome == confirmed || seen) && !expired[p.label] {
 			report(lost, "%s was stored, and never consumed at %v", p.label, missing)
 		}
 	}

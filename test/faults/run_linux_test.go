@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -18,56 +16,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/test/rig"
 )
-
-var nodeNames = []string{"a", "b", "c", "d"}
-
-// A shape is a topology of the four nodes. The last of its links is TCP, and the others are QUIC.
-type shape struct {
-	name        string
-	parents     map[string]string
-	links       [][2]string // who dials whom
-	fixedRoutes bool
-}
-
-var (
-	tree = shape{"tree", map[string]string{"b": "a", "c": "a", "d": "b"}, [][2]string{{"b", "a"}, {"c", "a"}, {"d", "b"}}, true}
-	mesh = shape{"mesh", nil, [][2]string{{"a", "b"}, {"c", "a"}, {"a", "d"}, {"b", "c"}, {"c", "d"}, {"d", "b"}}, false}
-)
-
-// file returns the network file. Successive versions differ in a queue's cap, a spare queue and one channel.
-func (s shape) file(version int) string {
-	text := fmt.Sprintf(`network: faults
-topology: %s
-data: "disk/{node}"
-defaults: {queue: {retries: 10000, retry_delay: 20ms, max_retry_delay: 100ms}}
-clusters: {work: {members: [{queue: jobs@a}, {queue: jobs@c}, {queue: jobs@d}]}}
-topics: [{match: "ticks.*", retain: 1m}]
-roles:
-  site:
-    min_free_disk: 64MiB
-    dedup_window: 1m
-    queues: {live: {}, held: {}, jobs: {}, ledger: {}, books: {}, spare%d: {},
-      capped: {max_messages: %d}, inbox: {inbox: "inbox/{node}/in"}}
-nodes:
-`, s.name, version%2, 3+version%5)
-	for _, name := range nodeNames {
-		text += fmt.Sprintf("  %s:\n    role: site\n    client: $%[1]s\n    listen: $listen_%[1]s\n    http: $http_%[1]s\n", name)
-		if parent := s.parents[name]; parent != "" {
-			text += "    parent: " + parent + "\n"
-		}
-	}
-	text += "channels:\n"
-	for i, link := range s.links {
-		settings := "transport: quic"
-		if i == len(s.links)-1 {
-			settings = "transport: tcp"
-		} else if i == 0 {
-			settings += fmt.Sprintf(", chunk_size: %dKiB", 16<<(version%3))
-		}
-		text += fmt.Sprintf("  - {from: %s, to: %s, lines: [$proxy_%d], %s}\n", link[0], link[1], i, settings)
-	}
-	return text
-}
 
 // A trial says what to run.
 type trial struct {
@@ -78,16 +26,6 @@ type trial struct {
 	duration time.Duration
 	pace     time.Duration // the unit of the pauses between puts
 	binary   string        // if not the usual one
-}
-
-// A site is a node with its disks. An inbox has one of its own, so that the store's syncs cannot make up for one that
-// the inbox lacks.
-type site struct {
-	*rig.Node
-	disks   []*rig.Disk
-	down    bool // by a fault
-	full    bool
-	wasFull bool // at some time since it was started
 }
 
 // A run is a trial under way. Faults are made on the test's goroutine, and traffic on others.
@@ -118,7 +56,7 @@ func begin(t *testing.T, tr trial) *run {
 	for _, name := range nodeNames {
 		s := &site{Node: r.network.Node(name)}
 		s.Binary = tr.binary
-		if slices.Contains(tr.harms, powerLoss) || slices.Contains(tr.harms, fillDisk) {
+		if slices.ContainsFunc(tr.harms, harm.needsDisk) {
 			s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("disk", name)))
 			if slices.Contains(inboxes, "inbox@"+name) {
 				s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("inbox", name)))
@@ -146,6 +84,8 @@ func begin(t *testing.T, tr trial) *run {
 		r.record("work", queue)
 	}
 	r.consume("ledger@b", r.keepBooks)
+	r.consume(receipts, r.noteReceipt)
+	r.consumers.Go(r.moveParked)
 	var producing context.Context
 	producing, r.stopProducing = context.WithCancel(r.ctx)
 	for i, s := range streams {
@@ -183,7 +123,7 @@ func (r *run) inflict() {
 
 func (r *run) take(s step) {
 	if *trace {
-		r.t.Logf("%s %s of %s (%.2f) begins: %t", time.Now().Format("15:04:05.000"), s.harm, s.part(), s.strength, s.begins)
+		r.t.Logf("%s %s of %s (%.2f) begins: %t", time.Now().Format("15:04:05.000"), s.harm, s.parts(), s.strength, s.begins)
 	}
 	if s.begins {
 		r.done[s.harm]++
@@ -197,134 +137,9 @@ func (r *run) take(s step) {
 	}
 }
 
-func harmLink(p *rig.Proxy, s step) {
-	upTo := func(h harm, most int64) int64 {
-		if s.begins && s.harm == h {
-			return 1 + int64(s.strength*float64(most))
-		}
-		return 0
-	}
-	p.DropForward.Store(s.begins && (s.harm == cutBoth || s.harm == cutForward))
-	p.DropBack.Store(s.begins && (s.harm == cutBoth || s.harm == cutBack))
-	p.LossPercent.Store(upTo(loss, 40))
-	p.Delay.Store(upTo(delay, int64(400*time.Millisecond)))
-	p.Jitter.Store(upTo(reorder, int64(80*time.Millisecond)))
-}
-
-func (r *run) harmSite(s *site, f fault) {
-	if f.harm == fillDisk {
-		// Half leave nothing at all, and the others less than min_free_disk.
-		for _, disk := range s.disks {
-			disk.Fill(int64(max(f.strength-0.5, 0) * (128 << 20)))
-		}
-		s.full, s.wasFull = true, true
-		return
-	}
-	if f.harm == stop || f.harm == reload {
-		r.awaitStart(s) // until then it does not handle signals
-	}
-	r.noticeFailure(s)
-	s.down = true
-	switch f.harm {
-	case powerLoss:
-		for _, disk := range s.disks {
-			disk.LosePower(s.Node)
-		}
-	case kill:
-		s.Kill()
-	case reload:
-		r.version++
-		r.network.WriteAs("next.yaml", r.shape.file(r.version))
-		rig.Must(r.t, syscall.Rename(r.network.Path("next.yaml"), r.network.Path("network.yaml")))
-		s.signal(syscall.SIGHUP)
-	case stop:
-		s.signal(syscall.SIGTERM) // and a kill, if it has not finished when the fault ends
-	case freeze:
-		s.signal(syscall.SIGSTOP)
-	}
-}
-
-func (s *site) signal(signal syscall.Signal) {
-	if s.Running() {
-		_ = syscall.Kill(s.PID(), signal) // a full disk may have just ended it
-	}
-}
-
-func (r *run) healSite(s *site, h harm) {
-	switch h {
-	case fillDisk:
-		for _, disk := range s.disks {
-			disk.Free()
-		}
-		s.full = false
-		if !s.down && s.failed() {
-			r.noticeFailure(s)
-			r.restart(s)
-		}
-	case freeze:
-		s.signal(syscall.SIGCONT)
-		s.down = false
-	case reload:
-		s.down = false
-	default:
-		r.restart(s)
-	}
-}
-
-func (r *run) restart(s *site) {
-	s.Kill()
-	if s.wasFull && strings.Contains(s.LatestLog(), "SIGBUS") {
-		r.noteError("node", errors.New("ended by SIGBUS on a full disk"))
-		s.ExcuseCrash()
-	}
-	s.Launch()
-	s.down, s.wasFull = false, s.full
-}
-
-func (s *site) failed() bool {
-	return !s.Running() || strings.Contains(s.LatestLog(), "event=unit_failed")
-}
-
-// awaitStart waits until the node is ready or has ended.
-func (r *run) awaitStart(s *site) {
-	rig.Until(r.t, func() error {
-		if s.Running() && !strings.Contains(s.LatestLog(), "msg=ready") {
-			return fmt.Errorf("%s is not ready", s.Name)
-		}
-		return nil
-	})
-}
-
-var signsOfFullDisk = regexp.MustCompile(`SIGBUS|the disk is full|no space left`)
-
-// noticeFailure reports a node that has ended or lost its unit. Only a disk with no room at all may do that to it, and
-// the operator then restarts it.
-func (r *run) noticeFailure(s *site) {
-	if !s.failed() {
-		return
-	}
-	if log := s.LatestLog(); s.wasFull && signsOfFullDisk.MatchString(log) {
-		r.noteError("node", errors.New("out of service on a full disk"))
-	} else {
-		r.found = append(r.found, violation{falseAlarm, fmt.Sprintf("%s failed by itself: %s", s.Name, log[max(0, len(log)-1000):])})
-	}
-}
-
 func (r *run) consumeHeld() {
 	for _, queue := range heldQueues {
 		r.record(queue, queue)
-	}
-}
-
-// recover waits until every node serves again, after the last fault has ended.
-func (r *run) recover() {
-	for _, s := range r.sites {
-		r.awaitStart(s)
-		r.noticeFailure(s)
-		if s.failed() {
-			r.restart(s)
-			r.awaitStart(s)
-		}
 	}
 }
 
@@ -378,6 +193,9 @@ func (r *run) drain() {
 
 var alarms = regexp.MustCompile(`.*event=(damage|peer_reset|dead_letter|expired).*`)
 
+// mayExpire matches the event for the one queue whose messages have short lifetimes.
+var mayExpire = regexp.MustCompile(`event=expired.*queue=brief`)
+
 // finish drains the network, and returns every violation of the run.
 func (r *run) finish() []violation {
 	r.history.mu.Lock()
@@ -390,8 +208,10 @@ func (r *run) finish() []violation {
 	r.consumers.Wait()
 
 	for _, s := range r.sites {
-		for _, line := range alarms.FindAllString(s.Log(), 10) {
-			r.found = append(r.found, violation{falseAlarm, line})
+		for _, line := range alarms.FindAllString(s.Log(), -1) {
+			if !mayExpire.MatchString(line) {
+				r.found = append(r.found, violation{falseAlarm, line})
+			}
 		}
 	}
 	outcomes, confirmedOf := map[outcome]int{}, map[string]int{}

@@ -19,6 +19,8 @@ const (
 	freeze     harm = "freeze"
 	reload     harm = "reload"
 	fillDisk   harm = "full disk"
+	readError  harm = "read error"
+	fewFiles   harm = "no file descriptors"
 	cutBoth    harm = "cut"
 	cutForward harm = "cut forward"
 	cutBack    harm = "cut back"
@@ -31,7 +33,8 @@ const (
 var (
 	harmsToLinks     = []harm{cutBoth, cutForward, cutBack, loss, delay, reorder}
 	harmsToProcesses = []harm{kill, kill, stop, freeze, reload}
-	everyHarm        = slices.Concat(harmsToLinks, harmsToLinks, harmsToProcesses, []harm{powerLoss, powerLoss, fillDisk})
+	everyHarm        = slices.Concat(harmsToLinks, harmsToLinks, harmsToProcesses, harmsToProcesses,
+		[]harm{powerLoss, powerLoss, powerLoss, fillDisk, readError, readError, fewFiles, fewFiles})
 )
 
 // A fault is one harm to one node or link, for a time.
@@ -44,15 +47,21 @@ type fault struct {
 
 func (f fault) onLink() bool { return slices.Contains(harmsToLinks, f.harm) }
 
-// part names what a fault occupies. Faults overlap freely, except on the same part.
-func (f fault) part() string {
+// needsDisk reports whether the harm needs disks that the test has mounted.
+func (h harm) needsDisk() bool { return h == powerLoss || h == fillDisk || h == readError }
+
+// parts names what a fault occupies. Faults overlap freely, except on the same part.
+func (f fault) parts() []string {
+	disk, process := fmt.Sprint("disk ", f.target), fmt.Sprint("process ", f.target)
 	switch {
 	case f.onLink():
-		return fmt.Sprint("link ", f.target)
+		return []string{fmt.Sprint("link ", f.target)}
 	case f.harm == fillDisk:
-		return fmt.Sprint("disk ", f.target)
+		return []string{disk}
+	case f.harm == readError:
+		return []string{disk, process}
 	}
-	return fmt.Sprint("process ", f.target)
+	return []string{process}
 }
 
 // schedule spreads count faults over about the given time. It depends on its arguments alone.
@@ -60,6 +69,12 @@ func schedule(seed uint64, harms []harm, count int, over time.Duration, nodes, l
 	random := rand.New(rand.NewPCG(seed, uint64(links)))
 	upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d) + 1)) }
 	deck, freeAt := slices.Clone(harms), map[string]time.Duration{}
+	whenFree := func(f fault) (at time.Duration) {
+		for _, part := range f.parts() {
+			at = max(at, freeAt[part])
+		}
+		return at
+	}
 	for i := range count {
 		if i%len(deck) == 0 {
 			random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
@@ -71,11 +86,11 @@ func schedule(seed uint64, harms []harm, count int, over time.Duration, nodes, l
 		slot := over / time.Duration(count)
 		f.start = time.Duration(i)*slot + upTo(slot)
 		for _, f.target = range random.Perm(targets) {
-			if freeAt[f.part()] <= f.start {
+			if whenFree(f) <= f.start {
 				break
 			}
 		}
-		f.start = max(f.start, freeAt[f.part()])
+		f.start = max(f.start, whenFree(f))
 		// Most are brief. Some outlast the three seconds of silence after which a channel is given up.
 		length := upTo(time.Second)
 		if f.harm == reload {
@@ -84,7 +99,9 @@ func schedule(seed uint64, harms []harm, count int, over time.Duration, nodes, l
 			length = upTo(min(6*time.Second, over/2))
 		}
 		f.end = f.start + length
-		freeAt[f.part()] = f.end + time.Millisecond
+		for _, part := range f.parts() {
+			freeAt[part] = f.end + time.Millisecond
+		}
 		faults = append(faults, f)
 	}
 	return faults
@@ -106,21 +123,23 @@ func timeline(faults []fault) (steps []step) {
 }
 
 func TestScheduleFollowsItsSeed(t *testing.T) {
-	plan := func(seed uint64) []fault { return schedule(seed, everyHarm, 500, 5*time.Minute, 4, 3) }
+	plan := func(seed uint64) []fault { return schedule(seed, everyHarm, 600, 5*time.Minute, 4, 3) }
 	if !slices.Equal(plan(1), plan(1)) || slices.Equal(plan(1), plan(2)) {
 		t.Fatal("the schedule must depend on the seed, and on nothing else")
 	}
 	busy, powerLosses := map[string]bool{}, 0
 	for _, s := range timeline(plan(1)) {
-		if busy[s.part()] == s.begins {
-			t.Fatalf("two faults overlap on %s at %s", s.part(), s.at)
+		for _, part := range s.parts() {
+			if busy[part] == s.begins {
+				t.Fatalf("two faults overlap on %s at %s", part, s.at)
+			}
+			busy[part] = s.begins
 		}
-		busy[s.part()] = s.begins
 		if s.begins && s.harm == powerLoss {
 			powerLosses++
 		}
 	}
-	if powerLosses != 50 {
-		t.Fatalf("%d of 500 faults are power losses, want 50", powerLosses)
+	if powerLosses != 60 {
+		t.Fatalf("%d of 600 faults are power losses, want 60", powerLosses)
 	}
 }

@@ -24,6 +24,9 @@ const (
 	file      kind = "file"
 	twoPhase  kind = "twophase"
 	published kind = "pub"
+	largeFile kind = "largefile" // of 8 MiB and more
+	bulk      kind = "bulk"      // transactions of 20 MB
+	timed     kind = "timed"     // with lifetimes and delays
 )
 
 // A stream is what one producer sends to one destination.
@@ -51,17 +54,26 @@ var streams = []stream{
 	{twoPhase, "a", "live@d", 4, 4},
 	{published, "c", "ticks.c", 4, 4},
 	{published, "d", "ticks.d", 4, 4},
+	{largeFile, "c", "inbox@b", 3, 150},
+	{bulk, "b", "live@b", 4, 150},
+	{timed, "d", "brief@c", 4, 4},
+	{plain, "c", parked, 4, 6},
 }
 
 // Where messages come out.
 var (
-	liveQueues  = []string{"live@b", "live@c", "live@d", "capped@a", "books@b", "books@c"}
+	liveQueues  = []string{"live@b", "live@c", "live@d", "capped@a", "books@b", "books@c", "brief@c"}
 	heldQueues  = []string{"held@a", "held@b"}
 	inboxes     = []string{"inbox@a", "inbox@b"}
 	workMembers = []string{"jobs@a", "jobs@c", "jobs@d"}
 	// What arrives in ledger@b is passed on to both of these by one transaction.
 	books          = []string{"books@b", "books@c"}
 	consumerGroups = []string{"readers@a", "readers@d"}
+)
+
+const (
+	parked, movedTo = "parked@a", "live@d" // an operator keeps moving what is in the first to the second
+	receipts        = "receipts@a"         // of timed messages
 )
 
 func (s stream) name() string {
@@ -76,7 +88,9 @@ func (s stream) expect(n int, fixedRoutes bool) put {
 		p.places = consumerGroups
 	case s.to == "ledger@b":
 		p.places, p.ordered = books, false // a failed transaction is a retry
-	case s.to == "work" || slices.Contains(inboxes, s.to): // a folder shows no order
+	case s.to == parked:
+		p.places, p.ordered = []string{movedTo}, false
+	case s.kind == timed || s.to == "work" || slices.Contains(inboxes, s.to): // delays reorder; a folder shows no order
 		p.ordered = false
 	}
 	return p
@@ -93,7 +107,12 @@ func content(l label, member int) []byte {
 		largeOneIn = 3
 	}
 	size := random.IntN(2500)
-	if random.IntN(largeOneIn) == 0 {
+	switch {
+	case strings.HasPrefix(l.stream, string(largeFile)):
+		size = 8<<20 + random.IntN(4<<20)
+	case strings.HasPrefix(l.stream, string(bulk)):
+		size = bulkBodyBytes
+	case random.IntN(largeOneIn) == 0:
 		size = 200<<10 + random.IntN(300<<10)
 	}
 	body := make([]byte, size)
@@ -123,8 +142,13 @@ func pause(ctx context.Context, d time.Duration) bool {
 // produce sends the stream until producing ends. A put that is under way then is seen through.
 func (r *run) produce(producing context.Context, c *client.Client, s stream, random *rand.Rand) {
 	for n := 1; pause(producing, time.Duration(random.Int64N(2*int64(s.every)*int64(r.pace)))); {
+		if s.kind == bulk {
+			r.sendBulk(s, n)
+			n += bulkPuts
+			continue
+		}
 		burst := 1
-		if s.kind == plain || s.kind == published {
+		if s.kind == plain || s.kind == published || s.kind == timed {
 			burst += random.IntN(8)
 		}
 		puts, waits := make([]put, burst), make([]func() error, burst)
@@ -158,7 +182,7 @@ func (r *run) send(c *client.Client, s stream, p *put, random *rand.Rand) (wait 
 		if err == nil {
 			_, err = c.Put(r.ctx, m)
 		}
-	case file:
+	case file, largeFile:
 		m.File = r.network.Path(m.Name)
 		defer os.Remove(m.File)
 		err = os.WriteFile(m.File, content(p.label, 0), 0o600)
@@ -173,6 +197,9 @@ func (r *run) send(c *client.Client, s stream, p *put, random *rand.Rand) (wait 
 		if s.kind == published {
 			m.Queue, m.Topic = "", s.to
 		}
+		if s.kind == timed {
+			setTimes(&m, p, random)
+		}
 		var pending *client.Pending
 		pending, err = c.PutAsync(r.ctx, m)
 		if err == nil {
@@ -180,6 +207,18 @@ func (r *run) send(c *client.Client, s stream, p *put, random *rand.Rand) (wait 
 		}
 	}
 	return func() error { return err }
+}
+
+// setTimes gives a message a lifetime that it will probably outlive, or one that it cannot, and sometimes a delay.
+func setTimes(m *client.Message, p *put, random *rand.Rand) {
+	m.ID, m.Receipt, m.TTL = m.Name, receipts, 24*time.Hour
+	p.shortLived = random.IntN(2) == 0
+	if p.shortLived {
+		m.TTL = time.Duration(1+random.IntN(2000)) * time.Millisecond
+	}
+	if random.IntN(3) == 0 {
+		m.Delay = min(time.Duration(random.IntN(1000))*time.Millisecond, m.TTL/2)
+	}
 }
 
 // prepareAndDecide leaves nothing undecided. It returns nil if the message was committed.
