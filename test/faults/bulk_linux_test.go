@@ -19,7 +19,7 @@ const bulkPuts, bulkBodyBytes = 79, 256_000
 func (r *run) sendBulk(s stream, first int) {
 	puts := make([]put, bulkPuts)
 	for i := range puts {
-		puts[i] = s.expect(first+i, r.shape.fixedRoutes)
+		puts[i] = r.expect(s, first+i)
 		puts[i].ordered = false // one in doubt may be applied after the next, which has a connection of its own
 		puts[i].transaction = puts[0].label
 	}

@@ -35,7 +35,7 @@ func (r *run) consume(queue string, handle func(*client.Client, *client.Delivery
 	name, node, _ := strings.Cut(queue, "@")
 	c := r.dial(node)
 	open := func() (*client.Receiver, error) {
-		if !slices.Contains(consumerGroups, queue) {
+		if !slices.Contains(r.workload.groups, queue) {
 			return c.OpenReceiver(r.ctx, name, client.ReceiveOptions{})
 		}
 		s, err := c.Subscribe(r.ctx, []string{"ticks.*"}, client.SubscribeOptions{Consumer: name + "-" + node, Retries: new(10_000)})
@@ -69,7 +69,7 @@ func (r *run) record(place, queue string) {
 	r.consume(queue, func(_ *client.Client, d *client.Delivery) {
 		r.handling.RLock()
 		defer r.handling.RUnlock()
-		seen := delivery{label: parseLabel(d.Name), place: place, queue: queue, ack: refused}
+		seen := delivery{label: parseLabel(d.Name), place: place, queue: queue, ack: refused, began: time.Now()}
 		err := r.read(d, &seen)
 		if errors.Is(err, client.ErrDamaged) {
 			seen.damage = err.Error()
@@ -82,6 +82,7 @@ func (r *run) record(place, queue string) {
 			_ = d.Release(r.ctx) // its lease is most likely lost already
 		}
 		r.noteError("consume", err)
+		seen.ended = time.Now()
 		r.history.addDelivery(seen)
 	})
 }
@@ -172,7 +173,7 @@ func (r *run) moveParked() {
 // emptyInboxes takes the files that have landed into the history, and returns the temporary ones that it saw.
 // No disk may lose power afterwards, since the removals are not synced.
 func (r *run) emptyInboxes() (parts []string) {
-	for _, inbox := range inboxes {
+	for _, inbox := range r.workload.inboxes {
 		_, node, _ := strings.Cut(inbox, "@")
 		paths, err := filepath.Glob(r.network.Path("inbox", node, "in", "*"))
 		rig.Must(r.t, err)

@@ -27,6 +27,7 @@ type site struct {
 	wasFull bool // at some time since it was started
 	// wasStarved says that reads have failed or file descriptors have run out since it was started.
 	wasStarved bool
+	backedUpAt time.Time
 	mend       func() // ends the fault that starves it
 }
 
@@ -65,6 +66,9 @@ func (r *run) harmSite(s *site, f fault) {
 		}
 	case kill:
 		s.Kill()
+	case destroy, backUp, restore:
+		s.Kill()
+		r.replaceData(s, f.harm)
 	case reload:
 		r.version++
 		r.network.WriteAs("next.yaml", r.shape.file(r.version))

@@ -3,7 +3,9 @@ package faults
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 )
 
 // An outcome is what a client was told about a put or an acknowledgement.
@@ -42,12 +44,23 @@ type put struct {
 // takes the next.
 type delivery struct {
 	label
-	place   string
-	queue   string // differs from place for the member of a cluster
-	whole   bool   // the content was read to its end
-	members int    // how many were read
-	damage  string // what was wrong with the content
-	ack     outcome
+	place        string
+	queue        string // differs from place for the member of a cluster
+	whole        bool   // the content was read to its end
+	members      int    // how many were read
+	damage       string // what was wrong with the content
+	ack          outcome
+	began, ended time.Time
+}
+
+// A gap is a time of which a node knows nothing, because it was restored from a backup made at its start.
+type gap struct {
+	node     string
+	from, to time.Time
+}
+
+func (g gap) covers(d delivery) bool {
+	return strings.HasSuffix(d.queue, "@"+g.node) && d.ended.After(g.from) && d.began.Before(g.to)
 }
 
 // A history is all that clients did and saw. Deliveries of one queue are in the order in which they were made.
@@ -56,6 +69,7 @@ type history struct {
 	puts       []put
 	deliveries []delivery
 	expiries   []label // as receipts reported them
+	gaps       []gap
 }
 
 func (h *history) addPut(p put) {
@@ -68,6 +82,12 @@ func (h *history) addDelivery(d delivery) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.deliveries = append(h.deliveries, d)
+}
+
+func (h *history) addGap(g gap) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.gaps = append(h.gaps, g)
 }
 
 func (h *history) addExpiry(l label) {
@@ -146,7 +166,8 @@ func (h *history) check() (found []violation) {
 		} else if d.whole && d.members != p.members {
 			report(split, "%s has %d of its %d members at %s", d.label, d.members, p.members, d.queue)
 		}
-		fates[copyAt{d.label, d.place}] = fate{d.queue, before.read || d.whole && d.ack != refused, before.acked || d.ack == confirmed}
+		remembered := d.ack == confirmed && !slices.ContainsFunc(h.gaps, func(g gap) bool { return g.covers(d) })
+		fates[copyAt{d.label, d.place}] = fate{d.queue, before.read || d.whole && d.ack != refused, before.acked || remembered}
 	}
 	expired := map[label]bool{}
 	for _, l := range h.expiries {

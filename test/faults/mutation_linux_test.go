@@ -33,6 +33,10 @@ var mutations = []mutation{
 		[]harm{powerLoss}, lost, "inbox@"},
 	{"mark", "queue/intake.go", "if mark.Seq != before {", "if false && mark.Seq != before {",
 		[]harm{cutBack, cutForward, delay, kill}, repeated, ""},
+	{"custody's repeat check", "internal/custody/ledger.go", "return b.has(n) || n < l.Rows.Floor()", "return b.has(n) && false",
+		[]harm{destroy, cutBack, cutForward}, repeated, ""},
+	{"custody's release", "internal/custody/stream.go", "if s.Confirmed.Has(number) {", "if number < r.end {",
+		[]harm{destroy, cutBoth}, lost, ""},
 	{"group published before it is whole", "channel/internal/flow/batch.go", "ready: !h.Spooled,", "ready: !h.Spooled || h.Kind == message.Group,",
 		[]harm{kill, cutBoth}, lost, "group-"},
 }
@@ -43,8 +47,12 @@ func TestMutationsAreCaught(t *testing.T) {
 	}
 	for _, m := range mutations {
 		t.Run(m.name, func(t *testing.T) {
+			shape := tree
+			if slices.Contains(m.harms, destroy) {
+				shape = tree.withCustody()
+			}
 			found := violations(t, trial{
-				shape: tree, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
+				shape: shape, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
 				binary: rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new),
 			})
 			i := slices.IndexFunc(found, func(v violation) bool { return v.breach == m.breach && strings.Contains(v.text, m.mentions) })

@@ -31,15 +31,16 @@ type trial struct {
 // A run is a trial under way. Faults are made on the test's goroutine, and traffic on others.
 type run struct {
 	trial
-	t       *testing.T
-	ctx     context.Context
-	network *rig.Network
-	sites   []*site
-	proxies []*rig.Proxy
-	version int // of the network file
-	history history
-	found   []violation // beside those in the history
-	done    map[harm]int
+	workload workload
+	t        *testing.T
+	ctx      context.Context
+	network  *rig.Network
+	sites    []*site
+	proxies  []*rig.Proxy
+	version  int // of the network file
+	history  history
+	found    []violation // beside those in the history
+	done     map[harm]int
 
 	stopProducing, stopConsuming context.CancelFunc
 	producers, consumers         sync.WaitGroup
@@ -52,13 +53,13 @@ type run struct {
 // begin starts the network and its traffic.
 func begin(t *testing.T, tr trial) *run {
 	t.Logf("seed %d: %d faults in %s", tr.seed, tr.faults, tr.duration)
-	r := &run{trial: tr, t: t, network: rig.New(t, tr.shape.file(0)), done: map[harm]int{}, errors: map[string]int{}}
+	r := &run{trial: tr, workload: tr.shape.workload, t: t, network: rig.New(t, tr.shape.file(0)), done: map[harm]int{}, errors: map[string]int{}}
 	for _, name := range nodeNames {
 		s := &site{Node: r.network.Node(name)}
 		s.Binary = tr.binary
 		if slices.ContainsFunc(tr.harms, harm.needsDisk) {
 			s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("disk", name)))
-			if slices.Contains(inboxes, "inbox@"+name) {
+			if slices.Contains(r.workload.inboxes, "inbox@"+name) {
 				s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("inbox", name)))
 			}
 		}
@@ -77,18 +78,18 @@ func begin(t *testing.T, tr trial) *run {
 
 	r.ctx, r.stopConsuming = context.WithCancel(t.Context())
 	t.Cleanup(func() { r.producers.Wait(); r.consumers.Wait() })
-	for _, queue := range slices.Concat(liveQueues, consumerGroups) {
+	for _, queue := range slices.Concat(r.workload.live, r.workload.groups) {
 		r.record(queue, queue)
 	}
 	for _, queue := range workMembers {
 		r.record("work", queue)
 	}
-	r.consume("ledger@b", r.keepBooks)
+	r.consume(ledger, r.keepBooks)
 	r.consume(receipts, r.noteReceipt)
 	r.consumers.Go(r.moveParked)
 	var producing context.Context
 	producing, r.stopProducing = context.WithCancel(r.ctx)
-	for i, s := range streams {
+	for i, s := range r.workload.streams {
 		c := r.dial(s.from)
 		r.producers.Go(func() { r.produce(producing, c, s, rand.New(rand.NewPCG(tr.seed, uint64(i)))) })
 	}
@@ -138,7 +139,7 @@ func (r *run) take(s step) {
 }
 
 func (r *run) consumeHeld() {
-	for _, queue := range heldQueues {
+	for _, queue := range r.workload.held {
 		r.record(queue, queue)
 	}
 }
@@ -147,8 +148,8 @@ func (r *run) consumeHeld() {
 func (r *run) waiting() (held []string) {
 	for _, s := range r.sites {
 		for _, q := range rig.Ask(s.Node, admin.ListQueues, admin.None{}) {
-			if q.Messages > 0 && q.Name != "sys.events" {
-				held = append(held, fmt.Sprintf("%s holds %d in %s %s", s.Name, q.Messages, q.Name, q.Via))
+			if q.Messages+q.Unconfirmed > 0 && q.Name != "sys.events" {
+				held = append(held, fmt.Sprintf("%s holds %d in %s %s", s.Name, q.Messages+q.Unconfirmed, q.Name, q.Via))
 			}
 		}
 		for _, c := range rig.Ask(s.Node, admin.ListConsumers, admin.None{}) {
@@ -174,7 +175,7 @@ func (r *run) drain() {
 	// Nodes are asked in turn, so a message on its way can be missed once for each hop.
 	var before []string
 	for quiet, changed := 0, time.Now(); quiet <= len(r.sites); time.Sleep(retryPause) {
-		held := append(r.waiting(), r.emptyInboxes()...)
+		held := slices.Concat(r.waiting(), r.emptyInboxes(), r.owedAfterRestore())
 		quiet++
 		if len(held) > 0 {
 			quiet = 0
@@ -209,7 +210,7 @@ func (r *run) finish() []violation {
 
 	for _, s := range r.sites {
 		for _, line := range alarms.FindAllString(s.Log(), -1) {
-			if !mayExpire.MatchString(line) {
+			if !mayExpire.MatchString(line) && !r.excusesReset(line) {
 				r.found = append(r.found, violation{falseAlarm, line})
 			}
 		}
@@ -223,7 +224,7 @@ func (r *run) finish() []violation {
 	}
 	r.t.Logf("faults: %v", r.done)
 	r.t.Logf("puts: %d confirmed, in %d of %d streams; %d refused; %d in doubt. Deliveries: %d, of which %d before the faults ended",
-		outcomes[confirmed], len(confirmedOf), len(streams), outcomes[refused], outcomes[unknown], len(r.history.deliveries), underFaults)
+		outcomes[confirmed], len(confirmedOf), len(r.workload.streams), outcomes[refused], outcomes[unknown], len(r.history.deliveries), underFaults)
 	for _, text := range slices.Sorted(maps.Keys(r.errors)) {
 		r.t.Logf("%d times %s", r.errors[text], text)
 	}

@@ -21,6 +21,9 @@ const (
 	fillDisk   harm = "full disk"
 	readError  harm = "read error"
 	fewFiles   harm = "no file descriptors"
+	destroy    harm = "destroyed relay"
+	backUp     harm = "backup"
+	restore    harm = "restored destination"
 	cutBoth    harm = "cut"
 	cutForward harm = "cut forward"
 	cutBack    harm = "cut back"
@@ -36,6 +39,12 @@ var (
 	everyHarm        = slices.Concat(harmsToLinks, harmsToLinks, harmsToProcesses, harmsToProcesses,
 		[]harm{powerLoss, powerLoss, powerLoss, fillDisk, readError, readError, fewFiles, fewFiles})
 )
+
+// These nodes can be destroyed, and restored from a backup, in a shape with custody.
+const destroyable, restorable = "b", "c"
+
+// onlyTarget has the harms that are for one node, with its index.
+var onlyTarget = map[harm]int{destroy: 1, backUp: 2, restore: 2}
 
 // A fault is one harm to one node or link, for a time.
 type fault struct {
@@ -89,6 +98,9 @@ func schedule(seed uint64, harms []harm, count int, over time.Duration, nodes, l
 			if whenFree(f) <= f.start {
 				break
 			}
+		}
+		if target, fixed := onlyTarget[f.harm]; fixed {
+			f.target = target
 		}
 		f.start = max(f.start, whenFree(f))
 		// Most are brief. Some outlast the three seconds of silence after which a channel is given up.

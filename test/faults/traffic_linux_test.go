@@ -37,41 +37,50 @@ type stream struct {
 	every    int // paces between puts, on average
 }
 
-var streams = []stream{
-	{plain, "d", "live@c", 4, 2},
-	{plain, "c", "live@d", 9, 3},
-	{plain, "b", "live@b", 4, 3},
-	{plain, "d", "capped@a", 2, 4},
-	{plain, "c", "held@b", 4, 4},
-	{plain, "b", "work", 4, 3},
-	{plain, "a", "ledger@b", 4, 6},
-	{grouped, "c", "live@d", 4, 6},
-	{grouped, "d", "held@a", 5, 12},
-	{grouped, "a", "work", 4, 12},
-	{file, "d", "live@c", 0, 8},
-	{file, "c", "inbox@b", 4, 8},
-	{file, "a", "inbox@a", 4, 12},
-	{twoPhase, "a", "live@d", 4, 4},
-	{published, "c", "ticks.c", 4, 4},
-	{published, "d", "ticks.d", 4, 4},
-	{largeFile, "c", "inbox@b", 3, 150},
-	{bulk, "b", "live@b", 4, 150},
-	{timed, "d", "brief@c", 4, 4},
-	{plain, "c", parked, 4, 6},
+// A workload is the streams of a run, and where their messages come out.
+type workload struct {
+	streams    []stream
+	live, held []string // queues that are consumed all along, and only at the end
+	inboxes    []string
+	groups     []string // consumer groups
 }
 
-// Where messages come out.
+var everyKind = workload{
+	streams: []stream{
+		{plain, "d", "live@c", 4, 2},
+		{plain, "c", "live@d", 9, 3},
+		{plain, "b", "live@b", 4, 3},
+		{plain, "d", "capped@a", 2, 4},
+		{plain, "c", "held@b", 4, 4},
+		{plain, "b", "work", 4, 3},
+		{plain, "a", ledger, 4, 6},
+		{grouped, "c", "live@d", 4, 6},
+		{grouped, "d", "held@a", 5, 12},
+		{grouped, "a", "work", 4, 12},
+		{file, "d", "live@c", 0, 8},
+		{file, "c", "inbox@b", 4, 8},
+		{file, "a", "inbox@a", 4, 12},
+		{twoPhase, "a", "live@d", 4, 4},
+		{published, "c", "ticks.c", 4, 4},
+		{published, "d", "ticks.d", 4, 4},
+		{largeFile, "c", "inbox@b", 3, 150},
+		{bulk, "b", "live@b", 4, 150},
+		{timed, "d", "brief@c", 4, 4},
+		{plain, "c", parked, 4, 6},
+	},
+	live:    []string{"live@b", "live@c", "live@d", "capped@a", "books@b", "books@c", "brief@c"},
+	held:    []string{"held@a", "held@b"},
+	inboxes: []string{"inbox@a", "inbox@b"},
+	groups:  []string{"readers@a", "readers@d"},
+}
+
 var (
-	liveQueues  = []string{"live@b", "live@c", "live@d", "capped@a", "books@b", "books@c", "brief@c"}
-	heldQueues  = []string{"held@a", "held@b"}
-	inboxes     = []string{"inbox@a", "inbox@b"}
 	workMembers = []string{"jobs@a", "jobs@c", "jobs@d"}
-	// What arrives in ledger@b is passed on to both of these by one transaction.
-	books          = []string{"books@b", "books@c"}
-	consumerGroups = []string{"readers@a", "readers@d"}
+	books       = []string{"books@b", "books@c"}
 )
 
 const (
+	ledger          = "ledger@b"           // what arrives here is passed on to all the books by one transaction
 	parked, movedTo = "parked@a", "live@d" // an operator keeps moving what is in the first to the second
 	receipts        = "receipts@a"         // of timed messages
 )
@@ -81,16 +90,16 @@ func (s stream) name() string {
 }
 
 // expect returns what is promised of the stream's nth message.
-func (s stream) expect(n int, fixedRoutes bool) put {
-	p := put{label: label{s.name(), n}, places: []string{s.to}, ordered: fixedRoutes || strings.HasSuffix(s.to, "@"+s.from)}
+func (r *run) expect(s stream, n int) put {
+	p := put{label: label{s.name(), n}, places: []string{s.to}, ordered: r.shape.keepsOrder || strings.HasSuffix(s.to, "@"+s.from)}
 	switch {
 	case s.kind == published:
-		p.places = consumerGroups
-	case s.to == "ledger@b":
+		p.places = r.workload.groups
+	case s.to == ledger:
 		p.places, p.ordered = books, false // a failed transaction is a retry
 	case s.to == parked:
 		p.places, p.ordered = []string{movedTo}, false
-	case s.kind == timed || s.to == "work" || slices.Contains(inboxes, s.to): // delays reorder; a folder shows no order
+	case s.kind == timed || s.to == "work" || slices.Contains(r.workload.inboxes, s.to): // delays reorder; a folder shows no order
 		p.ordered = false
 	}
 	return p
@@ -153,7 +162,7 @@ func (r *run) produce(producing context.Context, c *client.Client, s stream, ran
 		}
 		puts, waits := make([]put, burst), make([]func() error, burst)
 		for i := range puts {
-			puts[i] = s.expect(n, r.shape.fixedRoutes)
+			puts[i] = r.expect(s, n)
 			waits[i] = r.send(c, s, &puts[i], random)
 			n++
 		}

@@ -1,0 +1,99 @@
+package faults
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/postroad-mq/postroad/test/rig"
+)
+
+// inCustody has no stream from the nodes whose disks are replaced, and none to the relay. What only those held is lost.
+var inCustody = workload{
+	streams: []stream{
+		{plain, "d", "live@c", 4, 2},
+		{plain, "a", "live@d", 9, 3},
+		{plain, "d", "capped@a", 2, 4},
+		{plain, "d", "held@c", 4, 4},
+		{plain, "a", "work", 4, 3},
+		{plain, "d", "work", 4, 3},
+		{plain, "d", parked, 4, 6},
+		{grouped, "d", "live@c", 4, 8},
+		{grouped, "d", "held@a", 5, 12},
+		{file, "d", "live@c", 0, 10},
+		{file, "a", "inbox@d", 4, 8},
+		{twoPhase, "d", "live@c", 4, 4},
+		{bulk, "a", "live@d", 4, 400},
+	},
+	live:    []string{"live@c", "live@d", "capped@a"},
+	held:    []string{"held@a", "held@c"},
+	inboxes: []string{"inbox@d"},
+}
+
+// harmsInCustody has no full disk, on which kept copies rightly give way. A third of it replaces a disk.
+var harmsInCustody = slices.Concat(harmsToLinks, harmsToProcesses, []harm{powerLoss, readError, backUp},
+	[]harm{destroy, destroy, destroy, destroy, destroy, restore, restore})
+
+// withCustody gives every queue custody, and the queues of the restorable node `keep` too.
+func (s shape) withCustody() shape {
+	s.custody, s.keepsOrder, s.workload = true, false, inCustody
+	return s
+}
+
+func TestFaultsInCustody(t *testing.T) {
+	t.Parallel()
+	for _, s := range []shape{tree, mesh} {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			mustHold(t, violations(t, trial{
+				shape: s.withCustody(), seed: *seed, harms: harmsInCustody, faults: (*faults + 1) / 2, duration: *duration, pace: 60 * time.Millisecond,
+			}))
+		})
+	}
+}
+
+// replaceData destroys, backs up or restores the data of a node that has been killed. Before its first backup, a restore
+// leaves it empty.
+func (r *run) replaceData(s *site, h harm) {
+	data, backup := r.network.Path("disk", s.Name), r.network.Path("backup")
+	from, to := backup, data
+	if h == backUp {
+		from, to, s.backedUpAt = data, backup, time.Now()
+	}
+	rig.Must(r.t, os.MkdirAll(backup, 0o700))
+	entries, err := filepath.Glob(filepath.Join(to, "*")) // the folder itself may be a mount point
+	rig.Must(r.t, err)
+	for _, entry := range entries {
+		rig.Must(r.t, os.RemoveAll(entry))
+	}
+	if h != destroy {
+		rig.Must(r.t, exec.Command("cp", "-a", "--sparse=always", from+"/.", to).Run())
+	}
+	rig.Must(r.t, exec.Command("sync", "--file-system", data).Run())
+	if h == restore {
+		r.history.addGap(gap{s.Name, s.backedUpAt, time.Now()})
+	}
+}
+
+// excusesReset reports whether a line of a log tells of a reset that the run has caused.
+func (r *run) excusesReset(line string) bool {
+	return r.shape.custody && strings.Contains(line, "event=peer_reset")
+}
+
+// owedAfterRestore says how much is still missing in a run with custody. No node lists what a restored one lacks until
+// its origins have asked it.
+func (r *run) owedAfterRestore() []string {
+	if !r.shape.custody {
+		return nil
+	}
+	missing := slices.DeleteFunc(r.history.check(), func(v violation) bool { return v.breach != lost })
+	if len(missing) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprint(len(missing), " have not arrived")}
+}
