@@ -55,6 +55,8 @@ var messageRows = []row{
 	traffic{hops: 1, size: 64 << 10, count: 4000}.row("large", "64 KiB messages"),
 	traffic{hops: 1, size: 1024, count: 50_000, waiting: 64}.row("producers", "64 producers that each wait"),
 	traffic{hops: 3, size: 1024, count: 80_000}.row("three-hops", "Three hops"),
+	twoSites.inCustody("custody", "Two sites with custody", atLeast(0.85)),
+	traffic{hops: 2, size: 1024, count: 100_000}.inCustody("custody-relay", "The same through a relay, where the origin keeps copies", target{}),
 	{
 		name:  "cli",
 		sides: []side{{"postroad", commandLine}, {"library", twoSites.postroad().run}},
@@ -69,6 +71,15 @@ func (w traffic) row(name, work string) row {
 		name:  name,
 		sides: []side{w.postroad(), w.nats()},
 		lines: []line{{work, "postroad.rate", perSecond, "nats.rate", nameDefault, target{}, work}},
+	}
+}
+
+func (w traffic) inCustody(name, work string, goal target) row {
+	custody := side{"custody", func(t *trial) figures { return w.run(t, newChainWith(t, w.hops, "queue: {custody: true}")) }}
+	return row{
+		name:  name,
+		sides: []side{custody, w.postroad()},
+		lines: []line{{work, "custody.rate", perSecond, "postroad.rate", "without", goal, ""}},
 	}
 }
 

@@ -50,8 +50,13 @@ type chain struct {
 
 // newChain starts a chain on loopback. channel holds any settings of its channels.
 func newChain(t *trial, hops int, channel string) chain {
+	return newChainWith(t, hops, fmt.Sprintf("channel: {%s}", channel))
+}
+
+// newChainWith is newChain with any keys under `defaults`.
+func newChainWith(t *trial, hops int, defaults string) chain {
 	var file strings.Builder
-	fmt.Fprintf(&file, "network: bench\ntopology: tree\ndefaults: {channel: {%s}}\nnodes:\n", channel)
+	fmt.Fprintf(&file, "network: bench\ntopology: tree\ndefaults: {%s}\nnodes:\n", defaults)
 	file.WriteString("  hq: {listen: $listen, client: $hq, queues: {orders: {}, files: {inbox: in}}}\n")
 	names := []string{"hq"}
 	for i := 1; i < hops; i++ {

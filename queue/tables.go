@@ -34,8 +34,8 @@ var (
 	// CustodyNodeTable has a row for each node that is known to support custody.
 	CustodyNodeTable = newTable("custody-node/", presenceCodec)
 
-	// ResetTable has the neighbours that were wiped or restored, until an operator dismisses that.
-	ResetTable = newTable("reset/", jsonCodec[Reset]())
+	// LossTable has the neighbours that were wiped or restored, until an operator dismisses that.
+	LossTable = newTable("reset/", jsonCodec[Loss]())
 	// PeerTable has what each neighbour last said of its data folder, by name.
 	PeerTable = newTable("peer/", codec[Peer]{Peer.append, readPeer})
 	// PausedChannelTable has a row for each neighbour whose channel is paused, with the Unix millisecond at which

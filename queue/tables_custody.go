@@ -35,7 +35,7 @@ var (
 	}
 )
 
-// A Reset is what a neighbour may have lost with its data folder: for each destination, the most messages.
-type Reset struct {
+// A Loss is what a neighbour may have lost with its data folder: for each destination, the most messages.
+type Loss struct {
 	AtMost map[string]int64 `json:"at_most"`
 }

@@ -3,6 +3,8 @@ network: render
 topology: star
 hub: office
 
+defaults: {queue: {custody: true}}   # an origin keeps each message until its destination has it
+
 nodes:
   office: {listen: 127.0.0.1:7400, client: 127.0.0.1:7401}
   small: {client: 127.0.0.1:7411, queues: {jobs: }}

@@ -2,6 +2,8 @@
 network: sites
 topology: mesh
 
+defaults: {queue: {custody: true}}   # an origin keeps each message until its destination has it
+
 nodes:
   berlin: {listen: 127.0.0.1:7400, client: 127.0.0.1:7401}
   lisbon: {listen: 127.0.0.1:7410, client: 127.0.0.1:7411, queues: {reports: }}

@@ -1,6 +1,8 @@
 # Two stadiums publish scores. Anyone may subscribe, at any node.
 network: league
 topology: tree
+defaults: {queue: {custody: true}}   # an origin keeps each message until its destination has it
+
 nodes:
   hq:
     listen: 127.0.0.1:7400

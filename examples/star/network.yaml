@@ -3,6 +3,8 @@ network: shops
 topology: star
 hub: hq
 
+defaults: {queue: {custody: true}}   # an origin keeps each message until its destination has it
+
 roles:
   shop:
     uplink:

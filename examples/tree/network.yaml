@@ -2,6 +2,8 @@
 network: acme
 topology: tree
 
+defaults: {queue: {custody: true}}   # an origin keeps each message until its destination has it
+
 roles:
   branch:                     # what every branch has
     queues:

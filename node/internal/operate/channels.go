@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 // channelOps pauses, resumes and releases channels.

@@ -54,7 +54,7 @@ func (w Watch) Greeted(peer string, now queue.Peer) (id uint64, reset bool) {
 	u.UpdateIfOpen(func(tx *queue.Tx) {
 		queue.PeerTable.Set(tx.Notes(false), peer, now)
 		if len(atRisk) > 0 {
-			queue.ResetTable.Set(tx.Notes(false), peer, queue.Reset{AtMost: atRisk})
+			queue.LossTable.Set(tx.Notes(false), peer, queue.Loss{AtMost: atRisk})
 		}
 	})
 	return id, reset
@@ -85,8 +85,8 @@ func (w Watch) Problems() (problems []admin.Problem) {
 		return nil
 	}
 	u.ViewIfOpen(func(tx *queue.ReadTx) {
-		for _, peer := range queue.ResetTable.Keys(tx.Notes(false), "") {
-			reset, _ := queue.ResetTable.Get(tx.Notes(false), peer)
+		for _, peer := range queue.LossTable.Keys(tx.Notes(false), "") {
+			reset, _ := queue.LossTable.Get(tx.Notes(false), peer)
 			var parts []string
 			for _, to := range slices.Sorted(maps.Keys(reset.AtMost)) {
 				parts = append(parts, fmt.Sprintf("%d for %s", reset.AtMost[to], to))
@@ -110,11 +110,11 @@ func (w Watch) Dismiss(ctx context.Context, p admin.Peer) (admin.None, error) {
 		return admin.None{}, err
 	}
 	return admin.None{}, u.UpdateWait(ctx, func(tx *queue.Tx) error {
-		if !queue.ResetTable.Has(tx.Notes(false), p.Peer) {
+		if !queue.LossTable.Has(tx.Notes(false), p.Peer) {
 			return fault.New(fault.NotFound, "%s has no report that %q was reset", w.Router.Self, p.Peer).
 				WithRemedy("run this at the node whose `postroad status` shows it")
 		}
-		queue.ResetTable.Delete(tx.Notes(false), p.Peer)
+		queue.LossTable.Delete(tx.Notes(false), p.Peer)
 		return nil
 	})
 }
