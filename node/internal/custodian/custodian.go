@@ -8,7 +8,6 @@ package custodian
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
@@ -79,7 +78,7 @@ func (c *Custodian) round(ctx context.Context) (rest, worked time.Duration) {
 	rest = longestRest
 	for id, s := range c.streams {
 		next, err := s.tend()
-		if err != nil || s.ended { // after an error, the next round starts again from what is stored
+		if err != nil || s.ended { // after an error its unit is out of service, and the node will reopen
 			delete(c.streams, id)
 			continue
 		}
@@ -90,9 +89,7 @@ func (c *Custodian) round(ctx context.Context) (rest, worked time.Duration) {
 
 // loadStreams takes up the stored streams that are not running yet. A unit that is out of service has none.
 func (c *Custodian) loadStreams(ctx context.Context) {
-	open := c.Units.All()
-	maps.DeleteFunc(c.streams, func(_ uint64, s *stream) bool { return !slices.Contains(open, s.unit) })
-	for _, u := range open {
+	for _, u := range c.Units.All() {
 		if !u.TakeCustodyWork() || u.Sync(ctx) != nil {
 			continue
 		}
