@@ -215,5 +215,11 @@ func (r *run) recover() {
 			r.restart(s)
 			r.awaitStart(s)
 		}
+		rig.Until(r.t, func() error {
+			if log := s.LatestLog(); strings.LastIndex(log, "event=unit_failed") > strings.LastIndex(log, "event=unit_reopened") {
+				return fmt.Errorf("the unit of %s does not reopen", s.Name)
+			}
+			return nil
+		})
 	}
 }

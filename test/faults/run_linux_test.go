@@ -195,7 +195,7 @@ func (r *run) drain() {
 var alarms = regexp.MustCompile(`.*event=(damage|peer_reset|dead_letter|expired).*`)
 
 // mayExpire matches the event for the one queue whose messages have short lifetimes.
-var mayExpire = regexp.MustCompile(`event=expired.*queue=brief`)
+var mayExpire = regexp.MustCompile(`brief@c.*event=expired`)
 
 // finish drains the network, and returns every violation of the run.
 func (r *run) finish() []violation {

@@ -104,7 +104,8 @@ func (s *Session) fill(ctx context.Context, st *staged, p *Put, id string) (err 
 		return err
 	}
 	h.OwnID, h.ID, h.Origin, h.Spooled = h.ID != "", id, v.Self.Name, false
-	h.Size, h.Custody = int64(len(body)), message.Stamp{}
+	h.Size = int64(len(body))
+	h.Custody, h.Unknown = message.Stamp{}, message.Unknown{} // only nodes set these
 	if st.upload != nil {
 		h.Size, body = st.upload.Offset(), nil
 	}
