@@ -82,7 +82,9 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 	if len(logs) > 0 {
 		syncUnits(ctx, o.units)
 	}
-	browse(nonEmpty(o.units, func(n queue.Name) bool { return n.Kind != queue.Topic && n.Kind != queue.Group && n.Kind != queue.Custody }), s.Selector, add)
+	browse(nonEmpty(o.units, func(n queue.Name) bool {
+		return n.Kind != queue.Topic && n.Kind != queue.Group && n.Kind != queue.Custody
+	}), s.Selector, add)
 	// In the same way, a message moves from its send queue into custody.
 	if isCopies := func(n queue.Name) bool { return n.Kind == queue.Custody }; len(found) < limit && len(nonEmpty(o.units, isCopies)) > 0 {
 		syncUnits(ctx, o.units)
