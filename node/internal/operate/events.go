@@ -15,10 +15,10 @@ import (
 // maxEventBytes is far more than a node's own events take.
 const maxEventBytes = 16 << 10
 
-func recentEvents(set *units.Set) []event.Event {
+func recentEvents(set *units.Set) ([]event.Event, error) {
 	var bodies [][]byte
 	queues := nonEmpty(set, func(n queue.Name) bool { return n == queue.Name{Queue: plan.SysEvents} })
-	browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
+	err := browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
 		if h := &m.Header; h.Type == event.MessageType && h.Kind == message.Bytes && !h.Spooled && h.Size <= maxEventBytes {
 			bodies = append(bodies[max(0, len(bodies)+1-admin.RecentEvents):], slices.Clone(m.Record.Body()))
 		}
@@ -31,5 +31,5 @@ func recentEvents(set *units.Set) []event.Event {
 			events = append(events, e)
 		}
 	}
-	return events
+	return events, err
 }

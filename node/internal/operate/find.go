@@ -19,23 +19,37 @@ const (
 	maxFoundBytes = 1 << 20
 )
 
-// browse visits the matching messages of the queues until visit returns false. It skips units that are out of service.
-func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, *queue.Stored) bool) {
+// browse visits the matching messages of the queues until visit returns false.
+func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, *queue.Stored) bool) error {
 	more := true
 	for _, q := range queues {
 		var cursor queue.Cursor
 		for finished := false; more && !finished; {
-			finished = true
-			q.Unit().ViewIfOpen(func(tx *queue.ReadTx) {
+			err := q.Unit().View(func(tx *queue.ReadTx) {
 				finished = tx.Browse(q, &cursor, s, func(m *queue.Stored) bool {
 					more = visit(q, m)
 					return more
 				})
 			})
+			if err != nil {
+				return err
+			}
 		}
 	}
+	return nil
 }
 
+// checkAllInService fails if a search cannot have covered every unit.
+func checkAllInService(set *units.Set) error {
+	for _, u := range set.Status() {
+		if u.Error != "" {
+			return fault.New(fault.Damaged, "nothing was found, but unit %s is out of service: %s", u.Name, u.Error)
+		}
+	}
+	return nil
+}
+
+// nonEmpty leaves out the queues of units that are out of service.
 func nonEmpty(set *units.Set, wanted func(queue.Name) bool) (queues []*queue.Queue) {
 	set.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		if wanted(q.Name()) && tx.Stats(q).Messages > 0 {
@@ -68,34 +82,40 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 		return nil, fault.New(fault.Invalid, "the limit must lie between 1 and %d", maxFound)
 	case s.Queue != "":
 		queues, err := o.withCopies(s.Queue)
-		browse(queues, s.Selector, add)
+		err = cmp.Or(err, browse(queues, s.Selector, add))
 		return found, err
 	case s.Selector == message.Selector{}:
 		return nil, fault.New(fault.Invalid, "name an id, key, name or correlation id to look for, or a queue to browse")
 	}
 	// Publications are copied from the logs into the queues. Looking in that order misses none on its way between them.
 	logs := nonEmpty(o.units, func(n queue.Name) bool { return n.Kind == queue.Topic })
-	browse(logs, s.Selector, add)
-	if len(found) == limit {
-		return found, nil
+	if err := browse(logs, s.Selector, add); err != nil || len(found) == limit {
+		return found, err
 	}
 	if len(logs) > 0 {
 		syncUnits(ctx, o.units)
 	}
-	browse(nonEmpty(o.units, func(n queue.Name) bool {
+	isOrdinary := func(n queue.Name) bool {
 		return n.Kind != queue.Topic && n.Kind != queue.Group && n.Kind != queue.Custody
-	}), s.Selector, add)
-	// In the same way, a message moves from its send queue into custody.
-	if isCopies := func(n queue.Name) bool { return n.Kind == queue.Custody }; len(found) < limit && len(nonEmpty(o.units, isCopies)) > 0 {
-		syncUnits(ctx, o.units)
-		browse(nonEmpty(o.units, isCopies), s.Selector, add)
 	}
-	return found, nil
+	err := browse(nonEmpty(o.units, isOrdinary), s.Selector, add)
+	// In the same way, a message moves from its send queue into custody.
+	isCopies := func(n queue.Name) bool { return n.Kind == queue.Custody }
+	if err == nil && len(found) < limit && len(nonEmpty(o.units, isCopies)) > 0 {
+		syncUnits(ctx, o.units)
+		err = browse(nonEmpty(o.units, isCopies), s.Selector, add)
+	}
+	if err == nil && len(found) == 0 {
+		err = checkAllInService(o.units)
+	}
+	return found, err
 }
 
 // syncUnits waits until what has been appended so far can be read.
 func syncUnits(ctx context.Context, set *units.Set) {
 	for _, u := range set.All() {
-		_ = u.Sync(ctx) // a unit that is out of service shows nothing
+		if u.Sync(ctx) != nil && ctx.Err() != nil { // a unit that is out of service has nothing more to show
+			return
+		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
@@ -26,6 +27,7 @@ var kinds = []string{kindLocal, kindRemote, kindCluster, kindSend}
 // A row is a line of `queue ls`, with what only `status` uses.
 type row struct {
 	admin.Queue
+	refusal  *fault.Error // why it last refused a message
 	damaged  int64
 	orphaned bool // the network file no longer has it
 	byPeer   bool // it is blocked only because its channel is not up
@@ -110,12 +112,13 @@ func (r *row) add(s queue.Stats, oldest float64) {
 	r.Messages, r.Bytes, r.OldestAgeSeconds = r.Messages+s.Messages, r.Bytes+s.Bytes, max(r.OldestAgeSeconds, oldest)
 	r.In, r.Out, r.Expired, r.Dead = r.In+s.In, r.Out+s.Out, r.Expired+s.Expired, r.Dead+s.Dead
 	r.Consumers, r.Leased, r.damaged = r.Consumers+s.Consumers, r.Leased+s.Leased, r.damaged+s.Damaged
+	r.refusal = cmp.Or(r.refusal, s.Refusal)
 	r.Paused, r.Blocked = r.Paused || s.Paused, cmp.Or(r.Blocked, s.Blocked, s.Full)
 }
 
 // explain says why the row's messages are not moving, if they are not.
 func (r *row) explain(channels []admin.Channel) {
-	i := slices.IndexFunc(channels, func(c admin.Channel) bool { return c.Peer == r.Via })
+	i, sends := slices.BinarySearchFunc(channels, r.Via, func(c admin.Channel, peer string) int { return cmp.Compare(c.Peer, peer) })
 	switch {
 	case r.Messages == 0:
 		r.orphaned = false
@@ -123,9 +126,9 @@ func (r *row) explain(channels []admin.Channel) {
 		r.Blocked = "paused"
 	case r.orphaned && r.Blocked == "":
 		r.Blocked = "no longer in the network file"
-	case i >= 0 && (channels[i].State == channel.Down.String() || channels[i].State == channel.Paused.String()):
+	case sends && (channels[i].State == channel.Down.String() || channels[i].State == channel.Paused.String()):
 		r.Blocked, r.byPeer = fmt.Sprintf("the channel to %s is %s", r.Via, channels[i].State), true
-	case i >= 0 && channels[i].MissedCalls > 0:
+	case sends && channels[i].MissedCalls > 0:
 		r.Blocked, r.byPeer = r.Via+" has stopped calling", true
 	}
 }

@@ -45,7 +45,7 @@ func Register(mux admin.Mux, p Parts) {
 	}
 	list(mux, admin.GetStatus, health.status)
 	list(mux, admin.ListQueues, health.queues)
-	list(mux, admin.ListEvents, func() []event.Event { return recentEvents(p.Units) })
+	admin.ListEvents.Handle(mux, func(context.Context, admin.None) ([]event.Event, error) { return recentEvents(p.Units) })
 	admin.GetSurvey.Handle(mux, newSurveyor(p.Links, p.Calls, health.status).survey)
 
 	queues := &queueOps{router: p.Router, units: p.Units, broker: p.Broker, events: p.Events}
@@ -62,11 +62,11 @@ func Register(mux admin.Mux, p Parts) {
 	admin.Peek.Handle(mux, (&peeker{router: p.Router, units: p.Units}).peek)
 
 	prepared := &preparedOps{units: p.Units, sessions: p.Sessions}
-	list(mux, admin.ListPrepared, prepared.list)
+	admin.ListPrepared.Handle(mux, prepared.list)
 	admin.DecidePrepared.Handle(mux, prepared.decide)
 
 	transfers := &transferOps{self: p.Router.Self, units: p.Units, channels: p.Channels, unsent: p.Broker.Unsent(), events: p.Events}
-	list(mux, admin.ListTransfers, transfers.list)
+	admin.ListTransfers.Handle(mux, transfers.list)
 	admin.CancelTransfer.Handle(mux, transfers.cancel)
 
 	channels := &channelOps{router: p.Router, rerouter: p.Rerouter, links: p.Links, pauses: p.Pauses, units: p.Units, channels: p.Channels}

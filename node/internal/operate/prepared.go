@@ -17,17 +17,17 @@ type preparedOps struct {
 }
 
 // list returns the oldest undecided puts, up to maxFound.
-func (o *preparedOps) list() []admin.Prepared {
+func (o *preparedOps) list(context.Context, admin.None) ([]admin.Prepared, error) {
 	list := []admin.Prepared{}
 	queues := nonEmpty(o.units, func(n queue.Name) bool { return n == session.PreparedQueue })
-	browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
+	err := browse(queues, message.Selector{}, func(_ *queue.Queue, m *queue.Stored) bool {
 		list = append(list, admin.Prepared{
 			ID: m.Header.ID, To: m.For, Producer: m.Header.Producer, AgeSeconds: m.Age.Seconds(), Checks: m.Attempts,
 			IDBase64: message.Exact(m.Header.ID),
 		})
 		return len(list) < maxFound
 	})
-	return list
+	return list, err
 }
 
 func (o *preparedOps) decide(_ context.Context, d admin.Decision) (admin.None, error) {

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/node/internal/sitetest"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 const twoNodes = `network: test
@@ -65,4 +67,29 @@ func TestAnotherNodesDeadLettersAndEventsAreRefused(t *testing.T) {
 		t.Fatal(count, err)
 	}
 	site.Expect("sys.dead=1")
+}
+
+func TestFindDoesNotTakeAStoppedUnitForAnEmptyOne(t *testing.T) {
+	ops, site := newQueueOps(t)
+	site.Put("orders", "hq", "a")
+	queues := nonEmpty(site.Units, func(queue.Name) bool { return true })
+	if err := queues[0].Unit().Close(); err != nil {
+		t.Fatal(err)
+	}
+	if browse(queues, message.Selector{}, func(*queue.Queue, *queue.Stored) bool { return true }) == nil {
+		t.Error("browsing reported no error")
+	}
+	if found, err := ops.find(t.Context(), admin.Search{Selection: admin.Selection{Selector: message.Selector{ID: "a"}}}); err == nil {
+		t.Errorf("it found %v, and no error", found)
+	}
+}
+
+func TestOnlyAStalledQueueIsAProblem(t *testing.T) {
+	_, site := newQueueOps(t)
+	site.Put("orders", "hq", "a")
+	found := stalledQueues(site.Units)
+	found.ofStall(queue.Name{Kind: queue.Group, Queue: "billing"}, time.Minute)
+	if len(found) != 1 || !found[0].Blocked || !strings.HasPrefix(found[0].What, "Consumer group billing has delivered nothing for 1m0s") {
+		t.Errorf("%+v", found)
+	}
 }

@@ -44,7 +44,7 @@ func (o *health) status() admin.Status {
 		UptimeSeconds: time.Since(o.started).Seconds(), Insecure: v.Self.Insecure, Clients: o.sessions.Clients(),
 		Units: o.units.Status(), Queues: queuesOf(rows), Channels: channels,
 	}
-	found := problems{}
+	found := append(problems{}, stalledQueues(o.units)...)
 	for _, u := range s.Units {
 		found.ofUnit(u, v.Self.MinFreeDisk)
 	}
@@ -132,7 +132,7 @@ func (p *problems) ofUnit(u admin.Unit, minFree int64) {
 	switch {
 	case u.Error != "":
 		p.add(true, fmt.Sprintf("Unit %s is out of service: %s.", u.Name, u.Error),
-			"Check the disk, and restart the node. The other units go on working.")
+			"Check the disk. The unit reopens by itself once it can, and the other units go on working.")
 	case u.UsedBytes >= u.QuotaBytes/100*int64(queue.StepPut):
 		p.add(true, fmt.Sprintf("Unit %s holds %s of its %s, and refuses puts.",
 			u.Name, names.FormatSize(u.UsedBytes), names.FormatSize(u.QuotaBytes)),
@@ -160,7 +160,10 @@ func (p *problems) ofQueue(r *row) {
 		p.add(true, fmt.Sprintf("%s holds %s, but it or its next hop is no longer in the network file.", r.Name, messages(r.Messages)),
 			fmt.Sprintf("Put it back in the file, or use `postroad queue move %s TO` or `postroad queue purge %[1]s`.", r.Name))
 	case r.Blocked != "" && !r.byPeer:
-		refusal := fault.Decode(fault.Full, r.Blocked) // it may be the next node's, which came as text
+		refusal := r.refusal
+		if refusal == nil || refusal.Error() != r.Blocked {
+			refusal = fault.Decode(fault.Full, r.Blocked) // the next node's, which came as text
+		}
 		cause, remedy := refusal.Cause, refusal.Remedy
 		if r.Kind == kindSend {
 			cause = fmt.Sprintf("%s cannot go on to %s: %s", messages(r.Messages), r.Name, cause)

@@ -36,7 +36,7 @@ type transferOps struct {
 }
 
 // list returns the bodies that are moving, and then those that wait in the send queues and the topics' logs.
-func (o *transferOps) list() []admin.Transfer {
+func (o *transferOps) list(context.Context, admin.None) ([]admin.Transfer, error) {
 	moving := o.channels.Transfers()
 	list, looked, bytes := append([]admin.Transfer{}, moving...), 0, 0
 	add := func(name queue.Name, h *message.Header) (more bool) {
@@ -48,7 +48,7 @@ func (o *transferOps) list() []admin.Transfer {
 		}
 		return bytes < maxTransferBytes
 	}
-	browse(nonEmpty(o.units, isSend), message.Selector{}, func(q *queue.Queue, m *queue.Stored) bool {
+	err := browse(nonEmpty(o.units, isSend), message.Selector{}, func(q *queue.Queue, m *queue.Stored) bool {
 		looked++
 		return add(q.Name(), &m.Header) && looked < maxTransferSearch
 	})
@@ -56,7 +56,7 @@ func (o *transferOps) list() []admin.Transfer {
 	for i, t := range list {
 		list[i].IDBase64, list[i].NameBase64 = message.Exact(t.ID), message.Exact(t.Name)
 	}
-	return list
+	return list, err
 }
 
 func (o *transferOps) cancel(ctx context.Context, m admin.MessageID) (count admin.Count, err error) {
