@@ -29,7 +29,7 @@ type folders struct {
 	stateDir string
 	log      *slog.Logger
 
-	mu      sync.Mutex
+	mu      sync.Mutex               // guards running
 	running map[string]runningFolder // by "inbox QUEUE" or "outbox NAME"
 }
 

@@ -34,7 +34,7 @@ type Cipher interface {
 }
 
 var (
-	mu      sync.Mutex
+	mu      sync.Mutex // guards both maps
 	codecs  = map[string]Codec{}
 	ciphers = map[string]Cipher{}
 )

@@ -55,7 +55,7 @@ type Part struct {
 	name  string
 	file  *os.File
 
-	mu      sync.Mutex
+	mu      sync.Mutex // guards this group
 	written ranges.Set
 	unpaced int // bytes
 	err     error

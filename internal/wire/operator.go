@@ -11,7 +11,7 @@ import (
 // An Operator is a connection for administration. It runs one request at a time and does not reconnect.
 // A request whose context ends closes the connection.
 type Operator struct {
-	mu   sync.Mutex
+	mu   sync.Mutex // allows one request at a time on conn
 	conn *Conn
 	node string
 }

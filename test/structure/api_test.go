@@ -16,7 +16,7 @@ import (
 )
 
 // daemonParts are the packages that an outside program can import, and must not be able to use.
-var daemonParts = []string{"channel", "psbroker", "queue", "transfer"}
+var daemonParts = []string{"channel", "psbroker", "queue", "transfer", "transfer/inbox", "transfer/outbox"}
 
 // importable returns the module's packages that an outside program can import, by their paths within it.
 func importable(t *testing.T) map[string]*types.Package {

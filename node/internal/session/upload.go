@@ -29,7 +29,7 @@ type Upload struct {
 	part   *spool.Part
 	closed func() // gives back the descriptor of part
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards the fields below; taken before a unit's lock
 	offset   int64
 	reserved int64 // the offset up to which there is room
 	room     []*queue.Reservation

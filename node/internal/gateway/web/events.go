@@ -88,7 +88,7 @@ func (s *server) relay(ctx context.Context, r *receiver, stream *eventStream) er
 
 // An eventStream is safe for concurrent use. A failed write shows at the next flush.
 type eventStream struct {
-	mu sync.Mutex
+	mu sync.Mutex // guards w
 	w  *response
 }
 

@@ -65,7 +65,7 @@ type lease struct {
 
 // leases holds those of every user.
 type leases struct {
-	mu     sync.Mutex
+	mu     sync.Mutex // guards byUser and its accounts
 	byUser map[string]*account
 	ending sync.WaitGroup // one for each lease
 }
