@@ -43,6 +43,7 @@ type Status struct {
 	Queues         []Queue   `json:"queues"`
 	Channels       []Channel `json:"channels"`
 	Problems       []Problem `json:"problems"`
+	Replicas       []Replica `json:"replicas,omitempty"` // none unless the node has `replicas`
 }
 
 // A Problem is something that needs attention, in plain sentences.

@@ -66,6 +66,8 @@ type Holdings struct {
 	Waiting       int64   `json:"waiting"` // messages in send queues
 	Dead          int64   `json:"dead"`
 	Deepest       []Queue `json:"deepest,omitempty"` // the few queues that hold the most
+
+	Replicas []Replica `json:"replicas,omitempty"`
 }
 
 // LinkUnknown is the state of a link of which neither end answered.
