@@ -24,7 +24,7 @@ import (
 )
 
 // rows is the table, in order.
-var rows = slices.Concat(messageRows, topicRows, fileRows, outboxRows, linkRows, backlogRows, networkRows)
+var rows = slices.Concat(messageRows, topicRows, fileRows, outboxRows, linkRows, backlogRows, growthRows, networkRows)
 
 // options are the command's flags, and what all trials share.
 type options struct {
