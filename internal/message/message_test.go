@@ -20,7 +20,7 @@ var fullHeader = Header{
 	Name: "name", Type: "type", Key: "key", Producer: "producer", CorrelationID: "correlation", ReplyTo: "a@b",
 	Receipt: "c@d", Fields: []Field{{"x", ""}, {"", "y"}}, Topic: "a.b", Epoch: 1<<63 + 1, Number: 7,
 	Parts: []byte{0, 1}, Spooled: true, Hash: Hash{1, 31: 2}, Path: "dir/file", ModTime: time.Unix(5, 6),
-	Executable: true, Members: 2, Unknown: Unknown{0x80, []byte{200, 1, 7}},
+	Executable: true, Members: 2, Custody: Stamp{CustodyNumbered, 1<<63 + 2, 8}, Unknown: Unknown{0x80, []byte{200, 1, 7}},
 }
 
 func encode(t testing.TB, h Header, body string) Record {

@@ -22,7 +22,7 @@ nodes:
 
 func newQueueOps(t *testing.T) (*queueOps, *sitetest.Site) {
 	site := sitetest.New(t, twoNodes, "hq")
-	return &queueOps{router: site.Router, units: site.Units, events: site.Events}, site
+	return &queueOps{router: site.Router, units: site.Units, broker: site.Broker, events: site.Events}, site
 }
 
 func TestFindMoveAndPurgeTakeOnlyWhatIsSelected(t *testing.T) {

@@ -52,13 +52,18 @@ func (r *Rerouter) Run(ctx context.Context, newRoutes wake.Signal) {
 // Release unbinds the messages that wait for a peer that is not connected, and lets them take another route.
 // It returns how many were waiting.
 func (r *Rerouter) Release(ctx context.Context, peer string) (waiting int64) {
+	waitsForPeer := func(q *queue.Queue) bool { return q.Name().Kind == queue.Send && q.Name().Via == peer }
+	r.units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
+		if waitsForPeer(q) {
+			waiting += tx.Stats(q).Messages
+		}
+	})
 	r.rerouteAll(ctx) // messages in custody go under their numbers, and so do not arrive twice
 	for _, u := range r.units.All() {
 		u.UpdateIfOpen(func(tx *queue.Tx) {
 			for _, q := range tx.Queues() {
-				if name := q.Name(); name.Kind == queue.Send && name.Via == peer {
+				if waitsForPeer(q) {
 					tx.Unbind(q)
-					waiting += tx.Stats(q).Messages
 				}
 			}
 		})

@@ -1,4 +1,4 @@
-// Package sitetest gives tests the routing and the stores of one node, without channels or a broker.
+// Package sitetest gives tests the routing and the stores of one node, without channels.
 package sitetest
 
 import (
@@ -23,6 +23,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/units"
+	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -32,6 +33,7 @@ type Site struct {
 	Clusters *cluster.Balancer
 	Router   *router.Router
 	Units    *units.Set
+	Broker   *psbroker.Broker // not started
 	Events   *events.Recorder
 	Log      *slog.Logger
 
@@ -60,8 +62,11 @@ func New(t *testing.T, text, self string) *Site {
 	s.Events = events.New(self, s.Log)
 	s.Units = units.New(queue.Options{Node: self, Host: host{s}, Log: s.Log}, func(unit string) string { return filepath.Join(dir, unit) })
 	t.Cleanup(func() { s.must(s.Units.Close()) })
-	s.Clusters = cluster.NewBalancer(s.Links, s.Units, call.NewExchange(self, host{s}, s.Links))
+	calls := call.NewExchange(self, host{s}, s.Links)
+	s.Clusters = cluster.NewBalancer(s.Links, s.Units, calls)
 	s.Router = router.New(s.Links, s.Clusters)
+	s.Broker = psbroker.New(psbroker.Options{Network: s.Router.View().Network, Self: self, Units: s.Units, Calls: calls, Record: s.Events.Record})
+	t.Cleanup(s.Broker.Close)
 	return s
 }
 

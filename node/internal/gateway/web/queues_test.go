@@ -180,7 +180,7 @@ func TestGroups(t *testing.T) {
 	s.do(201, group+"?id=g&key=k", `[{"body":"a"},{"file":"f","body":"content","key":"own"}]`)
 	m := s.receive("orders")
 	a, f := m.Members[0], m.Members[1]
-	equal(t, fmt.Sprintln(a.ID, *a.Body, a.Key, f.Key, *f.Group), "g.1 a k own {g 2 2}\n")
+	equal(t, fmt.Sprintln(a.ID, *a.Body, a.Key, f.Key, f.Group.ID, f.Group.Index, f.Group.Count), "g.1 a k own g 2 2\n")
 	equal(t, s.with("Range", "bytes=3-").do(206, "GET "+f.BodyURL, ""), "tent")
 	s.do(404, "GET "+m.BodyURL+"?member=3", "")
 
