@@ -51,7 +51,8 @@ type NodeOutbox struct {
 	*Outbox
 	Queue, Topic string // One of them is set.
 	Unit         string // Where its puts are stored.
-	// Foreign is the node's other outboxes, its archives, data and keys. What lies in those is never this one's to send.
+	// Foreign is the node's other outboxes, its archives, data and keys, the folder of its network file, and the inbox
+	// of the same queue. What lies in those is never this one's to send.
 	Foreign []string
 }
 
@@ -73,7 +74,10 @@ func (n *Node) Outboxes() []NodeOutbox {
 	}
 	all = append(all, n.topicOutboxes...)
 	for i := range all {
-		foreign := []string{n.DataDir, n.PKIDir}
+		foreign := []string{n.DataDir, n.PKIDir, n.fileDir}
+		if q := n.Queue(all[i].Queue); q != nil && q.Inbox != nil {
+			foreign = append(foreign, q.Inbox.Dir)
+		}
 		for j, other := range all {
 			foreign = append(foreign, other.Archive)
 			if j != i {
@@ -95,6 +99,9 @@ func (n *Network) anchorFolders(anchor func(paths ...*string)) {
 		}
 	}
 	for _, node := range n.Nodes {
+		if n.File != "" {
+			node.fileDir = filepath.Dir(n.File)
+		}
 		for _, o := range node.Outboxes() {
 			anchor(&o.Dir, &o.Archive)
 		}

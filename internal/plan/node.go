@@ -43,6 +43,7 @@ type Node struct {
 	system        []*Queue
 	channels      []*Channel
 	topicOutboxes []NodeOutbox
+	fileDir       string // the folder of the network file; empty if there is none
 }
 
 // NewNode returns a node with every default.

@@ -158,6 +158,20 @@ rm "$POSTROAD_FILE"`)
 	rig.Mentions(t, s.deadReasons(1), "stopped at its exec_timeout of 50ms")
 }
 
+func TestInboxCommandEndsWithAKilledNode(t *testing.T) {
+	s := newSite(t, `queues: {q: {inbox: {dir: in, exec: [sh, -c, "exec 3>>lock; flock 3; touch log/running; exec sleep 120"]}}}`)
+	rig.Needs(t, "flock", "flock", "--version")
+	rig.Must(t, os.Mkdir(s.path("log"), 0o777))
+	s.Start()
+	s.put("a", "1")
+	s.await("log", files{"running": ""})
+	s.Kill()
+	lock, err := os.Open(s.path("lock"))
+	rig.Must(t, err)
+	defer lock.Close()
+	rig.Until(t, func() error { return syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) })
+}
+
 func TestFoldersWaitForTheirDisk(t *testing.T) {
 	s := newSite(t, "queues: {q: {inbox: disk/in}, sent: {outbox: {dir: out, settle: 0, archive: disk/sent}}}")
 	rig.Must(t, os.Mkdir(s.path("disk"), 0o777))

@@ -186,6 +186,22 @@ func TestNestedFolders(t *testing.T) {
 	s.await("out", waiting)
 }
 
+func TestOutboxWaitsWhereALinkHidesAnOverlap(t *testing.T) {
+	s := newSite(t, `queues: {loop: {inbox: in, outbox: {dir: to-in, settle: 0}}, home: {outbox: {dir: to-home, settle: 0}},
+    around: {inbox: to-inner, outbox: {dir: out, settle: 0}}}`)
+	s.drop("in/a", "1", 0)
+	s.drop("out/inner/b", "2", 0)
+	s.drop("out/c", "3", 1)
+	for link, target := range map[string]string{"to-in": "in", "to-home": ".", "to-inner": "out/inner"} {
+		rig.Must(t, os.Symlink(target, s.path(link)))
+	}
+	s.Start()
+	s.awaitProblems("to-in: it is the same folder as", "to-home: it is the same folder as")
+	s.await("out", files{"inner/b": "2", "inner/c": "3"})
+	s.await("in", files{"a": "1"})
+	s.wantQueued("home")
+}
+
 func TestOutboxPublishesWithReceipts(t *testing.T) {
 	s := newSite(t, "queues: {proof: {}, lists: {inbox: in}}, subscriptions: [{topic: lists.*, to: lists}]",
 		"topics: [{match: lists.*, outbox: {node: hq, dir: out, topic: lists.prices, settle: 0, receipt: proof}}]")

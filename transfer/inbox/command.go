@@ -76,6 +76,7 @@ func runOnce(ctx context.Context, opts *Options, view *message.View) error {
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = opts.ExecDir, file, &output, &output, outputWait
 	cmd.Env = view.Environment(cmd.Environ())
 	cancelWithChildren(cmd)
+	defer endWithNode(cmd)()
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("its command cannot start: %w", err)
 	}

@@ -36,7 +36,7 @@ func (r remover) remove(ctx context.Context, f *file) error {
 	token := f.version.Token()
 	if r.archive != nil {
 		if err := r.archive.Prepare(f.name); err != nil {
-			return fmt.Errorf("in the archive: %w", err)
+			return fmt.Errorf("in the archive %s: %w", r.archive.Path("."), err)
 		}
 	}
 	if r.suffix != "" {
