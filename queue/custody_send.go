@@ -12,7 +12,7 @@ import (
 // A CustodyPolicy says how a send queue treats messages for a destination that has custody.
 type CustodyPolicy struct {
 	On        bool // this node's own persistent messages are numbered
-	Copies    bool // and copied when the next node takes them
+	Copies    bool // numbered messages have a copy at their origin once the next node takes them
 	Supported bool // the destination is known to drop repeats
 }
 
@@ -61,6 +61,9 @@ func (f *Flow) outgoing(r ref) Outgoing {
 
 // handOver is called for a message that the next node has taken, before it leaves the lane.
 func (f *Flow) handOver(r ref) {
+	if r.slot().custody == message.NoCustody || !f.lane.queue.policy.Custody.Copies {
+		f.unprotected += int64(r.slot().messages)
+	}
 	switch {
 	case r.slot().custody != message.CustodyUnnumbered:
 	case f.lane.queue.policy.Custody.Copies:

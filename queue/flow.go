@@ -53,6 +53,7 @@ type Flow struct {
 	epochStarts []Position // oldest first
 	epochIsOurs bool       // the last epoch belongs to this start of the unit
 	delivered   Position   // the last message that the peer acknowledged
+	unprotected int64      // the messages that the peer took with no copy in custody
 
 	attached  bool
 	sentEnd   uint64 // no number from here on can have reached the peer
@@ -272,14 +273,25 @@ func (f *Flow) Detach() {
 	})
 }
 
-// Passed returns how many persistent records have left a send queue since it was made.
-func (tx *ReadTx) Passed(q *Queue) (records int64) {
+// Unprotected returns how many persistent messages of a send queue the peer has taken with no copy in custody, since
+// they were last written off.
+func (tx *ReadTx) Unprotected(q *Queue) (messages int64) {
 	for _, l := range q.lanes {
-		if !l.transient {
-			records += int64(l.head) - 1
+		if l.flow != nil && !l.transient {
+			messages += l.flow.unprotected
 		}
 	}
-	return records
+	return messages
+}
+
+// WriteOffUnprotected starts that count again.
+func (tx *Tx) WriteOffUnprotected(q *Queue) {
+	for _, l := range q.lanes {
+		if l.flow != nil {
+			l.flow.unprotected = 0
+			l.touch()
+		}
+	}
 }
 
 // Unbind lets every message of a send queue take another route, even if the peer may have it.
@@ -330,7 +342,7 @@ func (f *Flow) appendState(b []byte) []byte {
 	for _, p := range append(slices.Clip(f.epochStarts), f.delivered) {
 		b = binenc.AppendUint(binenc.AppendUint(b, p.Epoch), p.Seq)
 	}
-	return b
+	return binenc.AppendInt(b, f.unprotected)
 }
 
 func (f *Flow) readState(in *binenc.Reader) {
@@ -340,4 +352,8 @@ func (f *Flow) readState(in *binenc.Reader) {
 	}
 	f.delivered = Position{in.Uint(), in.Uint()}
 	f.unread = f.lane.records
+	f.unprotected = int64(f.lane.head) - 1 // format 1 has no such count, and no custody
+	if in.Len() > 0 {
+		f.unprotected = in.Int()
+	}
 }

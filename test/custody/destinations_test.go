@@ -25,11 +25,11 @@ func TestKeepRefillsARestoredDestination(t *testing.T) {
 	hq.Kill()
 	rig.CopyDir(t, network.Path("backup"), hq.DataDir())
 	hq.Start()
-	await(t, shop.Log, "70 were sent to kept@hq again")
+	await(t, shop.Log, "sent 70 again, which kept@hq")
 	rig.Drain(t, hq, "kept", slices.Concat(before, after))
 
 	destroy(t, hq)
-	await(t, shop.Log, "120 were sent to kept@hq again")
+	await(t, shop.Log, "sent 120 again, which kept@hq")
 	rig.Drain(t, hq, "kept", slices.Concat(before, after))
 	awaitCopies(t, shop, "kept@hq", 120, 0)
 }

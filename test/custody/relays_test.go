@@ -38,7 +38,7 @@ func TestDestroyedRelayLosesNothing(t *testing.T) {
 	rig.Drain(t, hq, "sales", lines)
 	awaitCopies(t, shop, "sales@hq", 0, 0)
 	rig.AwaitEmptySpool(t, shop)
-	await(t, shop.Log, fmt.Sprint(len(lines)-1, " were sent to sales@hq again"))
+	await(t, shop.Log, fmt.Sprintf("sent %d again, which sales@hq", len(lines)-1))
 	if got := problems(shop); got != "[]" {
 		t.Fatalf("nothing can be lost, and the shop reports %s", got)
 	}
@@ -100,6 +100,8 @@ func TestFollowWaitsForTheDestination(t *testing.T) {
 	region.AwaitDepth("sales@hq", 1)
 	awaitCopies(t, shop, "sales@hq", 1, 1)
 	rig.Mentions(t, shop.Run("queue", "ls").Out, "1 unconfirmed")
+	rig.Mentions(t, shop.Run("status").Out, "1 unconfirmed")
+	rig.Refused(t, shop.Try(nil, "queue", "move", "sales@hq", "plain@hq"), 1, "1 stay in custody", "channel release hq")
 	destroy(t, region)
 	select {
 	case err := <-ended:
@@ -128,6 +130,46 @@ func TestResetWithoutCustodyStandsUntilDismissed(t *testing.T) {
 		t.Fatalf("it still reports %s", got)
 	}
 	rig.Refused(t, shop.Try(nil, "channel", "dismiss", "region"), 1, "no report")
+}
+
+func TestResetCountsWhatLeftWithoutACopy(t *testing.T) {
+	network, hq, region, shop := startChain(t)
+	hq.Stop()
+	shop.PutLines("plain@hq", rig.Numbered("before custody", 3))
+	shop.PutLines("sales@hq", rig.Numbered("in custody", 5))
+	shop.AwaitDepth("plain@hq", 0)
+	awaitCopies(t, shop, "sales@hq", 5, 5)
+	shop.Stop()
+	network.Write(strings.NewReplacer("plain:", "plain: {custody: true}", "sales: {custody: true}", "sales:").Replace(chain))
+	shop.Start()
+	destroy(t, region)
+	await(t, func() string { return problems(shop) }, "at most 3 for plain@hq.")
+
+	// A second reset adds only what has left since the first.
+	shop.PutLines("sales@hq", rig.Numbered("after custody", 2))
+	shop.AwaitDepth("sales@hq", 0)
+	destroy(t, region)
+	await(t, func() string { return problems(shop) }, "at most 3 for plain@hq, 2 for sales@hq.")
+}
+
+func TestCopiesThatCanNoLongerBeConfirmedAreReported(t *testing.T) {
+	network, hq, region, shop := startChain(t)
+	hq.Stop()
+	for _, to := range []string{"sales@hq", "capped@hq"} {
+		shop.Run("put", to, "stranded")
+		awaitCopies(t, shop, to, 1, 1)
+	}
+	region.Kill()
+	network.Write(strings.NewReplacer("sales: {custody: true}", "", "max_messages: 10", "accept_from: region").Replace(chain))
+	shop.Run("reload")
+	rig.Must(t, os.RemoveAll(region.DataDir()))
+	network.Start("hq", "region")
+	rig.AwaitChannels(t, hq, region, shop)
+	rig.Mentions(t, problems(shop), "sales@hq has not confirmed 1", "capped@hq has not confirmed 1", "channel release hq")
+	rig.Mentions(t, shop.Run("channel", "release", "hq").Out, "released 2")
+	shop.Run("queue", "move", "sys.dead", "plain@hq")
+	rig.Drain(t, hq, "plain", []string{"stranded", "stranded"})
+	await(t, func() string { return problems(shop) }, "[]")
 }
 
 const diamond = `network: acme

@@ -11,9 +11,16 @@ import (
 	"github.com/postroad-mq/postroad/queue"
 )
 
-// Recall gives up on a destination node. The copies that it has not confirmed go to another member of their cluster, or
+// Stranded reports whether copies for an address can no longer be confirmed, because the network file does not let this
+// node's probes into that queue.
+func Stranded(v *router.View, to plan.Address) bool {
+	destination, err := v.Destination(to.String())
+	return err != nil || v.Accepts(&destination, v.Self.Name) != nil
+}
+
+// Recall gives up on some destinations. The copies that they have not confirmed go to another member of their cluster, or
 // else become dead letters, which an operator can move. It returns how many they are.
-func Recall(ctx context.Context, set *units.Set, r *router.Router, node string) (int64, error) {
+func Recall(ctx context.Context, set *units.Set, r *router.Router, givenUp func(plan.Address) bool) (int64, error) {
 	var recalled int64
 	for _, u := range set.All() {
 		var streams []uint64
@@ -23,7 +30,7 @@ func Recall(ctx context.Context, set *units.Set, r *router.Router, node string) 
 		for _, id := range streams {
 			err := queue.WalkCopies(u, id, 0, func(tx *queue.Tx, copies queue.Copies, m *queue.Stored) bool {
 				to, err := plan.ParseAddress(copies.To)
-				if err != nil || to.Node != node {
+				if err != nil || !givenUp(to) {
 					return false
 				}
 				if !m.Confirmed {

@@ -151,7 +151,7 @@ func (s *stream) review() error {
 		s.resent += resent
 		if resent == 0 && s.resent > 0 {
 			s.Events.Record(event.Event{Kind: event.Resent, Queue: s.to.String(),
-				Text: fmt.Sprintf("%d were sent to %s again from custody, because it did not have them", s.resent, s.to)})
+				Text: fmt.Sprintf("custody sent %d again, which %s did not have", s.resent, s.to)})
 			s.resent = 0
 		}
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/custodian"
 	"github.com/postroad-mq/postroad/node/internal/linkstate"
 	"github.com/postroad-mq/postroad/node/internal/router"
@@ -66,15 +67,30 @@ func (o *channelOps) release(ctx context.Context, p admin.Peer) (admin.Count, er
 	if len(o.units.Flows(p.Peer)) == 0 && !hasCopies {
 		return admin.Count{}, o.checkNeighbour(p.Peer)
 	}
-	if _, up := o.links.Way(p.Peer); up && o.router.View().Channel(o.router.Self, p.Peer) == nil {
-		return admin.Count{}, fault.New(fault.Conflict, "%s can be reached, so it can answer for its messages itself", p.Peer).
-			WithRemedy("release them only if it will never return")
-	}
-	if o.channels.State(p.Peer) == channel.Up {
-		return admin.Count{}, fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself",
-			p.Peer).WithRemedy("to release them all the same, pause its channel first")
+	if refusal := o.checkAway(p.Peer); refusal != nil {
+		// Even so, it cannot answer for a queue that is closed to this node.
+		recalled, err := custodian.Recall(ctx, o.units, o.router, func(to plan.Address) bool {
+			return to.Node == p.Peer && custodian.Stranded(o.router.View(), to)
+		})
+		if recalled == 0 && err == nil {
+			err = refusal
+		}
+		return admin.Count{Messages: recalled}, err
 	}
 	waiting := o.rerouter.Release(ctx, p.Peer)
-	recalled, err := custodian.Recall(ctx, o.units, o.router, p.Peer)
+	recalled, err := custodian.Recall(ctx, o.units, o.router, func(to plan.Address) bool { return to.Node == p.Peer })
 	return admin.Count{Messages: waiting + recalled}, err
+}
+
+// checkAway refuses a node that can answer for its messages itself.
+func (o *channelOps) checkAway(node string) error {
+	if _, up := o.links.Way(node); up && o.router.View().Channel(o.router.Self, node) == nil {
+		return fault.New(fault.Conflict, "%s can be reached, so it can answer for its messages itself", node).
+			WithRemedy("release them only if it will never return")
+	}
+	if o.channels.State(node) == channel.Up {
+		return fault.New(fault.Conflict, "%s is connected, so it can answer for its messages itself", node).
+			WithRemedy("to release them all the same, pause its channel first")
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/node/internal/custodian"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -27,10 +28,11 @@ var kinds = []string{kindLocal, kindRemote, kindCluster, kindSend}
 // A row is a line of `queue ls`, with what only `status` uses.
 type row struct {
 	admin.Queue
-	refusal  *fault.Error // why it last refused a message
-	damaged  int64
-	orphaned bool // the network file no longer has it
-	byPeer   bool // it is blocked only because its channel is not up
+	refusal    *fault.Error // why it last refused a message
+	damaged    int64
+	orphaned   bool   // the network file no longer has it
+	strandedAt string // the destination's node, if that can no longer confirm the copies
+	byPeer     bool   // it is blocked only because its channel is not up
 }
 
 func (o *health) queues() []admin.Queue { return queuesOf(o.rows(o.listChannels())) }
@@ -89,6 +91,9 @@ func (o *health) rows(channels []admin.Channel) (rows []*row) {
 			r.InCustody, r.Unconfirmed = r.InCustody+stats.Messages, r.Unconfirmed+stats.Messages
 			if v.CustodyOf(to).Keep > 0 {
 				r.Unconfirmed += tx.Unconfirmed(q) - stats.Messages
+			}
+			if custodian.Stranded(v, to) {
+				r.strandedAt = to.Node
 			}
 			r.Dead, r.damaged = r.Dead+stats.Dead, r.damaged+stats.Damaged
 			return

@@ -233,19 +233,24 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 	if err != nil {
 		return admin.Count{}, err
 	}
-	queues, err := o.lookUp(move.Queue)
+	queues, err := o.withCopies(move.Queue)
 	if err != nil {
 		return admin.Count{}, err
 	}
 	var count admin.Count
-	var bound int64
-	var peer string
+	var bound, copies int64
+	var peer, node string
 	for _, q := range queues {
 		if o.leadsTo(q, &to) {
 			continue // a name can stand for both what a reload has left behind and what took its place
 		}
 		n, err := q.Sweep(ctx, move.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
-			if m.Header.Custody.Role.IsControl() {
+			if m.Confirmed || m.Header.Custody.Role.IsControl() {
+				return false, nil
+			}
+			if q.Name().Kind == queue.Custody {
+				from, _ := plan.ParseAddress(q.Name().Queue) // custody is only ever on for an address
+				copies, node = copies+m.Header.Count(), from.Node
 				return false, nil
 			}
 			if m.Bound {
@@ -270,6 +275,10 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 	if bound > 0 {
 		return count, fault.New(fault.Conflict, "%d moved and %d stay, because %s may have them already; to move them at the risk "+
 			"of duplicates, run `postroad channel release %[3]s` first", count.Messages, bound, peer)
+	}
+	if copies > 0 {
+		return count, fault.New(fault.Conflict, "%d moved and %d stay in custody, because they have left and may still arrive", count.Messages, copies).
+			WithRemedy("move them at the relay that holds them, or run `postroad channel release %s` and move the dead letters", node)
 	}
 	return count, nil
 }

@@ -148,6 +148,12 @@ func (p *problems) ofQueue(r *row) {
 		p.add(false, fmt.Sprintf("Damage on disk has cost %s %s.", r.Name, messages(r.damaged)),
 			"Check the disk. `postroad get sys.events --peek --all --name damage` gives their numbers.")
 	}
+	if r.strandedAt != "" && r.Unconfirmed > 0 {
+		p.add(true, fmt.Sprintf("%s has not confirmed %s in custody, and the network file no longer lets this node send to it.",
+			r.Name, messages(r.Unconfirmed)),
+			fmt.Sprintf("Undo that change, make dead letters of the copies with `postroad channel release %s`, "+
+				"or use `postroad queue purge %s`.", r.strandedAt, r.Name))
+	}
 	switch {
 	case r.Messages > 0 && r.Kind == kindLocal && r.Name == plan.DeadQueue(r.Unit):
 		p.add(false, fmt.Sprintf("%s holds %s that could not be delivered.", r.Name, messages(r.Messages)),

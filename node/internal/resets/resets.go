@@ -46,36 +46,51 @@ func (w Watch) Greeted(peer string, now queue.Peer) (id uint64, reset bool) {
 		id, reset = now.Process, true
 		text = " was restored or cloned from a copy of its data folder; traffic goes on"
 	}
-	var atRisk map[string]int64
+	var atRisk map[*queue.Queue]int64
 	if reset {
 		w.Events.Record(event.Event{Kind: event.PeerReset, Peer: peer, Text: peer + text})
 		atRisk = w.atRisk(peer)
 	}
 	u.UpdateIfOpen(func(tx *queue.Tx) {
 		queue.PeerTable.Set(tx.Notes(false), peer, now)
-		if len(atRisk) > 0 {
-			queue.LossTable.Set(tx.Notes(false), peer, queue.Loss{AtMost: atRisk})
-		}
+		addLoss(tx, peer, atRisk)
 	})
+	// The counts may lie in other units, and must last until the report is on disk.
+	if len(atRisk) > 0 && u.Sync(context.Background()) == nil {
+		for q := range atRisk {
+			q.Unit().UpdateIfOpen(func(tx *queue.Tx) { tx.WriteOffUnprotected(q) })
+		}
+	}
 	return id, reset
 }
 
-// atRisk returns, for each destination whose messages custody does not send again, how many the peer has been handed.
-// No node knows how many of those the peer still held.
-func (w Watch) atRisk(peer string) map[string]int64 {
-	v, atRisk := w.Router.View(), map[string]int64{}
+// atRisk returns, for each send queue, how many messages the peer has taken since its last reset that custody does not
+// send again. No node knows how many of those the peer still held.
+func (w Watch) atRisk(peer string) map[*queue.Queue]int64 {
+	atRisk := map[*queue.Queue]int64{}
 	w.Units.EachQueue(func(tx *queue.ReadTx, q *queue.Queue) {
 		name := q.Name()
 		to, err := plan.ParseAddress(name.Queue) // publications have no address, and repair themselves
-		if name.Kind != queue.Send || name.Via != peer || err != nil || to.Queue == plan.SysEvents {
-			return
-		}
-		custody := v.CustodyOf(to)
-		if passed := tx.Passed(q); passed > 0 && (!custody.On || to.Node == peer && custody.Keep == 0) {
-			atRisk[name.Queue] += passed
+		if name.Kind == queue.Send && name.Via == peer && err == nil && to.Queue != plan.SysEvents && tx.Unprotected(q) > 0 {
+			atRisk[q] = tx.Unprotected(q)
 		}
 	})
 	return atRisk
+}
+
+// addLoss adds to whatever an earlier reset of the peer has left standing.
+func addLoss(tx *queue.Tx, peer string, atRisk map[*queue.Queue]int64) {
+	if len(atRisk) == 0 {
+		return
+	}
+	loss, standing := queue.LossTable.Get(tx.Notes(false), peer)
+	if !standing {
+		loss.AtMost = map[string]int64{}
+	}
+	for q, messages := range atRisk {
+		loss.AtMost[q.Name().Queue] += messages
+	}
+	queue.LossTable.Set(tx.Notes(false), peer, loss)
 }
 
 // Problems returns the resets that have not been dismissed.
@@ -95,7 +110,7 @@ func (w Watch) Problems() (problems []admin.Problem) {
 				What: fmt.Sprintf("%s was wiped or restored, so messages that it had taken may be lost: at most %s.",
 					peer, strings.Join(parts, ", ")),
 				Remedy: fmt.Sprintf("Have what is missing sent again, then run `postroad channel dismiss %s`. "+
-					"With custody on those queues, the nodes do that by themselves.", peer),
+					"Custody on those queues prevents this, with `keep` if %[1]s is their node.", peer),
 				Blocked: true, // so that `status --check` fails
 			})
 		}

@@ -95,7 +95,7 @@ func printStatus(tty *terminal.Terminal, s *admin.Status) error {
 	// What is in trouble comes first, in case the table is cut.
 	channels := slices.Clone(s.Channels)
 	slices.SortStableFunc(channels, func(a, b admin.Channel) int { return troubleFirst(a.State == "down", b.State == "down") })
-	queues := slices.DeleteFunc(slices.Clone(s.Queues), func(q admin.Queue) bool { return q.Messages == 0 && q.Blocked == "" })
+	queues := slices.DeleteFunc(slices.Clone(s.Queues), func(q admin.Queue) bool { return q.Messages+q.InCustody == 0 && q.Blocked == "" })
 	slices.SortStableFunc(queues, func(a, b admin.Queue) int { return troubleFirst(a.Blocked != "", b.Blocked != "") })
 	return cmp.Or(
 		terminal.PrintSome(tty, "", channels, maxStatusRows, "`postroad channel ls`", channelHeading, channelCells),
