@@ -24,7 +24,17 @@ import (
 )
 
 // rows is the table, in order.
-var rows = slices.Concat(messageRows, topicRows, fileRows, outboxRows, linkRows, backlogRows, growthRows, networkRows)
+var rows = slices.Concat(
+	messageRows,
+	topicRows,
+	fileRows,
+	outboxRows,
+	linkRows,
+	backlogRows,
+	growthRows,
+	networkRows,
+	pushRows,
+)
 
 // options are the command's flags, and what all trials share.
 type options struct {

@@ -26,7 +26,7 @@ const (
 func (m *Manager) endpointConfig(listen string) link.Config {
 	return link.Config{
 		Listen: listen, ResetKey: m.opts.ResetKey, OnHandshakeError: m.handshakeFailed, ServerTLS: m.serverTLS,
-		ClientTLS:      func(peer string) *tls.Config { return m.opts.Identity.DialConfig(peer) },
+		ClientTLS:      m.clientTLS,
 		ExpectsMetered: m.anyMetered.Load,
 		MeterFor:       func(state tls.ConnectionState) *link.Meter { return m.meterOf(pki.PeerName(state)) },
 	}
@@ -52,7 +52,7 @@ func (m *Manager) serverTLS() *tls.Config {
 	config := m.opts.Identity.ServerConfig()
 	verify := config.VerifyConnection
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		if err := verify(state); err != nil {
+		if err := verify(state); err != nil && !m.admitsVisitor(state) {
 			return &claimError{pki.PeerName(state), err}
 		}
 		return nil
@@ -114,9 +114,9 @@ func (r *refusals) isNew(peer, text string, now time.Time) bool {
 	return true
 }
 
-func (m *Manager) acceptLinks() {
+func (m *Manager) acceptLinks(endpoint *link.Endpoint) {
 	for {
-		l, err := m.endpoint.Accept(m.ctx)
+		l, err := endpoint.Accept(m.ctx)
 		if err != nil {
 			return
 		}
@@ -128,6 +128,12 @@ func (m *Manager) acceptLinks() {
 				"give it a channel there, and reload", name, m.opts.Self, m.opts.Self))
 		case p.pendingHellos.Load() >= maxPendingHellos:
 			m.refuseLink(name, l, fmt.Errorf("%s has %d other connections to %s that are still in their handshake", name, maxPendingHellos, m.opts.Self))
+		case l.TLS().ServerName == visitServerName:
+			p.pendingHellos.Add(1)
+			m.running.Go(func() {
+				defer p.pendingHellos.Add(-1)
+				l.Close(p.hostVisit(l).Error())
+			})
 		default:
 			p.pendingHellos.Add(1)
 			m.running.Go(func() { p.receiveHello(l) })

@@ -6,6 +6,7 @@ package channel
 
 import (
 	"context"
+	"crypto/x509"
 	"log/slog"
 
 	"github.com/postroad-mq/postroad/internal/event"
@@ -52,6 +53,8 @@ type Options struct {
 	Log      *slog.Logger
 	// Expect, if set, is told of each spooled body that a peer is about to send for an address.
 	Expect func(to string, e transfer.Expected)
+	// AnswerVisitor, if set, serves the requests of a neighbour's Manager.Visit. Its certificate may have expired.
+	AnswerVisitor func(cert *x509.Certificate, request []byte) ([]byte, error)
 }
 
 // State is the condition of one channel.

@@ -74,7 +74,7 @@ func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []
 	l, line, err := stagger.First(ctx, lines, lineHeadStart, func(ctx context.Context, line plan.Line) (*link.Link, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
-		return m.endpoint.Dial(ctx, link.Target{
+		return m.endpoint.Load().Dial(ctx, link.Target{
 			Peer: peer, Address: line.Address,
 			Transport: link.Transport(channel.Transport), MaxStripes: channel.MaxStripes, Meter: m.meterOf(peer),
 			Metered: channel.Metered,

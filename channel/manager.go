@@ -30,7 +30,7 @@ type Manager struct {
 	process  uint64 // tells this run of the node from any other
 	codecs   map[string]plugins.Codec
 	ciphers  map[string]plugins.Cipher
-	endpoint *link.Endpoint // nil without an identity
+	endpoint atomic.Pointer[link.Endpoint] // nil without an identity
 	budget   *flow.Budget
 	local    local
 	refusals refusals
@@ -44,7 +44,9 @@ type Manager struct {
 	stop    context.CancelFunc
 	started chan struct{}
 	running sync.WaitGroup
-	mu      sync.Mutex // keeps Reload from starting peers during Close or another Reload
+
+	mu        sync.Mutex // guards listening, and keeps Reload from starting peers during Close or another Reload
+	listening string
 }
 
 // Open listens on the node's address. No Host method is called until Start.
@@ -67,12 +69,10 @@ func Open(opts Options) (*Manager, error) {
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	if opts.Identity != nil {
-		m.endpoint, err = link.Open(m.endpointConfig(node.Listen))
-		if err != nil {
+		if err := m.openEndpoint(node.Listen); err != nil {
 			m.stop()
 			return nil, err
 		}
-		m.spawn(m.acceptLinks)
 	}
 	m.spawn(m.runLocal)
 	m.Reload(opts.Network)
@@ -99,8 +99,8 @@ func (m *Manager) Close() error {
 	m.stop()
 	m.mu.Unlock()
 	m.running.Wait()
-	if m.endpoint != nil {
-		m.endpoint.Close()
+	if endpoint := m.endpoint.Load(); endpoint != nil {
+		endpoint.Close()
 	}
 	return nil
 }
@@ -109,14 +109,10 @@ func (m *Manager) Close() error {
 // says so itself, and must not keep the node from starting or from taking other changes.
 func (m *Manager) Check(network *plan.Network) error {
 	self, present := m.opts.Self, m.network.Load()
-	node, err := network.FindNode(self)
-	if err != nil {
+	if _, err := network.FindNode(self); err != nil {
 		return err
 	}
 	var errs []error
-	if was := present.Node(self).Listen; node.Listen != was {
-		errs = append(errs, fmt.Errorf("`listen` of %s changes from %q to %q, which a reload cannot do; restart the node", self, was, node.Listen))
-	}
 	for _, c := range network.ChannelsOf(self) {
 		if m.opts.Identity == nil {
 			return fmt.Errorf("%s was started without a certificate, and needs one for its channel to %s; "+

@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/plan"
 )
@@ -26,14 +27,22 @@ type Network = plan.Sealed
 
 // Load reads and checks the network file at path. Every error is an *Error.
 func Load(path string) (*Network, error) {
-	data, err := read(path)
+	data, changed, err := read(path)
 	if err != nil {
 		return nil, &Error{File: path, Problems: []Problem{{Cause: unreadable(err)}}, err: err}
 	}
+	return parseAt(path, data, changed)
+}
+
+// Parse is Load for text that stands in for the file at path, which is not read. The result keeps text.
+func Parse(path string, text []byte) (*Network, error) { return parseAt(path, text, time.Time{}) }
+
+func parseAt(path string, data []byte, changed time.Time) (*Network, error) {
 	network, problems := parse(path, data)
 	if len(problems) > 0 {
 		return nil, &Error{File: path, Problems: problems}
 	}
+	network.Text, network.Changed = data, changed
 	return plan.Seal(network), nil
 }
 
@@ -67,17 +76,21 @@ func (e *Error) Error() string {
 // Unwrap returns the system's error if the file could not be read.
 func (e *Error) Unwrap() error { return e.err }
 
-func read(path string) ([]byte, error) {
+func read(path string) (data []byte, changed time.Time, err error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, changed, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxFileBytes+1))
-	if len(data) > maxFileBytes {
-		return nil, fmt.Errorf("it is larger than %d MiB", maxFileBytes>>20)
+	info, err := f.Stat()
+	if err != nil {
+		return nil, changed, err
 	}
-	return data, err
+	data, err = io.ReadAll(io.LimitReader(f, maxFileBytes+1))
+	if len(data) > maxFileBytes {
+		return nil, changed, fmt.Errorf("it is larger than %d MiB", maxFileBytes>>20)
+	}
+	return data, info.ModTime(), err
 }
 
 func unreadable(err error) string {

@@ -33,7 +33,7 @@ roles:                              # any node keys. A node's own keys win over 
 nodes:
   hq:
     # Listeners. The addresses are examples; each is off unless named.
-    listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials [restart]
+    listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials
     client: 127.0.0.1:7401          # applications and the command line; the default under `run`
     http: 127.0.0.1:7402            # console, HTTP API, metrics
     stomp: 127.0.0.1:61613

@@ -56,6 +56,7 @@ func (h channelHost) Intake(peer string, id queue.FlowID) (*queue.Intake, error)
 func (h channelHost) Greeted(peer string, hello channel.Hello) {
 	if peer != h.name {
 		h.spreader.NewSession(peer)
+		h.rollout.NewSession(peer, hello.Process)
 		id, reset := h.resets.Greeted(peer, queue.Peer{Store: hello.Store, Starts: hello.Starts, Process: hello.Process})
 		if reset {
 			h.broker.NoticeReset(peer, id)
@@ -65,6 +66,7 @@ func (h channelHost) Greeted(peer string, hello channel.Hello) {
 
 func (h channelHost) Changed(peer string) {
 	h.spreader.Changed()
+	h.rollout.ChannelChanged(peer)
 	h.broker.Changed(peer)
 }
 

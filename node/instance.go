@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/operate"
 	"github.com/postroad-mq/postroad/node/internal/remote"
 	"github.com/postroad-mq/postroad/node/internal/resets"
+	"github.com/postroad-mq/postroad/node/internal/rollout"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
 	"github.com/postroad-mq/postroad/node/internal/units"
@@ -57,6 +59,7 @@ type instance struct {
 	broker       *psbroker.Broker
 	sessions     *session.Service
 	folders      *folders
+	rollout      *rollout.Rollout
 	ops          admin.Mux
 	gate         *admin.Gate
 	listeners    *listeners
@@ -68,35 +71,45 @@ type instance struct {
 	closed  bool
 }
 
-func startInstance(network *plan.Network, name string, opts Options) (*instance, error) {
-	self, err := network.FindNode(name)
-	if err != nil {
+// startInstance starts a node from its own network file, or from the revision that has replaced that.
+func startInstance(own *plan.Network, name string, opts Options) (*instance, error) {
+	if _, err := own.FindNode(name); err != nil {
 		return nil, err
 	}
 	recentLog := logs.NewBuffer()
 	n := &instance{name: name, recentLog: recentLog, log: recentLog.Tee(cmp.Or(opts.Logger, slog.Default()).With("node", name)), ops: admin.Mux{}}
-	if err := n.start(network, self, opts); err != nil {
+	if err := n.start(own, opts); err != nil {
 		return nil, errors.Join(err, n.close())
 	}
 	return n, nil
 }
 
 // start builds the node from the disk outwards. close takes it down in reverse.
-func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (err error) {
-	if needsIdentity(network, self) {
-		n.identity, err = pki.Load(network, n.name)
-		if err != nil {
-			return err
-		}
+func (n *instance) start(own *plan.Network, opts Options) (err error) {
+	if err := n.loadIdentity(own); err != nil { // first, so that a node without a certificate leaves no data folder
+		return err
 	}
-	n.dir, err = datadir.Open(self.DataDir, n.name)
+	n.dir, err = datadir.Open(own.Node(n.name).DataDir, n.name)
 	if err != nil {
 		return err
 	}
 	n.onClose(n.dir.Close)
+	resumed, damage, err := n.resume(own, opts)
+	if err != nil {
+		return err
+	}
+	network := resumed.Network()
+	self := network.Node(n.name)
+	if err := n.loadIdentity(network); err != nil {
+		return err
+	}
 	if err := n.buildCore(network); err != nil {
 		return err
 	}
+	for _, e := range damage {
+		n.events.Record(e)
+	}
+	n.rollout = n.newRollout(resumed)
 	if err := n.openUnits(); err != nil {
 		return err
 	}
@@ -138,8 +151,16 @@ func (n *instance) start(network *plan.Network, self *plan.Node, opts Options) (
 	n.run(n.watchCertificate)
 	n.listeners.serve()
 	n.onStop(n.listeners.close) // again, so that they are the first to stop
+	n.run(n.rollout.Run)        // last, as it may reload the node at once
 	n.log.Info("ready", "client", n.listeners.clientAddress(), "data", self.DataDir)
 	return nil
+}
+
+func (n *instance) loadIdentity(network *plan.Network) (err error) {
+	if needsIdentity(network, network.Node(n.name)) {
+		n.identity, err = pki.Load(network, n.name)
+	}
+	return err
 }
 
 func needsIdentity(network *plan.Network, self *plan.Node) bool {
@@ -155,7 +176,10 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 	n.onClose(n.units.Close)
 	n.channels, err = channel.Open(channel.Options{
 		Network: network, Self: n.name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: channelHost{n}, Log: n.log,
-		Hello:  channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts},
+		Hello: channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts},
+		AnswerVisitor: func(cert *x509.Certificate, request []byte) ([]byte, error) {
+			return n.rollout.AnswerVisitor(cert, request)
+		},
 		Expect: func(to string, e transfer.Expected) { n.folders.expect(to, e) },
 	})
 	if err != nil {
@@ -230,6 +254,7 @@ func (n *instance) registerOperations() {
 	admin.ReadLog.Handle(n.ops, n.recentLog.Read)
 	remote.RegisterManager(n.ops, n.remoteParts())
 	admin.DismissReset.Handle(n.ops, n.resets.Dismiss)
+	n.rollout.Register(n.ops)
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 }
 

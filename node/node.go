@@ -26,6 +26,9 @@ type Options struct {
 	// ClientAddress is where the node serves clients if the file names no address for that. It must be on loopback,
 	// and port 0 picks a free one. The default is 127.0.0.1:7401.
 	ClientAddress string
+	// AllowDirs and AllowExec are the folders below which a pushed network file may name folders and programs, beyond
+	// what the node's own file names. Folders beside that file and beside the data need no mention.
+	AllowDirs, AllowExec []string
 }
 
 // Node is a running node. It is safe for concurrent use.

@@ -2,11 +2,11 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -16,12 +16,7 @@ import (
 
 // reload applies the network file and the certificates as they are now, or changes nothing.
 func (n *instance) reload() error {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if n.closed {
-		return fmt.Errorf("node %s has stopped", n.name)
-	}
-	err := n.applyFile()
+	err := n.rollout.Reload()
 	n.refusedReload.Store(&err)
 	return err
 }
@@ -39,19 +34,23 @@ func (n *instance) reloadProblems() []admin.Problem {
 	}}
 }
 
-func (n *instance) applyFile() error {
-	before := n.router.View().Network
-	loaded, err := config.Load(before.File)
-	if err != nil {
-		return err
+// apply makes the node run a network, or changes nothing.
+func (n *instance) apply(network *plan.Network) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return fault.New(fault.Closed, "node %s has stopped", n.name)
 	}
-	network := plan.Open(loaded)
+	before := n.router.View().Network
 	identity, err := n.checkReload(before, network)
 	if err != nil {
 		return err
 	}
-	if err := n.listeners.bind(network.Node(n.name)); err != nil {
+	if err := n.channels.Listen(network.Node(n.name).Listen); err != nil {
 		return err
+	}
+	if err := n.listeners.bind(network.Node(n.name)); err != nil {
+		return errors.Join(err, n.channels.Listen(before.Node(n.name).Listen))
 	}
 
 	if identity != nil {
@@ -67,7 +66,6 @@ func (n *instance) applyFile() error {
 	n.sessions.Reload()
 	n.listeners.serve()
 	n.folders.apply(network.Node(n.name))
-	n.events.Record(event.Event{Kind: event.Reloaded, Text: "reloaded " + network.File})
 	return nil
 }
 
@@ -89,7 +87,7 @@ func (n *instance) checkReload(before, after *plan.Network) (*pki.Identity, erro
 		name    string
 		changed bool
 	}{
-		{"network", before.Name != after.Name}, {"data", was.DataDir != now.DataDir}, {"listen", was.Listen != now.Listen},
+		{"network", before.Name != after.Name}, {"data", was.DataDir != now.DataDir},
 		{"tls", n.identity == nil && now.TLS != nil}, {"channels", n.identity == nil && needsIdentity(after, now)},
 	} {
 		if key.changed {
@@ -97,12 +95,8 @@ func (n *instance) checkReload(before, after *plan.Network) (*pki.Identity, erro
 		}
 	}
 	for _, node := range after.Nodes {
-		for _, q := range node.Queues {
-			at := plan.Address{Queue: q.Name, Node: node.Name}
-			if old := before.Queue(at); old != nil && !old.IsRemote() && !q.IsRemote() && old.Unit != q.Unit {
-				return nil, fmt.Errorf("queue %s would move from unit %s to %s, which a reload cannot do; "+
-					"add a queue in the new unit, and use `postroad queue move`", at, old.Unit, q.Unit)
-			}
+		if err := node.CheckUnitsKept(before.Node(node.Name)); err != nil {
+			return nil, err
 		}
 	}
 	if err := n.channels.Check(after); err != nil || n.identity == nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/binenc"
 	"github.com/postroad-mq/postroad/internal/custody"
 	"github.com/postroad-mq/postroad/internal/ranges"
+	"github.com/postroad-mq/postroad/internal/revision"
 )
 
 // These are all the tables of a unit's notes. To add one, declare it here with a new prefix and a codec for its
@@ -41,6 +42,15 @@ var (
 	// PausedChannelTable has a row for each neighbour whose channel is paused, with the Unix millisecond at which
 	// the pause ends, or 0 if only an operator ends it.
 	PausedChannelTable = newTable("paused-channel/", codec[int64]{appendPauseEnd, readPauseEnd})
+
+	// RevisionTable has the history of the pushed network file, by serial.
+	RevisionTable = newTable("revision/", jsonCodec[revision.Entry]())
+	// RevisionPartTable has the bytes of the latest revisions, by serial/offset.
+	RevisionPartTable = newTable("revision-part/", bytesCodec)
+	// RevisionProgressTable has which revision the node runs, under the empty key.
+	RevisionProgressTable = newTable("revision-progress/", jsonCodec[revision.Progress]())
+	// RevisionReportTable has, at the managing node, what each node last said of its revision, by name.
+	RevisionReportTable = newTable("revision-report/", jsonCodec[revision.Report]())
 
 	// TailTable has how far each topic log's readers have been told of it, by match/.
 	TailTable = newTable("tail/", cursorCodec)

@@ -29,6 +29,10 @@ const (
 	Certificate  Kind = "certificate"
 
 	OperationRefused Kind = "operation_refused" // a request or an answer between nodes was forged, altered or replayed
+
+	RevisionApplied    Kind = "revision_applied"
+	RevisionRefused    Kind = "revision_refused"
+	RevisionRolledBack Kind = "revision_rolled_back"
 )
 
 // Event is the JSON body of a message in sys.events. The node fills in Node and Time.

@@ -27,8 +27,9 @@ type Identity struct{ current atomic.Pointer[credentials] }
 
 type credentials struct {
 	trust
-	own     tls.Certificate
-	clients *tls.Certificate // For client listeners; own unless the file names another.
+	own      tls.Certificate
+	clients  *tls.Certificate // For client listeners; own unless the file names another.
+	otherKey bool             // The pushed certificate is not for this key.
 }
 
 // Load reads a node's certificate and key, and the CA's certificate. It accepts
@@ -50,6 +51,11 @@ func Load(network *plan.Network, name string) (*Identity, error) {
 	c.trust, err = loadTrust(network, node.PKIDir)
 	if err != nil {
 		return nil, loadError(network, node, err)
+	}
+	if network.Pushed != nil {
+		if err := c.usePushed(network.Pushed); err != nil {
+			return nil, err
+		}
 	}
 	c.clients = &c.own
 	if node.TLS != nil && node.TLS.Cert != "" {

@@ -177,9 +177,13 @@ func createAuthority(network *plan.Network) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
+	return selfSign(network, key, create)
+}
+
+func selfSign(network *plan.Network, key crypto.Signer, write writeFunc) (Entry, error) {
 	template := newTemplate(network.Name+" CA", caLifetime)
 	template.IsCA, template.MaxPathLenZero, template.KeyUsage = true, true, x509.KeyUsageCertSign
-	return (&authority{network, template, key}).sign(path, template, key.Public(), create)
+	return (&authority{network, template, key}).sign(caCertPath(network.PKIDir), template, key.Public(), write)
 }
 
 func loadAuthority(network *plan.Network) (*authority, error) {
@@ -193,10 +197,8 @@ func loadAuthority(network *plan.Network) (*authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; copy ca.crt back from any node", err)
 	}
-	for _, cert := range certs {
-		if public, ok := cert.PublicKey.(interface{ Equal(crypto.PublicKey) bool }); ok && public.Equal(key.Public()) {
-			return &authority{network, cert, key}, checkDates(cert, time.Now())
-		}
+	if cert := certificateOf(key, certs); cert != nil {
+		return &authority{network, cert, key}, checkDates(cert, time.Now())
 	}
 	return nil, fmt.Errorf("ca.key and ca.crt in %s do not belong together; restore the pair from a backup", network.PKIDir)
 }

@@ -64,7 +64,7 @@ func describe(cert *x509.Certificate) string {
 
 func renewal(cert *x509.Certificate) string {
 	if cert.IsCA {
-		return "make a new CA with `postroad cert init` in an empty pki folder"
+		return "make a new CA with `postroad cert change-ca add`"
 	}
 	return fmt.Sprintf("run `postroad cert renew %s`, copy the certificate to that node and reload it", cert.Subject.CommonName)
 }

@@ -63,7 +63,18 @@ type Network struct {
 	// layout, order of names and folder.
 	Digest string `json:"-"`
 
+	Text     []byte    `json:"-"` // The file as it was read.
+	Changed  time.Time `json:"-"` // When it was saved or pushed.
+	Revision uint64    `json:"-"` // The one that pushed it; 0 for a node's own file.
+	Pushed   *Pushed   `json:"-"` // nil unless the node has a revision.
+
 	nodes map[string]*Node
+}
+
+// Pushed is the certificates that the newest revision has for the node that runs the file, in DER.
+type Pushed struct {
+	Authorities [][]byte
+	Certificate []byte // May be empty.
 }
 
 // Unit is a store with a quota of its own.

@@ -1,6 +1,9 @@
 package plan
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // The system queues. Units other than the default have DeadQueue(unit).
 const (
@@ -106,4 +109,18 @@ type Cluster struct {
 type Member struct {
 	Queue  Address // A local queue, with its node.
 	Weight int     // At least 1.
+}
+
+// CheckUnitsKept refuses a change that moves one of the node's queues to another unit. before may be nil.
+func (n *Node) CheckUnitsKept(before *Node) error {
+	if before == nil {
+		return nil
+	}
+	for _, q := range n.Queues {
+		if old := before.Queue(q.Name); old != nil && !old.IsRemote() && !q.IsRemote() && old.Unit != q.Unit {
+			return fmt.Errorf("queue %s would move from unit %s to %s, which a reload cannot do; "+
+				"add a queue in the new unit, and use `postroad queue move`", Address{q.Name, n.Name}, old.Unit, q.Unit)
+		}
+	}
+	return nil
 }

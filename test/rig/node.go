@@ -24,6 +24,8 @@ type Node struct {
 	Namespace string
 	// Binary, if set, is the program that it runs.
 	Binary string
+	// Flags are further flags of `run`.
+	Flags []string
 
 	network *Network
 	cmd     *exec.Cmd
@@ -56,6 +58,7 @@ func (n *Node) Launch() {
 	Must(t, err)
 	defer log.Close()
 	cmd, ended := n.network.Command("run", "-c", n.File, "--node", n.Name), make(chan struct{})
+	cmd.Args = append(cmd.Args, n.Flags...)
 	if n.Binary != "" {
 		cmd.Path, cmd.Args[0] = n.Binary, n.Binary
 	}

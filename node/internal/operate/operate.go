@@ -43,7 +43,7 @@ func Register(mux admin.Mux, p Parts) {
 		router: p.Router, units: p.Units, channels: p.Channels, sessions: p.Sessions, identity: p.Identity,
 		unsent: p.Broker.Unsent(), started: time.Now(), otherProblems: p.Problems,
 	}
-	list(mux, admin.GetStatus, health.status)
+	handleStatus(mux, p.Calls, health)
 	list(mux, admin.ListQueues, health.queues)
 	admin.ListEvents.Handle(mux, func(context.Context, admin.None) ([]event.Event, error) { return recentEvents(p.Units) })
 	admin.GetSurvey.Handle(mux, newSurveyor(p.Links, p.Calls, health.status).survey)

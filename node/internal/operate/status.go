@@ -54,7 +54,7 @@ func (o *health) status() admin.Status {
 		found.ofQueue(r)
 	}
 	for _, c := range channels {
-		found.ofChannel(c, waiting[c.Peer], v.Digest)
+		found.ofChannel(c, waiting[c.Peer])
 	}
 	if o.identity != nil {
 		s.CertExpires = o.identity.Certificate().NotAfter
@@ -179,7 +179,7 @@ func (p *problems) ofQueue(r *row) {
 	}
 }
 
-func (p *problems) ofChannel(c admin.Channel, waiting int64, digest string) {
+func (p *problems) ofChannel(c admin.Channel, waiting int64) {
 	holding := ""
 	if waiting > 0 {
 		holding = fmt.Sprintf(", with %s waiting", messages(waiting))
@@ -198,9 +198,5 @@ func (p *problems) ofChannel(c admin.Channel, waiting int64, digest string) {
 	case channel.Paused.String():
 		p.add(waiting > 0, fmt.Sprintf("The channel to %s is paused%s.", c.Peer, holding),
 			fmt.Sprintf("Run `postroad channel resume %s`.", c.Peer))
-	case channel.Up.String():
-		if c.ConfigDigest != "" && c.ConfigDigest != digest {
-			p.add(false, c.Peer+" runs a different network file.", "Copy the current file to both nodes, and run `postroad reload` on each.")
-		}
 	}
 }

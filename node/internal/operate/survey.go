@@ -29,6 +29,7 @@ var askSummary = call.Method[call.None, summary]{Name: "summary"}
 // A summary is one node's answer to a survey.
 type summary struct {
 	admin.Holdings
+	File         fileVersion     `json:"file,omitzero"`
 	Problems     []admin.Problem `json:"problems,omitempty"`
 	MoreProblems int             `json:"more_problems,omitempty"`
 	Ends         map[string]end  `json:"ends,omitempty"` // by peer
@@ -102,7 +103,11 @@ type surveyor struct {
 }
 
 func newSurveyor(links *linkstate.State, calls *call.Exchange, status func() admin.Status) *surveyor {
-	askSummary.Handle(calls, func(context.Context, call.Caller, call.None) (summary, error) { return summarize(status()), nil })
+	askSummary.Handle(calls, func(context.Context, call.Caller, call.None) (summary, error) {
+		s := summarize(status())
+		s.File = versionOf(links.Routes().Network)
+		return s, nil
+	})
 	return &surveyor{links: links, calls: calls, seen: map[string]time.Time{}}
 }
 

@@ -161,6 +161,11 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 			all = append(all, admin.NodeProblem{Node: n.Name, Problem: problem})
 		}
 	}
+	files := map[string]fileVersion{}
+	for node, answer := range p.answers {
+		files[node] = answer.File
+	}
+	all = append(all, otherFileProblems(p.network, p.self, files)...)
 	slices.SortStableFunc(all, func(a, b admin.NodeProblem) int { return rank(b.Problem) - rank(a.Problem) })
 	return all
 }

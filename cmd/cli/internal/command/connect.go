@@ -159,3 +159,6 @@ func (c *Connection) Status(ctx context.Context) (admin.Status, error) {
 	defer operator.Close()
 	return admin.GetStatus.Call(ctx, operator.Call, admin.None{})
 }
+
+// User returns the name under which the command logs in, or "".
+func (c *Connection) User() string { return c.user }

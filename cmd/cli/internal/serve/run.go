@@ -18,6 +18,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node"
@@ -54,6 +55,8 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 	}
 	load, newLogger := command.NetworkFlag(cmd), logFlags(tty, cmd)
 	name := cmd.Flags().String("node", os.Getenv("POSTROAD_NODE"), "the node's `NAME` in the file (or POSTROAD_NODE)")
+	allowDirs := cmd.Flags().StringArray("allow-dir", nil, "let a pushed file name folders below `DIR` (repeatable)")
+	allowExec := cmd.Flags().StringArray("allow-exec", nil, "let a pushed file name programs below `DIR` (repeatable)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		hangups := watchHangups()
 		logger, err := newLogger()
@@ -68,7 +71,7 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		n, err := node.Start(network, chosen.Name, node.Options{Logger: logger})
+		n, err := node.Start(network, chosen.Name, node.Options{Logger: logger, AllowDirs: *allowDirs, AllowExec: *allowExec})
 		if err != nil {
 			return startError(err)
 		}
@@ -78,9 +81,9 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 	return cmd
 }
 
-// startError counts a missing or misplaced certificate as a mistake in the configuration.
+// startError counts a missing or misplaced certificate, or a revision that the site no longer allows, as a mistake in the configuration.
 func startError(err error) error {
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, pki.ErrWrongNode) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, pki.ErrWrongNode) || errors.Is(err, fault.Denied) {
 		return exit.With(exit.Usage, err)
 	}
 	return err

@@ -17,7 +17,7 @@ import (
 // CertCommand returns `postroad cert`.
 func CertCommand(tty *terminal.Terminal) *cobra.Command {
 	return command.Noun("cert", "Make, list, renew and replace certificates",
-		certInitCommand(tty), certListCommand(tty), certRenewCommand(tty), certReplaceCommand(tty))
+		certInitCommand(tty), certListCommand(tty), certRenewCommand(tty), certReplaceCommand(tty), changeCACommand(tty))
 }
 
 func lifetimeFlag(cmd *cobra.Command) *time.Duration {
@@ -109,7 +109,11 @@ func certRenewCommand(tty *terminal.Terminal) *cobra.Command {
 			}
 			made = append(made, entry)
 		}
-		defer tty.Notef("Copy each file to its node, then run `postroad reload` there or send SIGHUP.")
+		if network.ManagedFrom != "" {
+			defer tty.Notef("`postroad config push` brings them to their nodes.")
+		} else {
+			defer tty.Notef("Copy each file to its node, then run `postroad reload` there or send SIGHUP.")
+		}
 		return printIssued(tty, made)
 	})
 }
@@ -154,7 +158,11 @@ func certReplaceCommand(tty *terminal.Terminal) *cobra.Command {
 			tty.Notef("No earlier certificate of %s that still works is on record here, so there is none to revoke.", made.Name)
 			return nil
 		}
-		tty.Notef("The old key still works. To lock it out, put this line in %s and reload every node:", network.File)
+		then := "reload every node"
+		if network.ManagedFrom != "" {
+			then = "run `postroad config push`"
+		}
+		tty.Notef("The old key still works. To lock it out, put this line in %s and %s:", network.File, then)
 		all := slices.Concat(network.Revoked, revoke)
 		return terminal.PrintResult(tty, all, `revoked: ["%s"]`, strings.Join(all, `", "`))
 	})

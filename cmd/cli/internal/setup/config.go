@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/push"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 )
 
@@ -16,8 +17,10 @@ var networkSchema []byte
 
 // ConfigCommand returns `postroad config`.
 func ConfigCommand(tty *terminal.Terminal) *cobra.Command {
-	return command.Noun("config", "Check, draw and pack the network file",
+	cmd := command.Noun("config", "Check, draw, pack and push the network file",
 		configCheckCommand(tty), configGraphCommand(tty), configBundleCommand(tty), configSchemaCommand(tty))
+	cmd.AddCommand(push.Commands(tty)...)
+	return cmd
 }
 
 func configSchemaCommand(tty *terminal.Terminal) *cobra.Command {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -90,6 +91,9 @@ func bundleFiles(tty *terminal.Terminal, network *plan.Network, node *plan.Node)
 	add(ca, "pki", 0o644)
 	add(cert, "pki", 0o644)
 	add(key, "pki", 0o600)
+	if latest := pki.RevisionPath(network.PKIDir); network.ManagedFrom != "" && isFile(latest) {
+		files = append(files, bundled{latest, path.Join(path.Dir(files[len(files)-1].name), "revision"), 0o644})
+	}
 	if node.TLS != nil && node.TLS.Cert != "" {
 		add(node.TLS.Cert, "tls/cert", 0o644)
 		add(node.TLS.Key, "tls/key", 0o600)
@@ -135,4 +139,9 @@ func createFile(path string, data []byte, mode fs.FileMode, flag string) error {
 		os.Remove(path)
 	}
 	return err
+}
+
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }

@@ -1,0 +1,155 @@
+package push
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/postroad-mq/postroad/client"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/revision"
+	"github.com/postroad-mq/postroad/internal/wire"
+)
+
+const (
+	// --wait asks at first after minPollPause, and then ever more seldom.
+	minPollPause = 20 * time.Millisecond
+	maxPollPause = 250 * time.Millisecond
+	// maxListedNodes bounds the nodes that --wait names when it gives up.
+	maxListedNodes = 20
+)
+
+func statusCommand(tty *terminal.Terminal) *cobra.Command {
+	cmd := &cobra.Command{Use: "status", Short: "Show which revision each node runs", Args: command.ArgCount(0, 0)}
+	return command.Operation(cmd, func(ctx context.Context, call admin.Caller, _ []string) error {
+		reports, err := admin.ConfigStatus.Call(ctx, call, admin.None{})
+		if err != nil {
+			return err
+		}
+		return terminal.PrintTable(tty, reports, "NODE REVISION STATE RELEASE REASON", func(r revision.Report) []string {
+			return []string{r.Node, strconv.FormatUint(r.Revision, 10), string(r.State), r.Release, r.Reason}
+		})
+	})
+}
+
+func historyCommand(tty *terminal.Terminal) *cobra.Command {
+	cmd := &cobra.Command{Use: "history", Short: "Show who pushed what, and when", Args: command.ArgCount(0, 0)}
+	return command.Operation(cmd, func(ctx context.Context, call admin.Caller, _ []string) error {
+		entries, err := admin.ConfigHistory.Call(ctx, call, admin.None{})
+		if err != nil {
+			return err
+		}
+		return terminal.PrintTable(tty, entries, "REVISION TIME BY NODES CHANGES", func(e revision.Entry) []string {
+			return []string{
+				strconv.FormatUint(e.Serial, 10), e.Time.Local().Format(time.RFC3339), e.By, terminal.FormatCount(e.Nodes), strings.Join(e.Summary, " "),
+			}
+		})
+	})
+}
+
+func showCommand(tty *terminal.Terminal) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "show [REVISION]",
+		Short:   "Print the network file of a revision (default: the latest)",
+		Example: "  postroad config show 7 > network.yaml   # and push that, to go back to it",
+		Args:    command.ArgCount(0, 1),
+	}
+	return command.Operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
+		var number admin.RevisionNumber
+		if len(args) > 0 {
+			serial, err := strconv.ParseUint(args[0], 10, 64)
+			if err != nil || serial == 0 {
+				return exit.Usagef("%q is not a revision; give a number from `postroad config history`", args[0])
+			}
+			number.Revision = serial
+		}
+		file, err := admin.ShowConfig.Call(ctx, call, number)
+		if err != nil {
+			return err
+		} else if tty.JSON {
+			return terminal.PrintJSON(tty.Stdout, file)
+		}
+		_, err = io.WriteString(tty.Stdout, file.FileBase64.Or(file.File))
+		return err
+	})
+}
+
+// await waits, for as long as --wait says, until no target is pending.
+func (p *pusher) await(ctx context.Context, targets []string) error {
+	if p.wait == 0 {
+		return nil
+	}
+	w := &watcher{conn: p.conn, targets: targets}
+	defer w.close()
+	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(targets), "node"))
+	deadline := time.Now().Add(p.wait)
+	for pause := minPollPause; ; pause = min(2*pause, maxPollPause) {
+		behind, err := w.behind(ctx)
+		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
+		if time.Now().Before(deadline) && (pending || errors.Is(err, client.ErrUnreachable)) && ctx.Err() == nil {
+			command.Sleep(ctx, pause)
+			continue
+		}
+		if errors.Is(err, fault.Login) {
+			return fmt.Errorf("the revision is on its way, but may have changed your own login: %w", err)
+		} else if err != nil {
+			return err
+		}
+		return p.reportBehind(behind, len(targets))
+	}
+}
+
+func (p *pusher) reportBehind(behind []revision.Report, targets int) error {
+	if len(behind) == 0 {
+		p.tty.Notef("Every one of them has applied it.")
+		return nil
+	}
+	for _, r := range behind[:min(len(behind), maxListedNodes)] {
+		p.tty.Notef("%s is %s: %s", r.Node, strings.ReplaceAll(string(r.State), "_", " "), r.Reason)
+	}
+	return exit.Errorf(exit.Fewer, "%d of %s have not applied it; see `postroad config status`", len(behind), terminal.Plural(targets, "node"))
+}
+
+// A watcher asks the managing node about the targets of a push. It connects again if the push has ended its connection.
+type watcher struct {
+	conn     *command.Connection
+	targets  []string
+	operator *wire.Operator // nil while there is no connection
+}
+
+// behind returns the reports of the targets that are not current.
+func (w *watcher) behind(ctx context.Context) ([]revision.Report, error) {
+	if w.operator == nil {
+		operator, err := w.conn.DialOperator(ctx)
+		if err != nil {
+			return nil, err
+		}
+		w.operator = operator
+	}
+	reports, err := admin.ConfigStatus.Call(ctx, w.operator.Call, admin.None{})
+	if err != nil {
+		w.close()
+	}
+	return slices.DeleteFunc(reports, func(r revision.Report) bool {
+		_, isTarget := slices.BinarySearch(w.targets, r.Node)
+		return !isTarget || r.State == revision.Current
+	}), err
+}
+
+func (w *watcher) close() {
+	if w.operator != nil {
+		w.operator.Close()
+		w.operator = nil
+	}
+}

@@ -1,0 +1,39 @@
+package admin
+
+import (
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/revision"
+)
+
+// Operations on the revisions of the network file. Only the managing node answers PushConfig and ConfigStatus.
+var (
+	PushConfig    = Op[PackedRevision, revision.Entry]{Name: "config.push", Changes: true}
+	ConfigStatus  = Op[None, []revision.Report]{Name: "config.status"}
+	ConfigHistory = Op[None, []revision.Entry]{Name: "config.history"}
+	ShowConfig    = Op[RevisionNumber, ConfigFile]{Name: "config.show"}
+	// LatestConfig returns what the next revision is to follow.
+	LatestConfig = Op[None, ConfigBase]{Name: "config.latest"}
+)
+
+// PackedRevision is a signed revision, as revision.Pack returns it without a base.
+type PackedRevision struct {
+	Packed []byte `json:"packed"`
+}
+
+// ConfigBase is the node's newest revision, if it has one, and the file that it runs if that is its own.
+type ConfigBase struct {
+	PackedRevision
+	OwnFile []byte `json:"own_file,omitempty"`
+}
+
+// RevisionNumber names a revision. 0 is the newest, or the node's own file if there is none.
+type RevisionNumber struct {
+	Revision uint64 `json:"revision"`
+}
+
+// ConfigFile is the network file that a revision pushed.
+type ConfigFile struct {
+	Revision   uint64         `json:"revision"`
+	File       string         `json:"file"`
+	FileBase64 message.Base64 `json:"file_base64,omitempty"`
+}
