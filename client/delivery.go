@@ -59,7 +59,7 @@ func (d *Delivery) describe(h *message.Header) {
 	d.ID, d.Origin, d.Topic, d.Size = h.ID, h.Origin, h.Topic, h.Size
 	d.Priority, d.Transient, d.PutAt, d.TTL = int(h.Priority), h.Transient, h.PutAt, h.TTL
 	d.Name, d.Type, d.Key, d.Producer = h.Name, h.Type, h.Key, h.Producer
-	d.CorrelationID, d.ReplyTo = h.CorrelationID, h.ReplyTo
+	d.CorrelationID, d.ReplyTo, d.SenderID = h.CorrelationID, h.ReplyTo, h.SenderID
 	if len(h.Fields) > 0 {
 		d.Headers = make(map[string]string, len(h.Fields))
 		for _, f := range h.Fields {

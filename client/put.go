@@ -132,9 +132,15 @@ func (m *Message) describe(h *message.Header) error {
 	return h.Check()
 }
 
+// PrivateQueue returns the name of a new queue for replies, which needs no declaration. Receive from it, and give it as
+// a ReplyTo. Keep the name secret: responders are given another, with which they can put to it but not read it.
+func PrivateQueue() string { return "sys.private." + rand.Text() }
+
 // Request puts m and waits for the reply, which Delivery.Reply sends to the queue m.ReplyTo. That must be a queue of
 // this node, and is sys.replies if empty. Any number of requesters may share it: the reply is picked by its
 // correlation id, which is random unless m has one.
+//
+// If ctx ends first, the request may still be carried out later. Give it a TTL to bound that.
 //
 // A byte reply comes back acknowledged. Read a file or a group, and then acknowledge it.
 func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
@@ -163,11 +169,13 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 }
 
 // Reply puts m to the queue that d named for replies, under d's correlation id, or else under its id.
+// It has d's priority unless it sets one.
 func (d *Delivery) Reply(ctx context.Context, m Message) (id string, err error) {
 	if d.ReplyTo == "" {
 		return "", fault.New(fault.Invalid, "message %q names no queue for replies", d.ID).
 			WithRemedy("send it as a request")
 	}
-	m.Queue, m.Topic, m.CorrelationID = d.ReplyTo, "", cmp.Or(d.CorrelationID, d.ID)
+	m.Queue, m.Topic, m.CorrelationID = d.ReplyTo, "", cmp.Or(d.CorrelationID, d.SenderID, d.ID)
+	m.Priority = cmp.Or(m.Priority, &d.Priority)
 	return d.client.Put(ctx, m)
 }

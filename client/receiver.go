@@ -43,7 +43,7 @@ type Receiver struct {
 // OpenReceiver opens a queue of this node for receiving. ctx governs only the opening.
 func (c *Client) OpenReceiver(ctx context.Context, queue string, o ReceiveOptions) (*Receiver, error) {
 	return c.startReceiver(ctx, &Receiver{prefetch: o.Prefetch, limit: o.Limit, request: wire.Consume{
-		Queue: queue, Peek: o.Peek,
+		Queue: queue, Peek: o.Peek, Where: o.Where,
 		Selector: message.Selector{ID: o.ID, Key: o.Key, Name: o.Name, CorrelationID: o.CorrelationID},
 	}})
 }
@@ -124,9 +124,13 @@ func (r *Receiver) consume(ctx context.Context, l *link) error {
 	var opened result
 	r.opening = true
 	l.call(s.id, &request, func(result []byte, err error) {
+		in := binenc.NewReader(result)
+		s.lease = time.Duration(in.Size())
+		if err == nil && request.Where != "" && !in.Bool() {
+			err = fault.New(fault.Invalid, "node %s is too old to know selectors", c.node.Node).WithRemedy("upgrade it")
+			l.conn.Send(&wire.Cancel{ID: c.nextID(), Consumer: s.id})
+		}
 		if err == nil {
-			in := binenc.NewReader(result)
-			s.lease = time.Duration(in.Size())
 			l.streams[s.id] = s
 			l.calls[s.id] = func(_ []byte, err error) { s.end(cmp.Or[error](err, errReceiverClosed)) }
 		}

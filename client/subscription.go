@@ -45,7 +45,7 @@ func (c *Client) Subscribe(ctx context.Context, patterns []string, o SubscribeOp
 	if len(patterns) == 0 {
 		return nil, fault.New(fault.Invalid, `a subscription needs a pattern, such as "prices.**"`)
 	}
-	request := wire.Consume{Patterns: slices.Clone(patterns), Group: o.Consumer}
+	request := wire.Consume{Patterns: slices.Clone(patterns), Group: o.Consumer, Where: o.Where}
 	if o.Retries != nil {
 		if *o.Retries < 0 || *o.Retries > message.MaxRetries {
 			return nil, fault.New(fault.Invalid, "retries must lie between 0 and %d", message.MaxRetries)

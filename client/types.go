@@ -43,6 +43,9 @@ var (
 	ErrDamaged   error = fault.Damaged   // data failed its checksum
 )
 
+// Forever is the Options.Reconnect of a client that never gives up.
+const Forever = message.MaxDuration
+
 // Options tunes a Client. The zero value suits a node on the same machine.
 type Options struct {
 	User, Password string
@@ -51,7 +54,7 @@ type Options struct {
 	// TLS turns TLS on with the caller's own settings, instead of CAFile.
 	TLS *tls.Config
 	// Reconnect is how long a lost connection is tried again before waiting calls fail: 30 s if zero, and one
-	// attempt if negative. A later call tries afresh.
+	// attempt if negative. A later call tries afresh. A worker that should outlast any outage uses Forever.
 	Reconnect time.Duration
 	// Window is how many puts may be unconfirmed at once: 2,048 if zero, and at most 8,192.
 	Window int
@@ -80,7 +83,7 @@ type Message struct {
 	Headers         map[string]string
 	Producer        string // producer group
 	CorrelationID   string
-	ReplyTo         string // the queue for replies
+	ReplyTo         string // the queue for replies, which may be a PrivateQueue; or /topic/NAME
 	Receipt         string // the queue to which each queue that the message reaches reports
 
 	// Progress is called on the putting goroutine while a large body is sent. The first call says where it resumes.
@@ -109,6 +112,7 @@ type Delivery struct {
 	Producer        string
 	CorrelationID   string
 	ReplyTo         string
+	SenderID        string // the id that an AMQP client gave it
 
 	File  *FileInfo   // set for a file
 	Group *GroupInfo  // set for a group and for its members
@@ -149,6 +153,8 @@ type ReceiveOptions struct {
 	Peek bool
 	// Only messages that match all of these, where set, are received.
 	ID, Key, Name, CorrelationID string
+	// Where is a selector that they must match too, such as "region = 'north' AND amount > 100".
+	Where string
 }
 
 // SubscribeOptions tunes a subscription.
@@ -161,6 +167,8 @@ type SubscribeOptions struct {
 	Retries *int
 	// From is where a new subscription starts.
 	From Start
+	// Where is as in ReceiveOptions. A consumer group keeps the selector with which it was made.
+	Where string
 }
 
 // Start is where a new subscription begins. The zero value is FromNew().

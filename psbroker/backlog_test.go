@@ -162,7 +162,7 @@ func TestRemovedGroupsLeaveNoQueues(t *testing.T) {
 		s.pub("a", "1")
 		expect(t, m, "1")
 		m.Close()
-		must(t, s.groups.Remove(t.Context(), fmt.Sprint("g", i)))
+		must(t, s.groups.Remove(t.Context(), fmt.Sprint("g", i), User{Admin: true}))
 	}
 	for range 2 {
 		if after := len(stores.Queues(s.unit)); after != before {

@@ -19,6 +19,8 @@
 package psbroker
 
 import (
+	"context"
+
 	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -43,6 +45,10 @@ type (
 	Subscriber = subscriber.Subscriber
 	// A Member is one consumer of a consumer group.
 	Member = group.Member
+	// A JoinRequest asks to be one.
+	JoinRequest = group.Request
+	// A User is who joins or removes a consumer group.
+	User = group.User
 	// Unsent is the part of the neighbours' send queues that is still in the logs.
 	Unsent = topiclog.Unsent
 	// A Backlog is that part of one send queue.
@@ -157,8 +163,13 @@ func (b *Broker) Subscribe(patterns []string, start message.Start) (*Subscriber,
 	return subscriber.Open(b.subscribers, patterns, start)
 }
 
-// Join makes a member of a consumer group, with no credit. A new group begins at start. retries, unless nil, becomes
-// the group's limit.
-func (b *Broker) Join(name string, patterns []string, start message.Start, retries *int) (*Member, error) {
-	return b.groups.Join(name, patterns, start, retries)
+// Join makes a member of a consumer group, with no credit.
+func (b *Broker) Join(r JoinRequest) (*Member, error) { return b.groups.Join(r) }
+
+// GroupPatterns returns what a consumer group reads.
+func (b *Broker) GroupPatterns(name string) ([]string, error) { return b.groups.Patterns(name) }
+
+// RemoveGroup deletes a consumer group that has no members, for the user who made it or an admin.
+func (b *Broker) RemoveGroup(ctx context.Context, name string, by User) error {
+	return b.groups.Remove(ctx, name, by)
 }

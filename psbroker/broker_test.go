@@ -228,7 +228,7 @@ func (s *site) sub(from message.From, patterns ...string) *Subscriber {
 
 func (s *site) join(group string, from message.From, patterns ...string) *Member {
 	s.t.Helper()
-	m, err := s.Join(group, patterns, message.Start{From: from}, nil)
+	m, err := s.Join(JoinRequest{Name: group, Patterns: patterns, Start: message.Start{From: from}})
 	must(s.t, err)
 	s.t.Cleanup(m.Close)
 	return m

@@ -11,6 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/selector"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -60,7 +61,7 @@ func TestOtherPatternsAreRefusedWithBothLists(t *testing.T) {
 	s := newSite(t, "")
 	s.join("g", message.FromNew, "b", "a")
 	s.join("g", message.FromNew, "a", "b", "a")
-	_, err := s.Join("g", []string{"a", "c.*"}, message.Start{}, nil)
+	_, err := s.Join(JoinRequest{Name: "g", Patterns: []string{"a", "c.*"}})
 	if !errors.Is(err, fault.Conflict) || !strings.Contains(err.Error(), "[a, b]") || !strings.Contains(err.Error(), "[a, c.*]") {
 		t.Fatal(err)
 	}
@@ -100,7 +101,7 @@ func TestRewindAndRemove(t *testing.T) {
 	s.pub("a", "4")
 	m = s.join("g", message.FromNew, "a")
 	expect(t, m, "1", "2", "3", "4")
-	if err := s.groups.Remove(ctx, "g"); !errors.Is(err, fault.Conflict) {
+	if err := s.groups.Remove(ctx, "g", User{Admin: true}); !errors.Is(err, fault.Conflict) {
 		t.Fatalf("removing a group with a member: %v", err)
 	}
 	m.Close()
@@ -110,10 +111,76 @@ func TestRewindAndRemove(t *testing.T) {
 		t.Fatalf("the lag is %d", lag)
 	}
 	s.pub("a", "dropped")
-	must(t, s.groups.Remove(ctx, "g"))
+	must(t, s.groups.Remove(ctx, "g", User{Admin: true}))
 	s.restart()
-	if err := s.groups.Remove(ctx, "g"); !errors.Is(err, fault.NotFound) {
+	if err := s.groups.Remove(ctx, "g", User{Admin: true}); !errors.Is(err, fault.NotFound) {
 		t.Fatalf("after a restart: %v", err)
 	}
 	expect(t, s.join("g", message.FromNew, "*"))
+}
+
+func TestAGroupKeepsItsSelectorAndItsOwner(t *testing.T) {
+	t.Parallel()
+	s, owner, other := newSite(t, ""), User{Name: "app"}, User{Name: "other"}
+	join := func(key string, by User) (*Member, error) {
+		where, err := selector.Parse("JMSXGroupID = '" + key + "'")
+		must(t, err)
+		return s.Join(JoinRequest{Name: "g", Patterns: []string{"a"}, Where: where, Replace: true, By: by})
+	}
+	publish := func(round string) {
+		for _, key := range []string{"x", "y"} {
+			must(t, s.try(message.Header{Topic: "a", Key: key}, key+round))
+		}
+	}
+	m, err := join("x", owner)
+	must(t, err)
+	if _, err := join("y", owner); !errors.Is(err, fault.Conflict) {
+		t.Fatalf("replacing a group with a member: %v", err)
+	}
+	m.Close()
+	publish("1")
+	s.restart()
+	if _, err := join("y", other); !errors.Is(err, fault.Conflict) {
+		t.Fatalf("replacing another user's group: %v", err)
+	}
+	if err := s.RemoveGroup(t.Context(), "g", other); !errors.Is(err, fault.Denied) {
+		t.Fatalf("removing another user's group: %v", err)
+	}
+	m, err = join("x", other)
+	must(t, err)
+	expect(t, m, "x1")
+	m.Close()
+
+	publish("2")
+	m, err = join("y", owner)
+	must(t, err)
+	publish("3")
+	expect(t, m, "y3")
+	m.Close()
+	must(t, s.RemoveGroup(t.Context(), "g", owner))
+}
+
+func TestATemporaryGroupEndsWithItsLastMemberOrARestart(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, "")
+	join := func() *Member {
+		m, err := s.Join(JoinRequest{Name: "g", Patterns: []string{"a"}, Temporary: true})
+		must(t, err)
+		t.Cleanup(m.Close)
+		return m
+	}
+	first, second := join(), join()
+	s.pub("a", "1")
+	first.Close()
+	expect(t, second, "1")
+	s.pub("a", "dropped")
+	second.Close()
+	if groups := s.consumers(); len(groups) > 0 {
+		t.Fatalf("after its last member there are %v", groups)
+	}
+	expect(t, join())
+	s.restart()
+	if groups := s.consumers(); len(groups) > 0 {
+		t.Fatalf("after a restart there are %v", groups)
+	}
 }

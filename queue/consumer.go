@@ -150,18 +150,22 @@ func (c *Consumer) Next(ctx context.Context) (message.Batch, error) {
 }
 
 // Hold marks deliveries as handed to the application, and starts their leases afresh.
-func (c *Consumer) Hold(tags ...uint64) { c.extend(tags, true) }
-
-// Extend starts leases afresh, and does not change whether they are held.
-func (c *Consumer) Extend(tags ...uint64) { c.extend(tags, false) }
-
-func (c *Consumer) extend(tags []uint64, hold bool) {
+func (c *Consumer) Hold(tags ...uint64) {
 	c.whileOpen(func() {
 		for _, tag := range tags {
 			if l := c.leases.get(tag); l != nil {
-				l.held = l.held || hold
+				l.held = true
 				c.renew(l)
 			}
+		}
+	})
+}
+
+// Extend starts all of the consumer's leases afresh, and does not change which are held.
+func (c *Consumer) Extend() {
+	c.whileOpen(func() {
+		for _, l := range c.leases.all() {
+			c.renew(l)
 		}
 	})
 }

@@ -44,13 +44,14 @@ const (
 	keyTerm
 	nameTerm
 	correlationTerm
+	privateTerm
 )
 
 func newTerm(field uint64, value string) term { return term(xxhash.Sum64String(value) + field) }
 
 // appendTerms appends the terms of h. It skips one that was just appended, which is the usual case for an id's stem.
 func appendTerms(terms []term, h *message.Header) []term {
-	for field, value := range [...]string{message.Stem(h.ID), h.Key, h.Name, h.CorrelationID} {
+	for field, value := range [...]string{message.Stem(h.ID), h.Key, h.Name, h.CorrelationID, h.Private} {
 		if value == "" {
 			continue
 		}
@@ -72,6 +73,8 @@ func selectorTerms(s message.Selector) []term {
 		return terms
 	case s.CorrelationID != "":
 		return []term{newTerm(correlationTerm, s.CorrelationID)}
+	case s.Private != "":
+		return []term{newTerm(privateTerm, s.Private)}
 	case s.Key != "":
 		return []term{newTerm(keyTerm, s.Key)}
 	case s.Name != "":

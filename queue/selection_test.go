@@ -115,9 +115,9 @@ func TestExtendCountsNoAttempt(t *testing.T) {
 	r := newRig(t)
 	r.put(orders, message.Header{ID: "a"})
 	c := r.consume(orders, everything)
-	tag := r.expect(c, "a#1")[0].Tag
+	r.expect(c, "a#1")
 	r.advance(20 * time.Minute)
-	c.Extend(tag)
+	c.Extend()
 	r.advance(20 * time.Minute)
 	r.expect(c, "")
 	r.advance(20 * time.Minute)

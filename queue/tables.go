@@ -191,6 +191,10 @@ type GroupDefinition struct {
 	Retries  *int            `json:"retries,omitempty"`
 	History  json.RawMessage `json:"history,omitempty"` // how far the broker has fetched it
 	Since    time.Time       `json:"since,omitzero"`    // when it was made or rewound
+
+	Where     string `json:"where,omitzero"`     // a selector
+	Owner     string `json:"owner,omitzero"`     // the user who made it
+	Temporary bool   `json:"temporary,omitzero"` // it ends with its last member
 }
 
 // A Tree is the links between brokers.

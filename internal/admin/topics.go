@@ -43,6 +43,7 @@ type Topic struct {
 type Consumer struct {
 	Name     string   `json:"name"`
 	Patterns []string `json:"patterns"`
+	Where    string   `json:"where,omitempty"` // its selector
 	Members  int      `json:"members"`
 	Lag      int64    `json:"lag"` // messages at this node that the group has not acknowledged
 	Leased   int      `json:"leased"`

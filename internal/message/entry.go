@@ -68,12 +68,14 @@ type Selector struct {
 	Key           string `json:"key,omitempty"`
 	Name          string `json:"name,omitempty"`
 	CorrelationID string `json:"correlation_id,omitempty"`
+	Private       string `json:"-"` // only a session sets it
 }
 
 // Matches reports whether h is selected. The id of a member selects its group.
 func (s Selector) Matches(h *Header) bool {
 	return (s.ID == "" || s.ID == h.ID || h.Kind == Group && GroupOf(s.ID) == h.ID) &&
 		(s.Key == "" || s.Key == h.Key) &&
+		(s.Private == "" || s.Private == h.Private) &&
 		(s.Name == "" || s.Name == h.Name) &&
 		(s.CorrelationID == "" || s.CorrelationID == h.CorrelationID)
 }

@@ -26,14 +26,14 @@ func (v *View) Environment(inherited []string) []string {
 	if v.Group != nil {
 		group, index, count = v.Group.ID, strconv.Itoa(v.Group.Index), strconv.Itoa(v.Group.Count)
 	}
-	for _, f := range []Field{
+	for _, f := range []struct{ Name, Value string }{
 		{"ID", v.ID}, {"ORIGIN", v.Origin}, {"QUEUE", v.Queue}, {"TOPIC", v.Topic},
 		{"PRIORITY", strconv.Itoa(v.Priority)}, {"PERSISTENT", strconv.FormatBool(v.Persistent)},
 		{"PUT_AT", v.PutAt.Format(time.RFC3339Nano)}, {"SIZE", strconv.FormatInt(v.Size, 10)},
 		{"ATTEMPTS", strconv.Itoa(v.Attempts)}, {"KEY", v.Key}, {"NAME", v.Name}, {"TYPE", v.Type},
 		{"PRODUCER", v.Producer}, {"REPLY_TO", v.ReplyTo}, {"CORRELATION_ID", v.CorrelationID},
 		{"FILE", file.Path}, {"FILE_NAME", file.Name}, {"GROUP", group}, {"GROUP_INDEX", index}, {"GROUP_COUNT", count},
-		{"DEAD_REASON", dead.Reason}, {"DEAD_QUEUE", dead.Queue},
+		{"SENDER_ID", v.SenderID}, {"DEAD_REASON", dead.Reason}, {"DEAD_QUEUE", dead.Queue},
 	} {
 		set("POSTROAD_"+f.Name, f.Value)
 	}

@@ -42,7 +42,22 @@ type Hash [32]byte
 func (h Hash) String() string { return hex.EncodeToString(h[:]) }
 
 // Field is one user header.
-type Field struct{ Name, Value string }
+type Field struct {
+	Name, Value string
+	Type        FieldType
+}
+
+// A FieldType says what a header's text stands for, which matters to selectors. Types are stored, so their numbers
+// never change.
+type FieldType uint8
+
+const (
+	Untyped FieldType = iota // from a protocol without types
+	TypeText
+	TypeBool    // true or false
+	TypeInteger // in decimal
+	TypeFloat
+)
 
 // Header is everything in a record but the body.
 type Header struct {
@@ -64,9 +79,13 @@ type Header struct {
 	Name, Type, Key string
 	Producer        string // producer group
 	CorrelationID   string
-	ReplyTo         string // queue@node
+	ReplyTo         string // queue@node, or /topic/NAME
 	Receipt         string // queue@node
 	Fields          []Field
+
+	SenderID  string // the id that an AMQP client gave it, which need not be unique
+	Private   string // in sys.replies, the private queue that it is for
+	Publisher string // stands for the connection that published it, for subscribers that leave out their own
 
 	Topic  string // set on a publication
 	Epoch  uint64 // with Origin and Number, names a publication for the brokers
@@ -106,9 +125,9 @@ func (h *Header) Count() int64 {
 
 // Check refuses a header that a producer may not send.
 func (h *Header) Check() error {
-	for _, text := range [...]Field{
+	for _, text := range [...]struct{ Name, Value string }{
 		{"id", h.ID}, {"name", h.Name}, {"type", h.Type}, {"key", h.Key},
-		{"producer group", h.Producer}, {"correlation id", h.CorrelationID},
+		{"producer group", h.Producer}, {"correlation id", h.CorrelationID}, {"message id", h.SenderID},
 	} {
 		if len(text.Value) > MaxTextBytes {
 			return fault.New(fault.Invalid, "the %s has %d bytes and the limit is %d",

@@ -18,7 +18,8 @@ var fullHeader = Header{
 	Kind: File, Priority: 9, Transient: true, Size: 1 << 40, ID: "id", OwnID: true, Origin: "总部",
 	PutAt: time.UnixMilli(1_700_000_000_123), TTL: time.Hour, Delay: time.Minute, Retries: 3, HasRetries: true,
 	Name: "name", Type: "type", Key: "key", Producer: "producer", CorrelationID: "correlation", ReplyTo: "a@b",
-	Receipt: "c@d", Fields: []Field{{"x", ""}, {"", "y"}}, Topic: "a.b", Epoch: 1<<63 + 1, Number: 7,
+	Receipt: "c@d", Fields: []Field{{"x", "", Untyped}, {"", "y", TypeText}}, SenderID: "s", Private: "p", Publisher: "c",
+	Topic: "a.b", Epoch: 1<<63 + 1, Number: 7,
 	Parts: []byte{0, 1}, Spooled: true, Hash: Hash{1, 31: 2}, Path: "dir/file", ModTime: time.Unix(5, 6),
 	Executable: true, Members: 2, Custody: Stamp{CustodyNumbered, 1<<63 + 2, 8}, Unknown: Unknown{0x80, []byte{200, 1, 7}},
 }
@@ -63,7 +64,7 @@ func TestDecode(t *testing.T) {
 			t.Errorf("%s: Decode = %v", name, err)
 		}
 	}
-	if _, err := Encode(&Header{Fields: []Field{{"a", strings.Repeat("b", MaxHeaderBytes)}}}, nil); !errors.Is(err, fault.Invalid) {
+	if _, err := Encode(&Header{Fields: []Field{{Name: "a", Value: strings.Repeat("b", MaxHeaderBytes)}}}, nil); !errors.Is(err, fault.Invalid) {
 		t.Errorf("an oversized header: Encode = %v", err)
 	}
 }

@@ -3,6 +3,7 @@ package message
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
@@ -49,6 +50,10 @@ const (
 	tagModTime
 	tagMembers
 	tagCustody
+	tagFieldTypes // one byte for each tagField before it
+	tagSenderID
+	tagPrivate
+	tagPublisher
 )
 
 // Append appends the record of h and body to b. It fails if the header is too large.
@@ -75,6 +80,10 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 	for _, f := range h.Fields {
 		b = appendText(b, tagField, append(binenc.AppendBytes(nil, f.Name), f.Value...))
 	}
+	b = appendText(b, tagFieldTypes, fieldTypes(h.Fields))
+	b = appendText(b, tagSenderID, h.SenderID)
+	b = appendText(b, tagPrivate, h.Private)
+	b = appendText(b, tagPublisher, h.Publisher)
 	b = appendText(b, tagTopic, h.Topic)
 	b = appendNumber(b, tagEpoch, int64(h.Epoch), h.Epoch != 0)
 	b = appendNumber(b, tagNumber, int64(h.Number), h.Number != 0)
@@ -99,6 +108,18 @@ func Append(b []byte, h *Header, body []byte) (Record, error) {
 // Encode returns a new record with h and body.
 func Encode(h *Header, body []byte) (Record, error) {
 	return Append(make([]byte, 0, len(body)+96), h, body)
+}
+
+// fieldTypes returns nothing if no field has a type.
+func fieldTypes(fields []Field) []byte {
+	if !slices.ContainsFunc(fields, func(f Field) bool { return f.Type != Untyped }) {
+		return nil
+	}
+	types := make([]byte, len(fields))
+	for i, f := range fields {
+		types[i] = byte(f.Type)
+	}
+	return types
 }
 
 func flag(set bool, bit byte) byte {
@@ -212,6 +233,16 @@ func (h *Header) setField(tag byte, value []byte, text string) bool {
 		h.Receipt = text
 	case tagField:
 		h.Fields = append(h.Fields, Field{Name: in.Text(), Value: string(in.Rest())})
+	case tagFieldTypes:
+		for i := range min(len(value), len(h.Fields)) {
+			h.Fields[i].Type = FieldType(value[i])
+		}
+	case tagSenderID:
+		h.SenderID = text
+	case tagPrivate:
+		h.Private = text
+	case tagPublisher:
+		h.Publisher = text
 	case tagTopic:
 		h.Topic = text
 	case tagEpoch:

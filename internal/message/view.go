@@ -25,6 +25,7 @@ type View struct {
 	Headers       map[string]string `json:"headers,omitempty"`
 	ReplyTo       string            `json:"reply_to,omitempty"`
 	CorrelationID string            `json:"correlation_id,omitempty"`
+	SenderID      string            `json:"sender_id,omitempty"`
 	TTLSeconds    float64           `json:"ttl_seconds,omitempty"`
 	Group         *GroupView        `json:"group,omitempty"`
 	File          *FileView         `json:"file,omitempty"`
@@ -64,6 +65,7 @@ func NewView(queue string, h *Header, e *Entry) View {
 		ID: h.ID, Origin: h.Origin, Queue: queue, Topic: h.Topic, Priority: int(h.Priority), Persistent: !h.Transient,
 		PutAt: h.PutAt.UTC(), Size: h.Size, Attempts: e.Attempts, Key: h.Key, Name: h.Name, Type: h.Type,
 		Producer: h.Producer, ReplyTo: h.ReplyTo, CorrelationID: h.CorrelationID, TTLSeconds: h.TTL.Seconds(),
+		SenderID: h.SenderID,
 	}
 	if len(h.Fields) > 0 {
 		v.Headers = make(map[string]string, len(h.Fields))

@@ -38,6 +38,14 @@ type codec struct {
 	out     []byte
 }
 
+// optional reports whether a last field, which an earlier release does not send, is to be read or written.
+func (c *codec) optional(set bool) bool {
+	if c.reading {
+		return c.in.Len() > 0
+	}
+	return set
+}
+
 func (c *codec) uint(v *uint64) {
 	if c.reading {
 		*v = c.in.Uint()

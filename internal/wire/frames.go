@@ -143,6 +143,7 @@ type Consume struct {
 	Start      message.Start
 	HasRetries bool
 	Retries    int
+	Where      string // A node that applies it adds true to the Reply. One of the first release ignores it.
 }
 
 func (*Consume) Type() Type { return TypeConsume }
@@ -159,6 +160,9 @@ func (f *Consume) fields(c *codec) {
 	c.start(&f.Start)
 	c.bool(&f.HasRetries)
 	upTo(c, &f.Retries, message.MaxRetries)
+	if c.optional(f.Where != "") {
+		c.text(&f.Where)
+	}
 }
 
 // Grant allows more deliveries. With Probe it asks for a batch that is marked as drained.

@@ -32,7 +32,7 @@ func samples() []Frame {
 		&Abort{Upload: 9},
 		&Consume{
 			ID: 2, Queue: "q", Selector: message.Selector{ID: "i", Key: "k", Name: "n", CorrelationID: "c"}, Peek: true,
-			Patterns: []string{"a.*", "b.**"}, Group: "g", Start: start, HasRetries: true, Retries: 3,
+			Patterns: []string{"a.*", "b.**"}, Group: "g", Start: start, HasRetries: true, Retries: 3, Where: "a",
 		},
 		&Grant{Consumer: 2, Credit: 64, Probe: true},
 		&Hold{Consumer: 2, Tags: []uint64{1, 1 << 40}},
@@ -61,9 +61,23 @@ func TestFramesRoundTripAndRefuseTruncation(t *testing.T) {
 			t.Errorf("%T with a further field: %v", want, err)
 		}
 		for n := range payload {
+			if want.Type() == TypeConsume && n == len(payload)-len("\x01a") {
+				continue // where the first release ends it
+			}
 			if err := Decode(payload[:n], blank(want)); !errors.Is(err, fault.Invalid) {
 				t.Errorf("%T cut to %d bytes: %v", want, n, err)
 			}
+		}
+	}
+}
+
+func TestASelectorFollowsWhatTheFirstReleaseSends(t *testing.T) {
+	const released = "\x02\x01q\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	for stored, want := range map[string]*Consume{released: {ID: 2, Queue: "q"}, released + "\x01a": {ID: 2, Queue: "q", Where: "a"}} {
+		var got Consume
+		_, written, _ := Split(Encode(want))
+		if err := Decode([]byte(stored), &got); err != nil || got.Queue != "q" || got.Where != want.Where || string(written) != stored {
+			t.Errorf("%q is read as %+v, %v, and written as %q", stored, got, err, written)
 		}
 	}
 }

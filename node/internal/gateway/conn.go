@@ -162,6 +162,25 @@ func (c *Conn) Go(work func() error) {
 	})
 }
 
+// End ends the connection, unless that has happened.
+func (c *Conn) End(cause error) { c.end(cause) }
+
+// Beat sends a heartbeat frame from now on. It does so twice in each interval, since some clients allow no slack.
+func (c *Conn) Beat(interval time.Duration, frame []byte) {
+	c.Go(func() error {
+		for ticks := time.Tick(interval / 2); ; {
+			select {
+			case <-ticks:
+				if err := c.Send(frame); err != nil {
+					return err
+				}
+			case <-c.Ctx.Done():
+				return nil
+			}
+		}
+	})
+}
+
 // Login opens the connection's session.
 func (c *Conn) Login(user, password string) (err error) {
 	c.Session, err = c.Node.Sessions.Open(c.Ctx, session.Login{User: user, Password: password, Remote: c.remote})

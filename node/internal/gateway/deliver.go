@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -109,4 +111,24 @@ func (t *Topics) Set(patterns []string, from message.From) error {
 		}
 	})
 	return nil
+}
+
+// IsText reports whether a body is UTF-8 without zero bytes.
+func IsText(body []byte) bool { return utf8.Valid(body) && bytes.IndexByte(body, 0) < 0 }
+
+// IsSpooledText is IsText for the spooled body of a delivery.
+func IsSpooledText(from session.Consumer, tag uint64) (bool, error) {
+	file, err := from.Open(tag)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	for in := bufio.NewReader(file); ; {
+		r, size, err := in.ReadRune()
+		if errors.Is(err, io.EOF) {
+			return true, nil
+		} else if err != nil || r == 0 || r == utf8.RuneError && size == 1 {
+			return false, err
+		}
+	}
 }

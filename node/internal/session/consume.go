@@ -2,23 +2,31 @@ package session
 
 import (
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/selector"
 	"github.com/postroad-mq/postroad/queue"
 )
 
 // A consumer is any kind of Consumer, as its session keeps it.
 type consumer struct {
-	Consumer
+	reader
 	session   *Session
 	permitted func() error
 	leases    *queue.Consumer // nil if its deliveries have no leases
 }
 
 func (c *consumer) Close() {
-	c.Consumer.Close()
+	c.reader.Close()
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
 	delete(c.session.consumers, c)
+}
+
+func (c *consumer) Extend() {
+	if c.leases != nil {
+		c.leases.Extend()
+	}
 }
 
 func (c *consumer) leased() *queue.Consumer { return c.leases }
@@ -32,10 +40,14 @@ func leasesOf(c Consumer) *queue.Consumer {
 
 // Consume opens a consumer with no credit. For a Reading with patterns it is a Subscription.
 func (s *Session) Consume(r Reading) (Consumer, error) {
-	if len(r.Patterns) > 0 || r.Group != "" || r.Patterns != nil && r.Queue == "" {
-		return s.subscribe(r)
+	where, err := selector.Parse(r.Where)
+	if err != nil {
+		return nil, err
 	}
-	c, err := s.consumeQueue(r)
+	if len(r.Patterns) > 0 || r.Group != "" || r.Patterns != nil && r.Queue == "" {
+		return s.subscribe(r, where)
+	}
+	c, err := s.consumeQueue(r, where)
 	if err != nil {
 		return nil, err
 	}
@@ -61,40 +73,56 @@ func (s *Session) keep(c *consumer) (err error) {
 	return err
 }
 
-func (s *Session) consumeQueue(r Reading) (*consumer, error) {
-	router := s.service.router
-	v := router.View()
-	if _, err := s.lookUp(v); err != nil {
-		return nil, err
-	}
-	from, err := v.Destination(r.Queue)
+func (s *Session) consumeQueue(r Reading, where *selector.Expression) (*consumer, error) {
+	from, q, err := s.source(r.Queue)
 	if err != nil {
 		return nil, err
 	}
-	c := &consumer{session: s, permitted: func() error { return s.mayUseQueue(router.View(), plan.Get, from.Address, "") }}
-	switch err := c.permitted(); {
+	c := &consumer{session: s, permitted: func() error { return s.mayUseQueue(s.service.router.View(), plan.Get, from.Address, "") }}
+	indexed := where.Narrow(r.Selector)
+	indexed.Private = from.token
+	var wanted func(*message.Header) bool // nil for all
+	if from.Address.Queue == plan.SysReplies {
+		wanted = func(h *message.Header) bool { return h.Private == from.token && where.Matches(h) }
+	} else if where != nil {
+		wanted = where.Matches
+	}
+	if r.Peek {
+		c.reader = newPeek(q, indexed, wanted, r.Retrying)
+		return c, nil
+	}
+	c.leases, err = q.ConsumeWhere(indexed, wanted)
+	c.reader = c.leases
+	return c, err
+}
+
+// source returns the queue of this node that the session may get from under a name.
+func (s *Session) source(name string) (from resolved, _ *queue.Queue, err error) {
+	v := s.service.router.View()
+	if _, err := s.lookUp(v); err != nil {
+		return from, nil, err
+	}
+	from, err = s.resolve(v, name)
+	if err != nil {
+		return from, nil, err
+	}
+	switch err := s.mayUseQueue(v, plan.Get, from.Address, ""); {
 	case err != nil:
-		return nil, err
+		return from, nil, err
+	case from.token != "" && !from.owned:
+		return from, nil, fault.New(fault.Denied, "%s is a private queue, which only its owner can read", &from).
+			WithRemedy("read it on the connection that made it, or under its secret name")
 	case from.Cluster != nil:
-		return nil, fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", from.Address).
+		return from, nil, fault.New(fault.Invalid, "%s is a cluster, which holds no messages itself", from.Address).
 			WithRemedy("get from a member such as %s, at that member's node", from.Cluster.Members[0].Queue)
-	case from.Address.Node != router.Self:
-		return nil, fault.New(fault.Invalid, "the messages of %s are delivered at node %s, and this is %s; "+
-			"connect to %[2]s to get them", from.Address, from.Address.Node, router.Self)
+	case from.Address.Node != v.Self.Name:
+		return from, nil, fault.New(fault.Invalid, "the messages of %s are delivered at node %s, and this is %s",
+			from.Address, from.Address.Node, v.Self.Name).WithRemedy("connect to %s to get them", from.Address.Node)
 	}
 	u, err := s.service.units.Get(from.Unit)
 	if err != nil {
-		return nil, err
+		return from, nil, err
 	}
 	q, err := u.Queue(queue.Name{Queue: from.Address.Queue})
-	if err != nil {
-		return nil, err
-	}
-	if r.Peek {
-		c.Consumer = newPeek(q, r.Selector)
-		return c, nil
-	}
-	c.leases, err = q.Consume(r.Selector)
-	c.Consumer = c.leases
-	return c, err
+	return from, q, err
 }

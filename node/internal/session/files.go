@@ -23,13 +23,13 @@ func (s *Session) takeDescriptor() (giveBack func(), err error) {
 // Open counts the body's file until it is closed.
 func (c *consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 	if c.session.trusted {
-		return c.Consumer.Open(tag)
+		return c.reader.Open(tag)
 	}
 	giveBack, err := c.session.takeDescriptor()
 	if err != nil {
 		return nil, err
 	}
-	file, err := c.Consumer.Open(tag)
+	file, err := c.reader.Open(tag)
 	if err != nil {
 		giveBack()
 		return nil, err

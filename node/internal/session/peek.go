@@ -18,6 +18,8 @@ const maxPeekBytes = 512 << 10 // in one batch
 type peek struct {
 	queue    *queue.Queue
 	selector message.Selector
+	wanted   func(*message.Header) bool // nil for all that the selector matches
+	retrying bool                       // it shows those that wait for a retry
 	wake     wake.Signal
 
 	mu      sync.Mutex // guards the fields below; taken before the unit's lock
@@ -29,8 +31,8 @@ type peek struct {
 	closed  bool
 }
 
-func newPeek(q *queue.Queue, selector message.Selector) *peek {
-	return &peek{queue: q, selector: selector, wake: wake.New(), bodies: map[uint64]message.Hash{}}
+func newPeek(q *queue.Queue, selector message.Selector, wanted func(*message.Header) bool, retrying bool) *peek {
+	return &peek{queue: q, selector: selector, wanted: wanted, retrying: retrying, wake: wake.New(), bodies: map[uint64]message.Hash{}}
 }
 
 func (p *peek) change(f func()) {
@@ -41,7 +43,7 @@ func (p *peek) change(f func()) {
 }
 
 func (p *peek) Grant(n int) {
-	p.change(func() { p.credit = min(p.credit+min(n, MaxPrefetch), MaxPrefetch-len(p.bodies)) })
+	p.change(func() { p.credit = max(0, min(p.credit+min(n, MaxPrefetch), MaxPrefetch-len(p.bodies))) })
 }
 
 func (p *peek) Probe()                   { p.change(func() { p.probed = true }) }
@@ -80,7 +82,7 @@ func (p *peek) look() (batch message.Batch, changed <-chan struct{}, err error) 
 			if p.credit <= 0 || bytes >= maxPeekBytes {
 				return false
 			}
-			if m.DueIn > 0 {
+			if m.DueIn > 0 && (!p.retrying || m.Attempts == 0) || p.wanted != nil && !p.wanted(&m.Header) {
 				return true
 			}
 			p.credit--

@@ -51,8 +51,12 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 		load  queue.Load // with that of the earlier puts to the same queue
 	}
 	places := make([]placed, 0, 1)
-	for i, st := range puts {
-		repeat, err := st.repeats(tx, puts[:i])
+	var earlier map[string][]byte // digests by idKey, of those of puts that have their own ids
+	if len(puts) > 1 {
+		earlier = map[string][]byte{}
+	}
+	for _, st := range puts {
+		repeat, err := st.repeats(tx, earlier)
 		if err != nil {
 			return err
 		}
@@ -67,9 +71,9 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 		if err != nil {
 			return err
 		}
-		for _, earlier := range slices.Backward(places) {
-			if earlier.queue == p.queue {
-				p.load = p.load.Plus(earlier.load)
+		for _, before := range slices.Backward(places) {
+			if before.queue == p.queue {
+				p.load = p.load.Plus(before.load)
 				break
 			}
 		}
@@ -94,16 +98,21 @@ const digestBytes = 16
 
 func idKey(destination, id string) string { return destination + "/" + id }
 
+func (st *staged) idKey() string { return idKey(st.name()+st.header.Private, st.header.ID) }
+
 // repeats reports whether the producer has used this id for this destination before, with the same body.
-func (st *staged) repeats(tx *queue.Tx, earlier []*staged) (bool, error) {
+// It adds the put to earlier, unless that is nil.
+func (st *staged) repeats(tx *queue.Tx, earlier map[string][]byte) (bool, error) {
 	if !st.header.OwnID {
 		return false, nil
 	}
-	digest, _ := queue.IDTable.Get(tx.Notes(false), idKey(st.name(), st.header.ID))
-	for _, other := range earlier {
-		if other.header.ID == st.header.ID && other.name() == st.name() {
-			digest = other.digest[:digestBytes]
-		}
+	key := st.idKey()
+	digest := earlier[key]
+	if digest == nil {
+		digest, _ = queue.IDTable.Get(tx.Notes(false), key)
+	}
+	if earlier != nil {
+		earlier[key] = st.digest[:digestBytes]
 	}
 	if digest != nil && !bytes.Equal(digest, st.digest[:digestBytes]) {
 		return false, fault.New(fault.Conflict, "the id %q was already used for %s with another body",
@@ -114,7 +123,7 @@ func (st *staged) repeats(tx *queue.Tx, earlier []*staged) (bool, error) {
 
 func (s *Session) remember(tx *queue.Tx, st *staged) {
 	if window := s.service.router.View().Self.DedupWindow; st.header.OwnID && window > 0 {
-		queue.IDTable.SetFor(tx.Notes(false), idKey(st.name(), st.header.ID), st.digest[:digestBytes], window)
+		queue.IDTable.SetFor(tx.Notes(false), st.idKey(), st.digest[:digestBytes], window)
 	}
 }
 
@@ -151,10 +160,7 @@ func (s *Session) Commit(ctx context.Context, n Number, t *Transaction, done fun
 
 // stageAll takes over the uploads of all puts, even those after a failed one.
 func (s *Session) stageAll(ctx context.Context, n Number, t *Transaction) (puts []*staged, err error) {
-	if size := len(t.Puts) + len(t.Acks); size > MaxTransaction {
-		err = fault.New(fault.TooLarge, "the transaction has %d puts and acknowledgements and the limit is %d",
-			size, MaxTransaction).WithRemedy("split it, or put a group")
-	}
+	err = s.service.CheckTransaction(t.bytes())
 	for i := range t.Puts {
 		p := &t.Puts[i]
 		if err != nil {

@@ -2,6 +2,7 @@ package session
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -58,16 +59,21 @@ func (st *staged) release() {
 }
 
 func (s *Session) target(v *router.View, address string, h *message.Header) (t target, err error) {
+	h.Private = ""
+	if topic, ok := strings.CutPrefix(address, TopicPrefix); ok && topic != "" && (h.Topic == "" || h.Topic == topic) {
+		h.Topic, address = topic, ""
+	}
 	if h.Topic != "" {
 		return s.topicTarget(v, address, h)
 	}
 	if _, err := s.lookUp(v); err != nil {
 		return t, err
 	}
-	t.to, err = v.Destination(address)
+	to, err := s.resolve(v, address)
 	if err != nil {
 		return t, err
 	}
+	t.to, h.Private = to.Destination, to.token
 	if err := s.mayUseQueue(v, plan.Put, t.to.Address, h.Producer); err != nil {
 		return t, err
 	}
@@ -80,6 +86,22 @@ func (s *Session) target(v *router.View, address string, h *message.Header) (t t
 	}
 	t.unit, err = s.service.units.Get(t.to.Unit)
 	return t, err
+}
+
+// CheckPut refuses an address that the session can put nothing to, whichever producer group a message may name.
+func (s *Session) CheckPut(address string) error {
+	v := s.service.router.View()
+	_, refusal := s.target(v, address, &message.Header{})
+	user, err := s.lookUp(v)
+	if user == nil || !errors.Is(refusal, fault.Denied) {
+		return cmp.Or(err, refusal)
+	}
+	for _, g := range user.Allow { // a grant's `as` matches itself
+		if _, err := s.target(v, address, &message.Header{Producer: g.As}); err == nil {
+			return nil
+		}
+	}
+	return refusal
 }
 
 func isSystemQueue(a plan.Address) bool {
@@ -151,26 +173,48 @@ func (s *Session) checkHeader(v *router.View, h *message.Header) error {
 			return fault.New(fault.Invalid, "%v", err)
 		}
 	}
-	for _, address := range [...]*string{&h.ReplyTo, &h.Receipt} {
-		if *address == "" {
-			continue
-		}
-		to, err := v.Destination(*address)
-		if err != nil {
-			return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
-		}
-		if address == &h.Receipt && isSystemQueue(to.Address) {
-			return fault.New(fault.Denied, "%s takes no receipts", to.Address).WithRemedy("name another queue")
-		}
-		// Nodes put receipts on the producer's behalf, so it must be one who uses that queue.
-		if address == &h.Receipt && s.mayUseQueue(v, plan.Get, to.Address, "") != nil {
-			if err := s.mayUseQueue(v, plan.Put, to.Address, h.Producer); err != nil {
-				return err
-			}
-		}
-		*address = to.Address.String()
+	if err := s.resolveReplyTo(v, h); err != nil {
+		return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
+	}
+	if err := s.resolveReceipt(v, h); err != nil {
+		return err
 	}
 	return v.CheckSize(h)
+}
+
+// resolveReplyTo turns the address for replies into one that means the same at every node.
+func (s *Session) resolveReplyTo(v *router.View, h *message.Header) error {
+	if h.ReplyTo == "" {
+		return nil
+	}
+	if topic, ok := strings.CutPrefix(h.ReplyTo, TopicPrefix); ok {
+		if err := names.CheckTopic(topic, v.StrictNames); err != nil {
+			return fault.New(fault.Invalid, "%v", err)
+		}
+		return nil
+	}
+	to, err := s.resolve(v, h.ReplyTo)
+	h.ReplyTo = to.String()
+	return err
+}
+
+func (s *Session) resolveReceipt(v *router.View, h *message.Header) error {
+	if h.Receipt == "" {
+		return nil
+	}
+	to, err := v.Destination(h.Receipt)
+	if err != nil {
+		return fault.New(fault.CodeOf(err), "the queue for replies or receipts: %v", err)
+	}
+	if isSystemQueue(to.Address) {
+		return fault.New(fault.Denied, "%s takes no receipts", to.Address).WithRemedy("name another queue")
+	}
+	h.Receipt = to.Address.String()
+	// Nodes put receipts on the producer's behalf, so it must be one who uses that queue.
+	if s.mayUseQueue(v, plan.Get, to.Address, "") == nil {
+		return nil
+	}
+	return s.mayUseQueue(v, plan.Put, to.Address, h.Producer)
 }
 
 // pace waits for the rate limits of the node, of the queue and of its other name here, if it has one.

@@ -10,6 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/selector"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
@@ -61,19 +62,19 @@ func (t *target) place(r *router.Router, tx *queue.Tx, h *message.Header, load q
 // A subscription is a consumer of topic patterns.
 type subscription struct {
 	*consumer
-	inner    Subscription
+	inner    topicReader
 	group    string
 	patterns atomic.Pointer[[]string]
 }
 
-func (s *Session) subscribe(r Reading) (Consumer, error) {
+func (s *Session) subscribe(r Reading, where *selector.Expression) (Consumer, error) {
 	if r.Queue != "" || r.Peek || r.Selector != (message.Selector{}) {
-		return nil, fault.New(fault.Invalid, "a subscription takes no queue, selector or peek").
+		return nil, fault.New(fault.Invalid, "a subscription takes no queue, id, key, name or peek").
 			WithRemedy("leave them out")
 	}
 	sub := &subscription{consumer: &consumer{session: s}, group: r.Group}
 	sub.patterns.Store(new(slices.Clone(r.Patterns)))
-	sub.permitted = func() error { return sub.mayRead(*sub.patterns.Load()) }
+	sub.permitted = func() error { return s.mayRead(*sub.patterns.Load(), r.Group) }
 	err := sub.permitted()
 	if err != nil {
 		return nil, err
@@ -81,9 +82,15 @@ func (s *Session) subscribe(r Reading) (Consumer, error) {
 	broker := s.service.broker
 	if r.Group == "" {
 		sub.inner, err = broker.Subscribe(r.Patterns, r.Start)
+		if where != nil {
+			sub.inner = filteredSubscriber{sub.inner, where}
+		}
 	} else {
 		var member *psbroker.Member
-		member, err = broker.Join(r.Group, r.Patterns, r.Start, r.Retries)
+		member, err = broker.Join(psbroker.JoinRequest{
+			Name: r.Group, Patterns: r.Patterns, Where: where, Start: r.Start, Retries: r.Retries,
+			Temporary: r.Temporary, Replace: r.Replace, By: s.groupUser(),
+		})
 		if err == nil {
 			sub.inner, sub.leases = member, member.Consumer
 		}
@@ -91,25 +98,25 @@ func (s *Session) subscribe(r Reading) (Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	sub.Consumer = sub.inner
+	sub.reader = sub.inner
 	return sub, s.keep(sub.consumer)
 }
 
-func (s *subscription) mayRead(patterns []string) error {
-	v := s.session.service.router.View()
+func (s *Session) mayRead(patterns []string, group string) error {
+	v := s.service.router.View()
 	for _, pattern := range patterns {
-		if err := s.session.mayUseTopic(v, plan.Sub, pattern, s.group); err != nil {
+		if err := s.mayUseTopic(v, plan.Sub, pattern, group); err != nil {
 			return err
 		}
 	}
-	_, err := s.session.lookUp(v)
+	_, err := s.lookUp(v)
 	return err
 }
 
 func (s *subscription) Known(ctx context.Context) error { return s.inner.Known(ctx) }
 
 func (s *subscription) SetPatterns(patterns []string, start message.Start) error {
-	if err := s.mayRead(patterns); err != nil {
+	if err := s.session.mayRead(patterns, s.group); err != nil {
 		return err
 	}
 	if err := s.inner.SetPatterns(patterns, start); err != nil {
@@ -117,4 +124,25 @@ func (s *subscription) SetPatterns(patterns []string, start message.Start) error
 	}
 	s.patterns.Store(new(slices.Clone(patterns)))
 	return nil
+}
+
+// GroupPatterns returns the patterns of a consumer group that the session may read.
+func (s *Session) GroupPatterns(name string) ([]string, error) {
+	patterns, err := s.service.broker.GroupPatterns(name)
+	if err != nil { // The broker's own refusal would suggest the names of other users' groups.
+		return nil, fault.New(fault.NotFound, "the node has no consumer group %q", name).
+			WithRemedy("check the subscription's name and the client id")
+	}
+	return patterns, s.mayRead(patterns, name)
+}
+
+// RemoveGroup deletes a consumer group that has no members. Only the user who made it may, or an admin.
+func (s *Session) RemoveGroup(ctx context.Context, name string) error {
+	return s.service.broker.RemoveGroup(ctx, name, s.groupUser())
+}
+
+// groupUser returns the session's user for the broker. In a network without users, everybody is an admin.
+func (s *Session) groupUser() psbroker.User {
+	user, err := s.lookUp(s.service.router.View())
+	return psbroker.User{Name: s.user, Admin: err == nil && (user == nil || user.Admin)}
 }

@@ -19,13 +19,14 @@ import (
 const (
 	// MaxUnconfirmed is how far a numbered request may lie behind the producer's newest one and still be recognised.
 	MaxUnconfirmed = 8192
-	// MaxTransaction is the number of puts and acknowledgements in one transaction.
-	MaxTransaction = 256
 	// MaxConsumers is the number of open consumers in one session.
 	MaxConsumers = 1024
 	// MaxPrefetch is the number of messages that one consumer may hold or be owed.
 	MaxPrefetch = queue.MaxPrefetch
 )
+
+// TopicPrefix begins an address that names a topic.
+const TopicPrefix = "/topic/"
 
 // Login is who opens a session. Without users in the network file, both fields are ignored.
 type Login struct {
@@ -45,7 +46,7 @@ type Info struct {
 // The session sets Origin, PutAt, Size and Spooled, and an ID if there is none. It sets Hash too; where the
 // caller has given one, the body must match it.
 type Put struct {
-	To     string // a queue as the user typed it
+	To     string // a queue as the user typed it, or TopicPrefix and a topic
 	Header message.Header
 	Body   []byte  // not retained; up to max_message_size, or for a file or a group message.MaxInline
 	Upload *Upload // instead of Body; the put takes it over
@@ -74,14 +75,19 @@ type UploadRequest struct {
 
 // Reading says what a consumer reads: a queue, or else topic patterns.
 type Reading struct {
+	Where string // an expression of package selector; "" selects all
+
 	Queue    string
 	Selector message.Selector
 	Peek     bool // copies of the stored messages, in order, with no leases
+	Retrying bool // a peek also shows the messages that wait for a retry
 
-	Patterns []string
-	Group    string // a durable consumer group; "" for a plain subscriber
-	Start    message.Start
-	Retries  *int // the group's retry limit
+	Patterns  []string
+	Group     string // a durable consumer group; "" for a plain subscriber
+	Start     message.Start
+	Retries   *int // the group's retry limit
+	Temporary bool // the group lasts only while it has members
+	Replace   bool // an idle group of this user's with other patterns or another selector starts afresh
 }
 
 // A Consumer receives messages from a queue or a subscription. It is safe for concurrent use, with one caller of Next.
@@ -90,6 +96,13 @@ type Reading struct {
 // times out or the consumer closes, a held message is retried after its backoff, and any other goes back uncounted.
 // Plain subscribers and peeks have no leases, but must still settle a delivery with a spooled body, to let go of it.
 type Consumer interface {
+	reader
+	// Extend starts all of the consumer's leases afresh. Unlike Hold, it makes none of them an attempt.
+	Extend()
+}
+
+// A reader is what a queue, a peek and a broker each offer.
+type reader interface {
 	// Grant allows n more deliveries. A group counts as one. A negative n takes back credit that is unused.
 	Grant(n int)
 	// Probe asks for a batch with Drained set, once everything available within the credit has been delivered.
@@ -110,7 +123,12 @@ type Consumer interface {
 
 // A Subscription is the Consumer of a Reading with patterns.
 type Subscription interface {
-	Consumer
+	topicReader
+	Extend()
+}
+
+type topicReader interface {
+	reader
 	// Known waits until every broker in reach knows the current patterns.
 	Known(ctx context.Context) error
 	// SetPatterns replaces the patterns of a plain subscriber. Added ones begin at start.

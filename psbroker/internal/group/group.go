@@ -10,6 +10,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/selector"
 	"github.com/postroad-mq/postroad/psbroker/internal/history"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/psbroker/internal/tree"
@@ -18,14 +19,17 @@ import (
 
 // A group is one consumer group. Its methods that store or fetch need Groups.mu.
 type group struct {
-	parts    *Parts
-	name     string
-	patterns []string
-	queue    *queue.Queue
-	target   target
-	reader   *topiclog.Reader
-	join     topiclog.Join
-	retries  atomic.Pointer[int]
+	parts     *Parts
+	name      string
+	patterns  []string
+	where     *selector.Expression
+	owner     string
+	temporary bool
+	queue     *queue.Queue
+	target    target
+	reader    *topiclog.Reader
+	join      topiclog.Join
+	retries   atomic.Pointer[int]
 
 	stopHistory func() // guarded by Groups.mu
 
@@ -44,15 +48,19 @@ type state struct {
 
 // A definition is a queue.GroupDefinition with its history decoded.
 type definition struct {
-	Patterns []string
-	Retries  *int
-	Since    time.Time
-	History  *history.Progress
+	Patterns  []string
+	Where     *selector.Expression
+	Owner     string
+	Temporary bool
+	Retries   *int
+	Since     time.Time
+	History   *history.Progress
 }
 
 func readDefinition(tx *queue.ReadTx, name string) definition {
 	stored, _ := queue.GroupTable.Get(tx.Notes(false), name)
-	d := definition{Patterns: stored.Patterns, Retries: stored.Retries, Since: stored.Since}
+	d := definition{Patterns: stored.Patterns, Retries: stored.Retries, Since: stored.Since, Owner: stored.Owner, Temporary: stored.Temporary}
+	d.Where, _ = selector.Parse(stored.Where) // It parsed when it was stored. Failing that, the group gets all.
 	if json.Unmarshal(stored.History, &d.History) != nil {
 		d.History = nil // it has none
 	}
@@ -61,9 +69,10 @@ func readDefinition(tx *queue.ReadTx, name string) definition {
 
 func newGroup(parts *Parts, q *queue.Queue, d definition) *group {
 	name := q.Name().Queue
-	to := target{queue: q, bridge: queue.Name{Kind: queue.Send, Queue: Address + name, Via: parts.Trees.Load().Self}}
+	to := target{queue: q, where: d.Where, bridge: queue.Name{Kind: queue.Send, Queue: Address + name, Via: parts.Trees.Load().Self}}
 	g := &group{
 		parts: parts, name: name, patterns: d.Patterns, queue: q, target: to, stopHistory: func() {},
+		where: d.Where, owner: d.Owner, temporary: d.Temporary,
 		state: state{since: d.Since, fetching: d.History != nil && !d.History.Done},
 		reader: topiclog.NewDurableReader(topiclog.Durable{
 			Name: "group/" + name, Title: "consumer group " + name, Target: to,
@@ -103,7 +112,10 @@ func (g *group) set(change func(*state)) {
 }
 
 func (g *group) store(tx *queue.Tx, progress *history.Progress) {
-	stored := queue.GroupDefinition{Patterns: g.patterns, Retries: g.retries.Load(), Since: g.status().since}
+	stored := queue.GroupDefinition{
+		Patterns: g.patterns, Retries: g.retries.Load(), Since: g.status().since,
+		Where: g.where.String(), Owner: g.owner, Temporary: g.temporary,
+	}
 	if progress != nil {
 		stored.History, _ = json.Marshal(progress) // plain fields
 	}

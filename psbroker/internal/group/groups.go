@@ -5,7 +5,6 @@ package group
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -101,12 +100,15 @@ func (gs *Groups) Restore() {
 	gs.freeQueuesLocked()
 }
 
-// Start has the groups go on with any history that they were fetching.
+// Start has the groups go on with any history that they were fetching, and ends the temporary ones.
 func (gs *Groups) Start() {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	for g := range gs.all {
 		g.resume()
+		if g.temporary {
+			gs.endIfIdleLocked(g)
+		}
 	}
 }
 
@@ -141,39 +143,61 @@ func (gs *Groups) freeQueuesLocked() {
 	}
 }
 
-// Join makes a member of a group, with no credit. A new group begins at start. retries, unless nil, becomes the
-// group's limit.
-func (gs *Groups) Join(name string, patterns []string, start message.Start, retries *int) (*Member, error) {
-	if err := names.CheckConsumer(name, gs.parts.Trees.Load().Network.StrictNames); err != nil {
+// Join makes a member of a group, with no credit.
+func (gs *Groups) Join(r Request) (*Member, error) {
+	if err := names.CheckConsumer(r.Name, gs.parts.Trees.Load().Network.StrictNames); err != nil {
 		return nil, fault.New(fault.Invalid, "%v", err)
 	}
-	if retries != nil && (*retries < 0 || *retries > message.MaxRetries) {
+	if r.Retries != nil && (*r.Retries < 0 || *r.Retries > message.MaxRetries) {
 		return nil, fault.New(fault.Invalid, "retries must lie between 0 and %d", message.MaxRetries)
 	}
-	if err := history.CheckStart(start); err != nil {
-		return nil, err
+	err := history.CheckStart(r.Start)
+	if err == nil {
+		r.Patterns, err = gs.parts.Table.Check(r.Patterns)
 	}
-	patterns, err := gs.parts.Table.Check(patterns)
 	if err != nil {
 		return nil, err
 	}
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	g := gs.get(name)
+	g, err := gs.matchLocked(&r)
 	switch {
+	case err != nil:
 	case g == nil:
-		g, err = gs.createLocked(name, definition{Patterns: patterns, Retries: retries}, start)
-	case !slices.Equal(g.patterns, patterns):
-		err = fault.New(fault.Conflict, "consumer group %s reads [%s], and this member asks for [%s]",
-			name, strings.Join(g.patterns, ", "), strings.Join(patterns, ", ")).
-			WithRemedy("use the group's patterns, another name, or remove the group with `postroad consumer rm %s`", name)
-	case retries != nil:
-		err = g.setRetries(*retries)
+		d := definition{Patterns: r.Patterns, Where: r.Where, Owner: r.By.Name, Temporary: r.Temporary, Retries: r.Retries}
+		g, err = gs.createLocked(r.Name, d, r.Start)
+	case r.Retries != nil:
+		err = g.setRetries(*r.Retries)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return newMember(g)
+	return newMember(g, func() {
+		if g.temporary {
+			gs.mu.Lock()
+			defer gs.mu.Unlock()
+			gs.endIfIdleLocked(g)
+		}
+	})
+}
+
+// matchLocked returns the group that a request joins, or nil if one must be made. It removes one that is to be replaced.
+func (gs *Groups) matchLocked(r *Request) (*group, error) {
+	g := gs.get(r.Name)
+	if g == nil {
+		return nil, nil
+	}
+	if err := g.checkSame(r); err == nil || !r.Replace || !g.removableBy(r.By) || g.status().members > 0 {
+		return g, err
+	}
+	return nil, gs.removeLocked(gs.parts.Workers.Context(), g, "a subscriber with another topic or selector")
+}
+
+// endIfIdleLocked removes a temporary group that has no members. If that fails, the next start tries again.
+func (gs *Groups) endIfIdleLocked(g *group) {
+	if gs.get(g.name) == g && g.status().members == 0 && g.erase(gs.parts.Workers.Context()) == nil {
+		gs.dropLocked(g)
+	}
 }
 
 func (gs *Groups) createLocked(name string, d definition, start message.Start) (*group, error) {
@@ -201,13 +225,26 @@ func (gs *Groups) createLocked(name string, d definition, start message.Start) (
 	return g, nil
 }
 
+// Patterns returns what a group reads.
+func (gs *Groups) Patterns(name string) ([]string, error) {
+	g, err := gs.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return g.patterns, nil
+}
+
 // Remove deletes a group and all that it has not had.
-func (gs *Groups) Remove(ctx context.Context, name string) error {
+func (gs *Groups) Remove(ctx context.Context, name string, by User) error {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
 	g, err := gs.find(name)
 	if err != nil {
 		return err
+	}
+	if !g.removableBy(by) {
+		return fault.New(fault.Denied, "user %s did not make consumer group %s", by.Name, name).
+			WithRemedy("have an admin run `postroad consumer rm %s`", name)
 	}
 	// A member that has just hung up may not have been noticed yet.
 	for deadline := time.Now().Add(time.Second); g.status().members > 0; {
@@ -216,14 +253,21 @@ func (gs *Groups) Remove(ctx context.Context, name string) error {
 				name, g.status().members).WithRemedy("stop them first")
 		}
 	}
+	if by.Name != "" {
+		return gs.removeLocked(ctx, g, "user "+by.Name)
+	}
+	return gs.removeLocked(ctx, g, "an operator")
+}
+
+func (gs *Groups) removeLocked(ctx context.Context, g *group, who string) error {
 	gs.parts.Logs.Settle()
 	lag := g.describe().Lag
 	if err := g.erase(ctx); err != nil {
 		return err
 	}
 	gs.dropLocked(g)
-	gs.parts.Record(event.Event{Kind: event.Purged, Queue: Address + name,
-		Text: fmt.Sprintf("an operator removed consumer group %s, with %d messages that it had not had", name, lag)})
+	gs.parts.Record(event.Event{Kind: event.Purged, Queue: Address + g.name,
+		Text: fmt.Sprintf("%s removed consumer group %s, with %d messages that it had not had", who, g.name, lag)})
 	return nil
 }
 

@@ -16,20 +16,22 @@ import (
 type Member struct {
 	*queue.Consumer
 	group   *group
+	left    func()
 	ctx     context.Context
 	stop    context.CancelFunc
 	probing atomic.Bool
 	leave   sync.Once
 }
 
-func newMember(g *group) (*Member, error) {
+// newMember returns a member that calls left once it is closed.
+func newMember(g *group, left func()) (*Member, error) {
 	consumer, err := g.queue.Consume(message.Selector{})
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(g.parts.Workers.Context())
 	g.set(func(s *state) { s.members++ })
-	return &Member{Consumer: consumer, group: g, ctx: ctx, stop: stop}, nil
+	return &Member{Consumer: consumer, group: g, left: left, ctx: ctx, stop: stop}, nil
 }
 
 // Known waits until every broker in reach knows the group's patterns, and any history has begun.
@@ -88,9 +90,12 @@ func (g *group) supplied() bool {
 	return supplied
 }
 
-// Close ends the remaining leases, and makes Next return fault.Closed. The group stays.
+// Close ends the remaining leases, and makes Next return fault.Closed. The group stays, unless it is temporary.
 func (m *Member) Close() {
 	m.stop()
 	m.Consumer.Close()
-	m.leave.Do(func() { m.group.set(func(s *state) { s.members-- }) })
+	m.leave.Do(func() {
+		m.group.set(func(s *state) { s.members-- })
+		m.left()
+	})
 }

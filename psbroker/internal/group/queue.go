@@ -3,6 +3,7 @@ package group
 import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/selector"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -12,6 +13,7 @@ import (
 type target struct {
 	queue  *queue.Queue
 	bridge queue.Name
+	where  *selector.Expression
 }
 
 // in returns the queue of the locked unit that leads to the group.
@@ -24,8 +26,11 @@ func (t target) in(tx *queue.ReadTx) *queue.Queue {
 
 func (t target) Queue(tx *queue.ReadTx, _ topiclog.ID) *queue.Queue { return t.in(tx) }
 
-// Take is how every publication gets to the group, live or as history.
+// Take is how every publication gets to the group, live or as history. It passes over what the selector does not want.
 func (t target) Take(tx *queue.Tx, c *topiclog.Copy, window int64) *queue.Queue {
+	if !t.where.Matches(&c.Header) {
+		return nil
+	}
 	q, step := t.in(tx.ReadTx), queue.StepDelivery
 	if q != t.queue {
 		step = queue.StepTransit

@@ -24,7 +24,7 @@ func (g *group) describe() admin.Consumer {
 	policy, s := g.policy(), g.status()
 	row := admin.Consumer{
 		Name: g.name, Patterns: g.patterns, Retries: policy.Retries, Ordered: policy.Ordered, Dropped: g.reader.Dropped(),
-		Members: s.members, History: s.fetching, Lag: g.reader.Lag(),
+		Members: s.members, History: s.fetching, Lag: g.reader.Lag(), Where: g.where.String(),
 	}
 	for _, q := range g.queues() {
 		q.Unit().ViewIfOpen(func(tx *queue.ReadTx) {

@@ -42,8 +42,18 @@ func ConnectionFlags(cmd *cobra.Command) *Connection {
 	flags.StringVar(&c.passwordFile, "password-file", os.Getenv("POSTROAD_PASSWORD_FILE"),
 		"read the password from `FILE` (or POSTROAD_PASSWORD_FILE)")
 	flags.StringVar(&c.ca, "ca", os.Getenv("POSTROAD_CA"), "use TLS, and trust the CA in `FILE` (or POSTROAD_CA)")
-	DurationFlag(cmd, &c.Reconnect, "reconnect", "how long to try a lost connection again")
+	flags.Var(durationOrForever{(*duration)(&c.Reconnect)}, "reconnect", "how long to try a lost connection again, or forever")
 	return c
+}
+
+type durationOrForever struct{ *duration }
+
+func (d durationOrForever) Set(text string) error {
+	if text == "forever" {
+		*d.duration = duration(client.Forever)
+		return nil
+	}
+	return d.duration.Set(text)
 }
 
 func (c *Connection) password() (string, error) {

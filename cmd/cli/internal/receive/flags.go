@@ -1,6 +1,7 @@
 package receive
 
 import (
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -9,6 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/selector"
 )
 
 const (
@@ -22,6 +24,7 @@ type takeOptions struct {
 	count     int // 0: no limit
 	wait      time.Duration
 	out, exec string
+	where     string
 	path      string // a template for the place of a file below out
 	outcome   message.Outcome
 	leaveFile bool   // print a file's name, and do not fetch it
@@ -38,10 +41,17 @@ func takeFlags(cmd *cobra.Command, o *takeOptions) (finish func() error) {
 	flags.StringVar(&o.out, "out", ".", "write file messages into `DIR`")
 	flags.StringVar(&o.path, "path", "{name}", "a file's place in --out, as a `TEMPLATE` of {name}, {origin}, {date}, {put_date} and {id}")
 	flags.StringVar(&o.exec, "exec", "", "run `CMD` for each message; exit 0 acknowledges it")
+	flags.StringVar(&o.where, "where", "", "only messages whose headers match this `SELECTOR`, such as \"amount > 100\"")
 	cmd.MarkFlagsMutuallyExclusive("count", "all")
 	return func() error {
 		if flags.Changed("count") && o.count < 1 {
 			return exit.Usagef("-n %d asks for nothing; give 1 or more, or use --all", o.count)
+		}
+		if flags.Changed("where") && strings.TrimSpace(o.where) == "" { // an unset variable must not select all
+			return exit.Usagef("--where is empty; give a selector, or leave the option out")
+		}
+		if _, err := selector.Parse(o.where); err != nil {
+			return exit.Usagef("--where: %v", err)
 		}
 		if err := folder.CheckTemplate(o.path); err != nil {
 			return exit.Usagef("--path: %v", err)

@@ -23,7 +23,7 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 		Long: "Print a message's body and a newline, then acknowledge it. A file is written into --out, and its\n" +
 			"path is printed. The exit code is 4 if there were fewer messages than asked for.",
 		Example: "  postroad get orders --wait 30s\n  postroad get reports --all --out in/\n" +
-			"  postroad get jobs --all --wait 1h --exec ./work.sh",
+			"  postroad get jobs --all --wait 1h --reconnect forever --exec ./work.sh",
 		Args: command.ArgCount(1, 1),
 	}
 	o := takeOptions{count: 1}
@@ -63,7 +63,7 @@ func GetCommand(tty *terminal.Terminal) *cobra.Command {
 		}
 		defer c.Close()
 		r, err := c.OpenReceiver(cmd.Context(), args[0], client.ReceiveOptions{
-			Prefetch: o.prefetch(), Limit: o.count, Peek: *peek,
+			Prefetch: o.prefetch(), Limit: o.count, Peek: *peek, Where: o.where,
 			ID: only.ID, Key: only.Key, Name: only.Name, CorrelationID: only.CorrelationID,
 		})
 		if err != nil {

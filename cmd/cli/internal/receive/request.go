@@ -62,7 +62,8 @@ func request(ctx context.Context, tty *terminal.Terminal, c *client.Client, m cl
 	defer cancel()
 	reply, err := c.Request(waiting, m)
 	if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, client.ErrUnknown) {
-		return exit.Errorf(exit.Fewer, "no reply within %s; check that something serves %s, or raise --wait", o.wait, m.Queue)
+		return exit.Errorf(exit.Fewer, "no reply within %s; the request may still be carried out later, unless --ttl ends it. "+
+			"Check that something serves %s, or raise --wait", o.wait, m.Queue)
 	} else if err != nil {
 		return err
 	}

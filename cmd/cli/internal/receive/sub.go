@@ -41,7 +41,7 @@ func SubCommand(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options := client.SubscribeOptions{Prefetch: o.prefetch(), Limit: o.count, Consumer: *consumer, From: start}
+		options := client.SubscribeOptions{Prefetch: o.prefetch(), Limit: o.count, Consumer: *consumer, From: start, Where: o.where}
 		if cmd.Flags().Changed("retries") {
 			options.Retries = retries
 			if *consumer == "" {

@@ -361,7 +361,7 @@ func (o output) view() message.View {
 	v := message.View{
 		ID: o.ID, Origin: o.Origin, Queue: o.Queue, Topic: o.Topic, Priority: o.Priority, Persistent: !o.Transient,
 		PutAt: o.PutAt.UTC(), Size: o.Size, Attempts: o.Attempts, Key: o.Key, Name: o.Name, Type: o.Type,
-		Producer: o.Producer, Headers: o.Headers, ReplyTo: o.ReplyTo, CorrelationID: o.CorrelationID,
+		Producer: o.Producer, Headers: o.Headers, ReplyTo: o.ReplyTo, CorrelationID: o.CorrelationID, SenderID: o.SenderID,
 		TTLSeconds: o.TTL.Seconds(),
 	}
 	if o.File != nil {

@@ -30,6 +30,7 @@ func (c *connection) consume(f *wire.Consume) error {
 	}
 	reading := session.Reading{
 		Queue: f.Queue, Selector: f.Selector, Peek: f.Peek, Patterns: f.Patterns, Group: f.Group, Start: f.Start,
+		Where: f.Where,
 	}
 	if f.HasRetries {
 		reading.Retries = &f.Retries
@@ -42,7 +43,7 @@ func (c *connection) consume(f *wire.Consume) error {
 	c.mu.Lock()
 	c.consumers[f.ID] = consumer
 	c.mu.Unlock()
-	c.answer(wire.TypeReply, f.ID, string(binenc.AppendUint(nil, uint64(consumer.LeaseTime()))), nil)
+	c.answer(wire.TypeReply, f.ID, string(binenc.AppendBool(binenc.AppendUint(nil, uint64(consumer.LeaseTime())), f.Where != "")), nil)
 	c.workers.Go(func() { c.deliver(f.ID, consumer) })
 	return nil
 }

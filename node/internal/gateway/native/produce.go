@@ -96,7 +96,7 @@ func (c *connection) convert(f *wire.Put, p *session.Put) bool {
 	if f.Record.Decode(h) != nil || h.Spooled != (f.Upload != 0) || h.Spooled && h.Hash == (message.Hash{}) {
 		return false
 	}
-	h.Epoch, h.Number, h.Parts = 0, 0, nil // These are the brokers' and the gateways' to set.
+	h.Epoch, h.Number, h.Parts, h.Publisher = 0, 0, nil, "" // These are the brokers' and the gateways' to set.
 	p.To, p.Body, p.Upload = f.To, f.Record.Body(), nil
 	if f.Upload != 0 {
 		// An upload that is unknown here belonged to an earlier connection. The put still goes to the session, which

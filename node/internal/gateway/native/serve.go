@@ -15,11 +15,8 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-// The protocol's limits must lie within the session's.
-const (
-	_ = uint(session.MaxUnconfirmed - wire.MaxWindow)
-	_ = uint(session.MaxTransaction - wire.MaxTransaction)
-)
+// The protocol's window must lie within the session's.
+const _ = uint(session.MaxUnconfirmed - wire.MaxWindow)
 
 // A Server serves the clients of one node.
 type Server struct {

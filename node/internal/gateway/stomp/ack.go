@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strconv"
@@ -9,9 +10,10 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-// An ack is an ACK or a NACK. It names a delivery by its tag or, in STOMP 1.1, by the message's id.
+// An ack is an ACK or a NACK. It names a delivery by its tag or by the message's id.
 type ack struct {
 	of      *subscription // nil if that has ended
 	outcome message.Outcome
@@ -27,39 +29,53 @@ func ackID(subscription int, tag uint64, member int) string {
 	return strconv.Itoa(subscription) + "-" + strconv.FormatUint(tag, 10) + "-" + strconv.Itoa(member)
 }
 
-func parseAckID(id string) (subscription int, tag uint64, member int, err error) {
-	if parts := strings.SplitN(id, "-", 3); len(parts) == 3 {
-		var errs [3]error
-		subscription, errs[0] = strconv.Atoi(parts[0])
-		tag, errs[1] = strconv.ParseUint(parts[1], 10, 64)
-		member, errs[2] = strconv.Atoi(parts[2])
-		if errors.Join(errs[:]...) == nil {
-			return subscription, tag, member, nil
-		}
+func parseAckID(id string) (subscription int, tag uint64, member int, ok bool) {
+	parts := strings.SplitN(id, "-", 3)
+	if len(parts) != 3 {
+		return 0, 0, 0, false
 	}
-	return 0, 0, 0, invalid("the id %.40q names no delivery; use the ack header of the MESSAGE", id)
+	var errs [3]error
+	subscription, errs[0] = strconv.Atoi(parts[0])
+	tag, errs[1] = strconv.ParseUint(parts[1], 10, 64)
+	member, errs[2] = strconv.Atoi(parts[2])
+	return subscription, tag, member, errors.Join(errs[:]...) == nil
 }
 
 func (c *connection) ackOf(f *frame) (a ack, err error) {
 	if f.command == "NACK" {
-		a.outcome = message.Nack
-		if f.get("requeue") == "false" {
-			a.outcome = message.Reject
+		requeue, err := f.flag("requeue", true)
+		if err != nil {
+			return a, err
+		}
+		a.outcome = message.Reject
+		if requeue {
+			a.outcome = message.Nack
 		}
 	}
-	if c.version == v12 {
-		var number int
-		number, a.tag, a.member, err = parseAckID(f.get("id"))
-		a.of = c.byNumber[number]
-		return a, err
+	if number, tag, member, ok := parseAckID(f.get("id")); ok && c.version == v12 && c.byNumber[number] != nil {
+		a.of, a.tag, a.member = c.byNumber[number], tag, member
+		return a, nil
 	}
-	a.id, err = f.need("message-id")
-	if err != nil {
-		return a, err
+	a.id = cmp.Or(f.get("message-id"), f.get("id"))
+	if a.id == "" {
+		return a, invalid("%s names no message", f.command).WithRemedy("give the MESSAGE's ack header as id, or its message-id")
 	}
-	id, err := f.need("subscription")
-	a.of = c.subscriptions[id]
-	return a, err
+	if id := f.get("subscription"); id != "" {
+		a.of = c.subscriptions[id]
+		return a, nil
+	}
+	for _, s := range c.subscriptions {
+		if (a.of == nil || s.number < a.of.number) && s.has(&a) {
+			a.of = s
+		}
+	}
+	return a, nil
+}
+
+func (s *subscription) has(a *ack) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.pending, a.names)
 }
 
 // acknowledge lets a late acknowledgement pass unless it asks for a receipt. The message is delivered again anyway.
@@ -69,7 +85,7 @@ func (c *connection) acknowledge(f *frame) error {
 		return err
 	}
 	if f.get("transaction") != "" {
-		return c.addToTransaction(f, func(t *transaction) { t.acks = append(t.acks, a) })
+		return c.addToTransaction(f, session.OperationBytes, func(t *transaction) { t.acks = append(t.acks, a) })
 	}
 	tags, found := a.take()
 	var done func(error)
@@ -115,7 +131,11 @@ func (a *ack) take() (tags []uint64, found bool) {
 	// A client that is working through what it was sent keeps the rest, which it has had no time to look at.
 	if s.lease > 0 && time.Since(s.renewed) > s.lease/8 {
 		s.renewed = time.Now()
-		s.consumer.Hold(tagsOf(s.pending)...)
+		s.consumer.Extend()
+	}
+	s.progressed = true
+	if start == 0 && len(s.pending) > 0 {
+		s.consumer.Hold(s.pending[0].tag)
 	}
 	return tags, true
 }

@@ -22,6 +22,7 @@ const (
 type version string
 
 const (
+	v10 version = "1.0"
 	v11 version = "1.1"
 	v12 version = "1.2"
 )
@@ -48,7 +49,19 @@ func (f *frame) need(name string) (string, error) {
 	if value := f.get(name); value != "" {
 		return value, nil
 	}
-	return "", invalid("%s needs the header %s; add it", f.command, name)
+	return "", invalid("%s needs the header %s", f.command, name).WithRemedy("add it")
+}
+
+// flag returns a header that is true or false, in any case, as the clients of Python and other languages write it.
+func (f *frame) flag(name string, otherwise bool) (bool, error) {
+	if f.index(name) < 0 {
+		return otherwise, nil
+	}
+	value, err := strconv.ParseBool(strings.ToLower(f.get(name)))
+	if err != nil {
+		return false, invalid("%s is %.40q", name, f.get(name)).WithRemedy("write true or false")
+	}
+	return value, nil
 }
 
 // add leaves out an empty value.
@@ -58,7 +71,9 @@ func (f *frame) add(name, value string) {
 	}
 }
 
-func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
+func invalid(format string, args ...any) *fault.Error {
+	return fault.New(fault.Invalid, format, args...)
+}
 
 var clientCommands = []string{
 	"SEND", "ACK", "NACK", "SUBSCRIBE", "UNSUBSCRIBE", "BEGIN", "COMMIT", "ABORT", "CONNECT", "STOMP", "DISCONNECT",
@@ -76,7 +91,8 @@ func readFrame(in *gateway.Reader, v version, maxBody int) (f frame, err error) 
 	if f.command == "" && err == nil {
 		return f, nil
 	} else if !slices.Contains(clientCommands, f.command) {
-		return f, invalid("the frame starts with no STOMP command; check the protocol, and the content-length of the frame before")
+		return f, invalid("the frame starts with no STOMP command").
+			WithRemedy("check the protocol, and the content-length of the frame before")
 	}
 	if err := f.readHeaders(in, v); err != nil {
 		return f, err
@@ -103,12 +119,15 @@ func (f *frame) readHeaders(in *gateway.Reader, v version) error {
 		case line == "":
 			return nil
 		case !found || name == "":
-			return invalid("header %d of %s is not NAME:VALUE; put an empty line before the body", len(f.headers)+1, f.command)
+			return invalid("header %d of %s is not NAME:VALUE", len(f.headers)+1, f.command).
+				WithRemedy("put an empty line before the body")
 		case len(f.headers) == maxHeaders:
 			return fault.New(fault.TooLarge, "a frame may have %d headers", maxHeaders).
 				WithRemedy("move some into the body")
 		}
-		if !f.connects() {
+		if v == v10 {
+			value = strings.TrimLeft(value, " ")
+		} else if !f.connects() {
 			var nameOK, valueOK bool
 			name, nameOK = unescape(name)
 			value, valueOK = unescape(value)
@@ -130,7 +149,8 @@ func (f *frame) readBody(in *gateway.Reader, limit int) (err error) {
 	}
 	size, err := strconv.ParseUint(f.get("content-length"), 10, 64)
 	if err != nil {
-		return invalid("content-length is %.40q; give the number of bytes in the body", f.get("content-length"))
+		return invalid("content-length is %.40q", f.get("content-length")).
+			WithRemedy("give the number of bytes in the body")
 	} else if size > uint64(limit) {
 		return gateway.TooLarge(limit)
 	}
@@ -140,7 +160,8 @@ func (f *frame) readBody(in *gateway.Reader, limit int) (err error) {
 	}
 	end, err := in.ReadByte()
 	if err == nil && end != 0 {
-		return invalid("no zero byte follows the %d bytes of content-length; count bytes, not characters", size)
+		return invalid("no zero byte follows the %d bytes of content-length", size).
+			WithRemedy("count bytes, not characters")
 	}
 	return err
 }
@@ -167,8 +188,10 @@ func unescape(text string) (_ string, ok bool) {
 	}
 }
 
-// A zero byte has no escape, and many clients would take it for the end of the frame.
+// A zero byte has no escape, and many clients would take it for the end of the frame. Version 1.0 has no
+// escapes at all.
 var (
+	escape10 = strings.NewReplacer("\n", " ", "\r", " ", "\x00", "\ufffd")
 	escape11 = strings.NewReplacer("\n", `\n`, ":", `\c`, `\`, `\\`, "\x00", "\ufffd")
 	escape12 = strings.NewReplacer("\n", `\n`, ":", `\c`, `\`, `\\`, "\x00", "\ufffd", "\r", `\r`)
 )
@@ -176,11 +199,17 @@ var (
 // appendHead appends all that comes before the body.
 func (f *frame) appendHead(b []byte, v version) []byte {
 	escape := escape12
-	if v == v11 {
+	switch v {
+	case v10:
+		escape = escape10
+	case v11:
 		escape = escape11
 	}
 	b = append(append(b, f.command...), '\n')
 	for _, h := range f.headers {
+		if v == v10 {
+			h.Name = strings.ReplaceAll(h.Name, ":", "_")
+		}
 		b = append(append(b, escape.Replace(h.Name)...), ':')
 		b = append(append(b, escape.Replace(h.Value)...), '\n')
 	}

@@ -102,10 +102,12 @@ func TestDurableNames(t *testing.T) {
 		"ack:client":                     "",
 		"consumer:g":                     "g",
 		"activemq.subscriptionName:g":    "app.g",
+		"durable:True":                   "a.__.7",
+		"durable:False":                  "",
 		"durable:true":                   "a.__.7",
 		"durable:true\nx-queue-name:own": "own",
 	} {
-		r, err := readingOf(mustParse(t, "SUBSCRIBE\nid:7\ndestination:/topic/a.>\n"+headers+"\n\n\x00"), "app")
+		r, err := readingOf(mustParse(t, "SUBSCRIBE\nid:7\ndestination:/topic/a.>\n"+headers+"\n\n\x00"), "app", false)
 		if err != nil || r.Group != want || !slices.Equal(r.Patterns, []string{"a.**"}) {
 			t.Errorf("%q gives %+v, %v", headers, r, err)
 		}
@@ -117,7 +119,7 @@ func TestStoredHeadersCannotForgeAFrame(t *testing.T) {
 	describe(&f, &message.Header{ID: "id", Fields: []message.Field{
 		{Name: "ack", Value: "1-1-1"}, {Name: "content-length", Value: "9"}, {Name: "a\nb", Value: "\n\n\x00ERROR\n"},
 	}}, &message.Entry{})
-	for _, v := range []version{v11, v12} {
+	for _, v := range []version{v10, v11, v12} {
 		text := string(f.encode(v))
 		if strings.Count(text, "\x00") != 1 || strings.Count(text, "\n\n") != 1 || strings.Contains(text, "ack:") ||
 			strings.Count(text, "content-length:") != 1 {
@@ -141,7 +143,7 @@ func FuzzFrame(f *testing.F) {
 		if p, err := putOf(&first, time.Now()); err == nil && (p.Header.TTL < 0 || p.Header.Priority > message.MaxPriority) {
 			t.Fatalf("out of range: %+v", p)
 		}
-		if r, err := readingOf(&first, ""); err == nil && (r.Queue == "") == (r.Patterns == nil) {
+		if r, err := readingOf(&first, "", false); err == nil && (r.Queue == "") == (r.Patterns == nil) {
 			t.Fatalf("not one source: %+v", r)
 		}
 		if n, err := prefetchOf(&first); err == nil && (n < 1 || n > maxPrefetch) {
@@ -150,7 +152,7 @@ func FuzzFrame(f *testing.F) {
 		if sends, wants, err := heartbeats(first.get("heart-beat")); err == nil && (sends < 0 || wants < 0) {
 			t.Fatalf("heartbeats of %s and %s", sends, wants)
 		}
-		if number, tag, member, err := parseAckID(first.get("id")); err == nil && len(ackID(number, tag, member)) > len(first.get("id")) {
+		if number, tag, member, ok := parseAckID(first.get("id")); ok && len(ackID(number, tag, member)) > len(first.get("id")) {
 			t.Fatalf("%q reads as %s", first.get("id"), ackID(number, tag, member))
 		}
 		hasZero := func(h message.Field) bool { return strings.Contains(h.Name+h.Value, "\x00") }

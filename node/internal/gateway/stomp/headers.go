@@ -8,48 +8,58 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-const (
-	queuePrefix = "/queue/"
-	topicPrefix = "/topic/"
-)
+const queuePrefix = "/queue/"
 
-// ownHeaders describe a frame or one delivery. They are never stored, nor taken from a stored message, so a producer
-// cannot forge them.
-var ownHeaders = []string{
+// frameHeaders describe a frame or one delivery. They are never stored, nor taken from a stored message.
+var frameHeaders = []string{
 	"destination", "receipt", "transaction", "content-length", "message-id", "subscription", "ack", "redelivered",
-	"attempts", "origin", "timestamp", "topic", "group-id", "group-index", "group-count", "dead-reason", "dead-queue",
 }
 
-// destination returns either a queue or a topic.
-func destination(f *frame) (queue, topic string, err error) {
+// A user's header arrives under userPrefix if the node has set one of the same name, or if it is one of nodeHeaders.
+// So a producer can forge none.
+const userPrefix = "x-user-"
+
+var nodeHeaders = []string{"group-index", "group-count", "dead-reason", "dead-queue", "file-name"}
+
+// addressOf returns a destination as a session takes it, except that a temporary queue stays as it is.
+func addressOf(destination string) string {
+	if topic, ok := strings.CutPrefix(destination, session.TopicPrefix); ok {
+		return session.TopicPrefix + gateway.Topic(topic)
+	}
+	return strings.TrimPrefix(destination, queuePrefix)
+}
+
+func destination(f *frame) (string, error) {
 	text := f.get("destination")
-	if name, ok := strings.CutPrefix(text, queuePrefix); ok && name != "" {
-		return name, "", nil
+	for _, prefix := range [...]string{queuePrefix, session.TopicPrefix, temporaryPrefix} {
+		if len(text) > len(prefix) && strings.HasPrefix(text, prefix) {
+			return addressOf(text), nil
+		}
 	}
-	if name, ok := strings.CutPrefix(text, topicPrefix); ok && name != "" {
-		return "", name, nil
-	}
-	return "", "", invalid("the destination is %.140q; write /queue/NAME, /queue/NAME@NODE or /topic/NAME", text)
+	return "", invalid("the destination is %.140q", text).WithRemedy("write /queue/NAME, /queue/NAME@NODE or /topic/NAME")
 }
 
 // putOf translates a SEND.
 func putOf(f *frame, now time.Time) (p session.Put, err error) {
 	p.Body, p.Header.Priority = f.body, message.DefaultPriority
-	p.To, p.Header.Topic, err = destination(f)
+	p.To, err = destination(f)
 	if err != nil {
 		return p, err
 	}
 	for i, header := range f.headers {
-		if f.index(header.Name) == i && !slices.Contains(ownHeaders, header.Name) {
+		if f.index(header.Name) == i && !slices.Contains(frameHeaders, header.Name) {
 			if err := setHeader(&p.Header, header, now); err != nil {
 				return p, err
 			}
 		}
 	}
-	return p, nil
+	persistent, err := f.flag("persistent", true)
+	p.Header.Transient = !persistent
+	return p, err
 }
 
 // setHeader knows the names that ActiveMQ and RabbitMQ use. Any other header is the user's own.
@@ -68,11 +78,6 @@ func setHeader(h *message.Header, header message.Field, now time.Time) (err erro
 	case "priority":
 		h.Priority = uint8(number(message.MaxPriority))
 	case "persistent":
-		persistent, bad := strconv.ParseBool(value)
-		h.Transient = !persistent
-		if bad != nil {
-			err = invalid("persistent is %.40q; write true or false", value)
-		}
 	case "expires": // A time that has passed gives the shortest life, so that the message is counted as expired.
 		if at := number(now.Add(message.MaxDuration).UnixMilli()); at != 0 {
 			h.TTL = max(time.UnixMilli(at).Sub(now), time.Millisecond)
@@ -96,7 +101,7 @@ func setHeader(h *message.Header, header message.Field, now time.Time) (err erro
 	case "correlation-id":
 		h.CorrelationID = value
 	case "reply-to":
-		h.ReplyTo = strings.TrimPrefix(value, queuePrefix)
+		h.ReplyTo = addressOf(value)
 	case "receipt-to":
 		h.Receipt = strings.TrimPrefix(value, queuePrefix)
 	case "file-name":
@@ -124,9 +129,13 @@ func describe(f *frame, h *message.Header, e *message.Entry) {
 	f.add("name", h.Name)
 	f.add("type", h.Type)
 	f.add("key", h.Key)
+	f.add("JMSXGroupID", h.Key)
+	f.add("amqp-message-id", h.SenderID)
 	f.add("producer", h.Producer)
 	f.add("correlation-id", h.CorrelationID)
-	if h.ReplyTo != "" {
+	if strings.HasPrefix(h.ReplyTo, session.TopicPrefix) {
+		f.add("reply-to", h.ReplyTo)
+	} else if h.ReplyTo != "" {
 		f.add("reply-to", queuePrefix+h.ReplyTo)
 	}
 	f.add("file-name", h.Path)
@@ -134,53 +143,47 @@ func describe(f *frame, h *message.Header, e *message.Entry) {
 		f.add("dead-reason", e.Dead)
 		f.add("dead-queue", e.For)
 	}
+	own := len(f.headers)
 	for _, field := range h.Fields {
-		if field.Name != "" && field.Name != "file-name" && !slices.Contains(ownHeaders, field.Name) && f.index(field.Name) < 0 {
+		if at := f.index(field.Name); 0 <= at && at < own || slices.Contains(nodeHeaders, field.Name) {
+			field.Name = userPrefix + field.Name
+		}
+		if field.Name != "" && !isFrameHeader(field.Name) && f.index(field.Name) < 0 {
 			f.headers = append(f.headers, field)
 		}
 	}
 }
 
+func isFrameHeader(name string) bool {
+	return slices.Contains(frameHeaders, strings.TrimPrefix(name, userPrefix))
+}
+
 // readingOf translates a SUBSCRIBE.
-func readingOf(f *frame, clientID string) (r session.Reading, err error) {
-	var pattern string
-	r.Queue, pattern, err = destination(f)
+func readingOf(f *frame, clientID string, strictNames bool) (r session.Reading, err error) {
+	address, err := destination(f)
 	if err != nil {
 		return r, err
 	}
-	if f.get("selector") != "" {
-		return r, invalid("selectors are not supported; subscribe to a narrower topic, or use a queue of its own")
-	}
-	if pattern == "" {
+	r.Where = f.get("selector")
+	pattern, topic := strings.CutPrefix(address, session.TopicPrefix)
+	if !topic {
+		r.Queue = address
 		return r, nil
 	}
-	levels := strings.Split(pattern, ".")
-	for i, level := range levels {
-		if level == ">" || level == "#" {
-			levels[i] = "**"
-		}
-	}
-	r.Patterns = []string{strings.Join(levels, ".")}
-	switch from := f.get("from"); from {
-	case "", "new":
-	case "retained":
-		r.Start.From = message.FromRetained
-	case "first":
-		r.Start.From = message.FromFirst
-	default:
-		return r, invalid("from is %.40q; write new, retained or first", from)
-	}
+	r.Patterns = []string{gateway.Pattern(pattern)}
+	r.Start.From, err = gateway.ParseFrom(f.get("from"))
+	durable, errDurable := f.flag("durable", false)
+	persistent, errPersistent := f.flag("persistent", false)
 	switch name := cmp.Or(f.get("activemq.subscriptionName"), f.get("durable-subscription-name")); {
 	case f.get("consumer") != "":
 		r.Group = f.get("consumer")
-	case name != "" && clientID != "":
-		r.Group = clientID + "." + name
 	case name != "":
-		r.Group = name
-	case f.get("durable") == "true" || f.get("persistent") == "true":
-		r.Group = cmp.Or(f.get("x-queue-name"), strings.ReplaceAll(r.Patterns[0], "*", "_")+"."+f.get("id"))
+		r.Group = gateway.GroupName(clientID, name, strictNames)
+	case durable || persistent:
+		name = cmp.Or(f.get("x-queue-name"), strings.ReplaceAll(r.Patterns[0], "*", "_")+"."+f.get("id"))
+		r.Group = gateway.GroupName("", name, strictNames)
 	}
-	return r, nil
+	return r, cmp.Or(err, errDurable, errPersistent)
 }
 
 // prefetchOf takes 0 to mean as many as there may be.
@@ -191,7 +194,7 @@ func prefetchOf(f *frame) (int, error) {
 	}
 	n, err := strconv.ParseUint(text, 10, 63)
 	if err != nil {
-		return 0, invalid("the prefetch is %.40q; give a number of messages", text)
+		return 0, invalid("the prefetch is %.40q", text).WithRemedy("give a number of messages")
 	}
 	return int(min(cmp.Or(n, maxPrefetch), maxPrefetch)), nil
 }

@@ -1,4 +1,4 @@
-// Package stomp serves STOMP 1.1 and 1.2 over TCP and WebSocket, by translating frames into calls on a session.
+// Package stomp serves STOMP 1.0, 1.1 and 1.2 over TCP and WebSocket, by translating frames into calls on a session.
 //
 // Frames are pipelined, and their receipts are sent in order, each once its change is on disk. As the protocol
 // demands, a refusal is an ERROR frame and the end of the connection.
@@ -30,11 +30,11 @@ const (
 )
 
 // Serve serves one client until it leaves.
-func Serve(conn *gateway.Conn) error { return serve(conn, false) }
+func Serve(conn *gateway.Conn) error { return serve(conn, nil) }
 
 type connection struct {
 	*gateway.Conn
-	flushEach bool // each frame is a message of the transport
+	websocket *socket // nil over TCP
 	refused   atomic.Bool
 
 	// The rest is the reader's own, though others may read version once there is a session.
@@ -43,6 +43,7 @@ type connection struct {
 	idle          time.Duration
 	subscriptions map[string]*subscription // by the client's id
 	byNumber      map[int]*subscription
+	temporaries   map[string]string // the secret names of its temporary queues, by destination
 	lastNumber    int
 	transactions  map[string]*transaction
 }
@@ -58,11 +59,12 @@ func (e frameError) Unwrap() error { return e.error }
 
 var errDisconnect = errors.New("the client disconnected")
 
-func serve(conn *gateway.Conn, flushEach bool) error {
+func serve(conn *gateway.Conn, websocket *socket) error {
 	c := &connection{
-		Conn: conn, flushEach: flushEach,
+		Conn: conn, websocket: websocket, temporaries: map[string]string{},
 		subscriptions: map[string]*subscription{}, byNumber: map[int]*subscription{}, transactions: map[string]*transaction{},
 	}
+	defer c.clearTemporaries()
 	return c.Run(c.read, writeRefusal)
 }
 
@@ -73,7 +75,7 @@ func writeRefusal(out *bufio.Writer, refusal error) error {
 	f.add("code", fault.CodeOf(refusal).Error())
 	f.add("receipt-id", of.receipt)
 	if errors.Is(refusal, errVersion) {
-		f.add("version", "1.1,1.2")
+		f.add("version", "1.0,1.1,1.2")
 	}
 	f.add("content-type", "text/plain")
 	f.add("content-length", strconv.Itoa(len(f.body)))
@@ -111,7 +113,7 @@ func (c *connection) dispatch(f *frame) error {
 	case c.Session == nil && f.connects():
 		return c.connect(f)
 	case c.Session == nil:
-		return invalid("%s came before CONNECT; connect first", f.command)
+		return invalid("%s came before CONNECT", f.command).WithRemedy("connect first")
 	}
 	switch f.command {
 	case "SEND":
@@ -157,7 +159,8 @@ func (c *connection) answer(f *frame) (done func(error)) {
 	}
 }
 
-var errVersion = invalid("the node speaks STOMP 1.1 and 1.2; name one of them in accept-version")
+var errVersion = invalid("the node speaks STOMP 1.0, 1.1 and 1.2").
+	WithRemedy("name one of them in accept-version")
 
 func (c *connection) connect(f *frame) error {
 	switch offered := strings.Split(strings.ReplaceAll(f.get("accept-version"), " ", ""), ","); {
@@ -165,6 +168,8 @@ func (c *connection) connect(f *frame) error {
 		c.version = v12
 	case slices.Contains(offered, string(v11)):
 		c.version = v11
+	case f.get("accept-version") == "" || slices.Contains(offered, string(v10)):
+		c.version = v10
 	default:
 		return errVersion
 	}
@@ -187,7 +192,7 @@ func (c *connection) connect(f *frame) error {
 		return err
 	}
 	if wants > 0 {
-		c.Go(func() error { return c.beat(wants) })
+		c.Beat(wants, []byte("\n"))
 	}
 	return nil
 }
@@ -200,7 +205,8 @@ func heartbeats(header string) (sends, wants time.Duration, err error) {
 	interval := func(text string) time.Duration {
 		ms, bad := strconv.ParseUint(strings.TrimSpace(text), 10, 32)
 		if bad != nil {
-			err = invalid("heart-beat is %.40q; give two numbers of milliseconds, as in 10000,10000", header)
+			err = invalid("heart-beat is %.40q", header).
+				WithRemedy("give two numbers of milliseconds, as in 10000,10000")
 		}
 		if ms == 0 {
 			return 0
@@ -212,27 +218,21 @@ func heartbeats(header string) (sends, wants time.Duration, err error) {
 	return sends, wants, err
 }
 
-// beat runs at twice the agreed rate, since some clients allow no slack.
-func (c *connection) beat(interval time.Duration) error {
-	for ticks := time.Tick(interval / 2); ; {
-		select {
-		case <-ticks:
-			if err := c.Send([]byte("\n")); err != nil {
-				return err
-			}
-		case <-c.Ctx.Done():
-			return nil
-		}
-	}
-}
-
 func (c *connection) send(f *frame) error {
 	put, err := putOf(f, time.Now())
+	if err == nil {
+		err = c.expectReplies(put.Header.ReplyTo)
+	}
+	for _, address := range [...]*string{&put.To, &put.Header.ReplyTo} {
+		if err == nil {
+			*address, err = c.resolveTemporary(*address)
+		}
+	}
 	if err != nil {
 		return err
 	}
 	if f.get("transaction") != "" {
-		return c.addToTransaction(f, func(t *transaction) { t.puts = append(t.puts, put) })
+		return c.addToTransaction(f, put.TransactionBytes(), func(t *transaction) { t.puts = append(t.puts, put) })
 	}
 	done := c.answer(f)
 	c.Session.Put(c.Ctx, session.Number{}, &put, func(_ string, err error) { done(err) })

@@ -3,15 +3,11 @@ package stomp
 import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-// Limits on the open transactions of one connection, which are kept in memory.
-const (
-	maxTransactions     = 16
-	maxTransactionBytes = 16 << 20 // of all together, beyond one message of the largest size
-)
+// maxTransactions is how many one connection may have open. They are kept in memory.
+const maxTransactions = 16
 
 type transaction struct {
 	puts  []session.Put
@@ -25,7 +21,7 @@ func (c *connection) begin(f *frame) error {
 	case err != nil:
 		return err
 	case c.transactions[id] != nil:
-		return invalid("the transaction %q is open already; commit or abort it first", id)
+		return invalid("the transaction %q is open already", id).WithRemedy("commit or abort it first")
 	case len(c.transactions) == maxTransactions:
 		return fault.New(fault.Full, "one connection may have %d transactions open", maxTransactions).
 			WithRemedy("commit or abort some")
@@ -44,22 +40,17 @@ func (c *connection) transaction(f *frame) (*transaction, error) {
 }
 
 // addToTransaction has add put the frame into its transaction. The receipt does not mean that it is stored.
-func (c *connection) addToTransaction(f *frame, add func(*transaction)) error {
+func (c *connection) addToTransaction(f *frame, size int, add func(*transaction)) error {
 	t, err := c.transaction(f)
 	if err != nil {
 		return err
 	}
-	size := len(f.body)
-	for _, h := range f.headers {
-		size += len(h.Name) + len(h.Value)
-	}
-	total, limit := size, maxTransactionBytes+c.MaxBody()
+	total := size
 	for _, open := range c.transactions {
 		total += open.bytes
 	}
-	if total > limit || len(t.puts)+len(t.acks) == session.MaxTransaction {
-		return fault.New(fault.TooLarge, "a transaction may have %d frames, and a connection's open ones %s",
-			session.MaxTransaction, names.FormatSize(int64(limit))).WithRemedy("commit sooner")
+	if err := c.Node.Sessions.CheckTransaction(total); err != nil {
+		return err
 	}
 	if err := c.Memory.Reserve(c.Ctx, size); err != nil {
 		return err

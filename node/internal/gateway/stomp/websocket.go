@@ -1,6 +1,7 @@
 package stomp
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 )
@@ -28,14 +30,14 @@ func WebSocket(node gateway.Node) http.Handler {
 			http.Error(w, errTooManySockets.Error(), http.StatusServiceUnavailable)
 			return
 		}
-		ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"v12.stomp", "v11.stomp"}})
+		ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: []string{"v12.stomp", "v11.stomp", "v10.stomp"}})
 		if err != nil {
 			return // Accept has answered
 		}
 		ws.SetReadLimit(-1) // messages are streamed into readFrame, which has the limits
 		ctx, abort := context.WithCancel(context.Background())
-		conn := node.NewConn(r.Context(), &socket{ws: ws, ctx: ctx, abort: abort}, r.RemoteAddr, nil)
-		accept.LogEnd(node.Log, r.RemoteAddr, serve(conn, true))
+		s := &socket{ws: ws, ctx: ctx, abort: abort}
+		accept.LogEnd(node.Log, r.RemoteAddr, serve(node.NewConn(r.Context(), s, r.RemoteAddr, nil), s))
 	})
 }
 
@@ -44,7 +46,8 @@ type socket struct {
 	ws      *websocket.Conn
 	ctx     context.Context
 	abort   context.CancelFunc
-	message io.Reader
+	message io.Reader      // that is being read
+	large   io.WriteCloser // the message that is being written in parts, if any; guarded by the lock for writing
 }
 
 func (s *socket) Read(p []byte) (n int, err error) {
@@ -63,13 +66,48 @@ func (s *socket) Read(p []byte) (n int, err error) {
 	return n, err
 }
 
-// Write sends text where it can, because the simplest clients read nothing else.
-func (s *socket) Write(p []byte) (int, error) {
-	kind := websocket.MessageBinary
-	if utf8.Valid(p) {
-		kind = websocket.MessageText
+// kindOf is text where it can be, because the simplest clients read nothing else.
+func kindOf(text bool) websocket.MessageType {
+	if text {
+		return websocket.MessageText
 	}
-	if err := s.ws.Write(s.ctx, kind, p); err != nil {
+	return websocket.MessageBinary
+}
+
+// sendAsOneMessage sends a MESSAGE whole, because older clients take a message of the socket for a whole frame.
+// isText is asked about a body that is too large to look at in memory.
+func (c *connection) sendAsOneMessage(head []byte, body io.Reader, size int64, isText func() (bool, error)) error {
+	if size <= message.MaxInline {
+		frame := append(head, make([]byte, size+1)...)
+		if _, err := io.ReadFull(body, frame[len(head):len(frame)-1]); err != nil {
+			return err
+		}
+		return c.Send(frame) // Nothing is buffered before it, so it is written in one piece.
+	}
+	text, err := isText()
+	if err != nil {
+		return err
+	}
+	s := c.websocket
+	return c.Write(func(out *bufio.Writer) (err error) {
+		s.large, err = s.ws.Writer(s.ctx, kindOf(text && utf8.Valid(head)))
+		if err != nil {
+			return err
+		}
+		defer func() { s.large = nil }()
+		if err := errors.Join(writeMessage(out, head, body, size), out.Flush()); err != nil {
+			return err
+		}
+		return s.large.Close()
+	})
+}
+
+// Write sends one message, unless p is a part of a large one.
+func (s *socket) Write(p []byte) (int, error) {
+	if s.large != nil {
+		return s.large.Write(p)
+	}
+	if err := s.ws.Write(s.ctx, kindOf(utf8.Valid(p)), p); err != nil {
 		return 0, err
 	}
 	return len(p), nil

@@ -13,8 +13,10 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/session"
 )
 
-// maxJSONBytes limits a batch, or one member of a group.
-const maxJSONBytes = 8 << 20
+const (
+	maxJSONBytes = 8 << 20 // of a batch, or of one member of a group
+	maxBatch     = 256     // messages
+)
 
 // A member is one element of a group.
 type member struct {
@@ -61,8 +63,8 @@ func (s *server) putBatch(c *call, q shared) error {
 	}
 	t := session.Transaction{ID: q.ID}
 	err = readArray(&cappedReader{in: c.body, left: maxJSONBytes}, func(decoder *json.Decoder) error {
-		if len(t.Puts) == session.MaxTransaction {
-			return fault.New(fault.TooLarge, "a batch has at most %d messages", session.MaxTransaction).
+		if len(t.Puts) == maxBatch {
+			return fault.New(fault.TooLarge, "a batch has at most %d messages", maxBatch).
 				WithRemedy("split it, or put a group")
 		}
 		item := batchItem{q.envelope, member{labels: q.labels}}

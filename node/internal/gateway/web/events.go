@@ -21,12 +21,13 @@ const (
 )
 
 type eventsQuery struct {
+	filter
 	From start `json:"from"`
 }
 
 // events streams publications to a plain subscriber, as server-sent events.
 func (s *server) events(c *call, q eventsQuery) error {
-	r, err := c.receiver(session.Reading{Patterns: c.patterns(), Start: message.Start(q.From)})
+	r, err := c.receiver(session.Reading{Patterns: c.patterns(), Where: q.Where, Start: message.Start(q.From)})
 	if err != nil {
 		return err
 	}

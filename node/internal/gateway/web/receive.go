@@ -20,6 +20,11 @@ const (
 	maxWait         = 5 * time.Minute
 )
 
+// A filter is the selector expression that every way of receiving takes.
+type filter struct {
+	Where string `json:"where"`
+}
+
 type amount struct {
 	N    int      `json:"n"`
 	Wait duration `json:"wait"`
@@ -27,12 +32,14 @@ type amount struct {
 
 type getQuery struct {
 	amount
+	filter
 	message.Selector
 	message.ExactSelector
 }
 
 type consumeQuery struct {
 	amount
+	filter
 	Consumer string `json:"consumer"`
 	From     start  `json:"from"`
 	Retries  *int   `json:"retries"`
@@ -48,11 +55,11 @@ type delivery struct {
 }
 
 func (s *server) get(c *call, q getQuery) error {
-	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Or(q.Selector)})
+	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Where: q.Where, Selector: q.Or(q.Selector)})
 }
 
 func (s *server) peek(c *call, q getQuery) error {
-	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Selector: q.Or(q.Selector), Peek: true})
+	return s.receive(c, q.amount, session.Reading{Queue: c.r.PathValue("queue"), Where: q.Where, Selector: q.Or(q.Selector), Peek: true})
 }
 
 func (s *server) consume(c *call, q consumeQuery) error {
@@ -61,7 +68,7 @@ func (s *server) consume(c *call, q consumeQuery) error {
 			WithRemedy("add consumer=NAME, or use events")
 	}
 	return s.receive(c, q.amount, session.Reading{
-		Patterns: c.patterns(), Group: q.Consumer, Start: message.Start(q.From), Retries: q.Retries,
+		Patterns: c.patterns(), Where: q.Where, Group: q.Consumer, Start: message.Start(q.From), Retries: q.Retries,
 	})
 }
 
