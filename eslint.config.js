@@ -4,7 +4,7 @@ import globals from "globals";
 export default [
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": "error", "no-eval": "error", "no-implied-eval": "error" } },
-  { files: ["examples/**"], languageOptions: { globals: globals.node } },
+  { files: ["examples/**", "test/**"], languageOptions: { globals: globals.node } },
   {
     files: ["node/internal/console/static/**"],
     languageOptions: { globals: globals.browser },

@@ -64,7 +64,7 @@ func (p *parser) checkListeners(n *plan.Network, node *plan.Node) {
 		address *string
 	}
 	all := []listener{
-		{"listen", &node.Listen}, {"client", &node.Client}, {"http", &node.HTTP}, {"stomp", &node.STOMP},
+		{"listen", &node.Listen}, {"client", &node.Client}, {"http", &node.HTTP}, {"stomp", &node.STOMP}, {"amqp", &node.AMQP},
 		{"xsub", &node.ZeroMQ.XSub}, {"xpub", &node.ZeroMQ.XPub}, {"text_hub", &node.TextHub},
 	}
 	var lacks []string

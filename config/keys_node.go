@@ -31,6 +31,8 @@ var roleKeys = []field[draft]{
 		listener, func(d *draft) *string { return &d.HTTP }),
 	key("stomp", "Where it serves STOMP.",
 		listener, func(d *draft) *string { return &d.STOMP }),
+	key("amqp", "Where it serves AMQP 1.0, for JMS and other clients.",
+		listener, func(d *draft) *string { return &d.AMQP }),
 	key("zeromq", "Where it serves ZeroMQ.",
 		zeromqShape, func(d *draft) *plan.ZeroMQ { return &d.ZeroMQ }),
 	key("text_hub", "Where it serves the sub, unsub and pub text protocol.",

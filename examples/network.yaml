@@ -37,6 +37,7 @@ nodes:
     client: 127.0.0.1:7401          # applications and the command line; the default under `run`
     http: 127.0.0.1:7402            # console, HTTP API, metrics
     stomp: 127.0.0.1:61613
+    amqp: 127.0.0.1:5672            # AMQP 1.0, for JMS and other clients
     zeromq: {xsub: 127.0.0.1:5559, xpub: 127.0.0.1:5560, history: false}
     text_hub: 127.0.0.1:9999        # the sub, unsub and pub text protocol
     tls: false                      # for client listeners: true (the node's certificate) or {cert: FILE, key: FILE}

@@ -8,6 +8,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/console"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
+	"github.com/postroad-mq/postroad/node/internal/gateway/amqp"
 	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
 	"github.com/postroad-mq/postroad/node/internal/gateway/native"
 	"github.com/postroad-mq/postroad/node/internal/gateway/stomp"
@@ -43,6 +44,10 @@ func gatewayTable(parts listenerParts) []gatewayEntry {
 		key:     "stomp",
 		address: func(n *plan.Node) string { return n.STOMP },
 		serve:   node.Serving(stomp.Serve),
+	}, {
+		key:     "amqp",
+		address: func(n *plan.Node) string { return n.AMQP },
+		serve:   node.Serving(new(amqp.Server).Serve),
 	}, {
 		key:     "zeromq.xsub",
 		address: func(n *plan.Node) string { return n.ZeroMQ.XSub },

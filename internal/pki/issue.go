@@ -252,7 +252,7 @@ func newTemplate(name string, lifetime time.Duration) *x509.Certificate {
 
 // hosts returns every name and address under which the file says node is reached.
 func hosts(network *plan.Network, node *plan.Node) []string {
-	addresses := []string{node.Listen, node.Advertise, node.Client, node.HTTP, node.STOMP, node.TextHub, node.ZeroMQ.XSub, node.ZeroMQ.XPub}
+	addresses := []string{node.Listen, node.Advertise, node.Client, node.HTTP, node.STOMP, node.AMQP, node.TextHub, node.ZeroMQ.XSub, node.ZeroMQ.XPub}
 	for _, c := range network.ChannelsOf(node.Name) {
 		for _, line := range c.LinesFrom(c.Peer(node.Name)) {
 			addresses = append(addresses, line.Address)

@@ -22,6 +22,7 @@ type Node struct {
 	Client    string // Empty if the file names none; see DefaultClient.
 	HTTP      string
 	STOMP     string
+	AMQP      string `json:",omitzero"`
 	ZeroMQ    ZeroMQ
 	TextHub   string
 	TLS       *TLS // For client listeners; nil if they speak in the clear.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,9 +20,9 @@ func needsPython(t *testing.T, module string) {
 	rig.Needs(t, "python3-"+module, python, "-c", "import "+module)
 }
 
-func needsStompJS(t *testing.T) {
+func needsNodeModules(t *testing.T) {
 	rig.Needs(t, "node, and npm ci in examples/clients/javascript",
-		"node", "-e", "require('fs').accessSync('"+clientExamples+"/javascript/node_modules/@stomp/stompjs')")
+		"node", "-e", "require('fs').accessSync('"+clientExamples+"/javascript/node_modules/rhea')")
 }
 
 func runClient(t *testing.T, dir string, args ...string) string {
@@ -41,7 +42,7 @@ func TestClientExamples(t *testing.T) {
 	text, err := os.ReadFile(clientExamples + "/network.yaml")
 	rig.Must(t, err)
 	network := rig.New(t, strings.NewReplacer("127.0.0.1:7401", "$hq", "127.0.0.1:7402", "$http", "127.0.0.1:61613", "$stomp",
-		"127.0.0.1:5559", "$xsub", "127.0.0.1:5560", "$xpub", "127.0.0.1:9999", "$hub").Replace(string(text)))
+		"127.0.0.1:5672", "$amqp", "127.0.0.1:5559", "$xsub", "127.0.0.1:5560", "$xpub", "127.0.0.1:9999", "$hub").Replace(string(text)))
 	network.Start("hq")
 	greets := func(t *testing.T, language, listener string, program ...string) {
 		out := runClient(t, clientExamples, append(program, network.Address(listener), "orders")...)
@@ -66,8 +67,22 @@ func TestClientExamples(t *testing.T) {
 		greets(t, "Python", "stomp", python, "python/stomp_queue.py")
 	})
 	t.Run("stompjs", func(t *testing.T) {
-		needsStompJS(t)
+		needsNodeModules(t)
 		greets(t, "JavaScript", "http", "node", "javascript/stomp.js")
+	})
+	t.Run("proton", func(t *testing.T) {
+		needsProton(t)
+		greets(t, "Proton", "amqp", python, "python/amqp_queue.py")
+	})
+	t.Run("c", func(t *testing.T) {
+		rig.Needs(t, "gcc and libqpid-proton11-dev", "cc", "-E", "-include", "proton/proactor.h", "-x", "c", os.DevNull)
+		program := filepath.Join(t.TempDir(), "amqp_queue")
+		runClient(t, clientExamples, "cc", "-Wall", "-Wextra", "-Werror", "c/amqp_queue.c", "-o", program, "-lqpid-proton")
+		greets(t, "C", "amqp", program)
+	})
+	t.Run("rhea", func(t *testing.T) {
+		needsNodeModules(t)
+		greets(t, "rhea", "amqp", "node", "javascript/amqp.js")
 	})
 	t.Run("pyzmq", func(t *testing.T) {
 		needsPython(t, "zmq")
@@ -199,7 +214,7 @@ for kind in stomp.Connection11, stomp.Connection12:
 }
 
 func TestStompJS(t *testing.T) {
-	needsStompJS(t)
+	needsNodeModules(t)
 	hq, _ := gateways(t, gatewaySites+gatewayUsers(t), "hq", "shop")
 	out := runClient(t, clientExamples+"/javascript", "node", "--input-type=module", "-e", `
 import { Client } from "@stomp/stompjs";

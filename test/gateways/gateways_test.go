@@ -19,6 +19,7 @@ nodes:
     client: $hq
     http: $hq_http
     stomp: $hq_stomp
+    amqp: $hq_amqp
     zeromq: {xsub: $hq_xsub, xpub: $hq_xpub, history: true}
     text_hub: $hq_hub
     max_message_size: 1MiB
@@ -33,6 +34,7 @@ const gatewaySites = gatewayHQ + `  shop:
     client: $shop
     http: $shop_http
     stomp: $shop_stomp
+    amqp: $shop_amqp
     zeromq: {xsub: $shop_xsub, xpub: $shop_xpub}
     text_hub: $shop_hub
 `

@@ -26,7 +26,7 @@ func TestIdleClientsLeaveFileDescriptorsForTheStore(t *testing.T) {
 		_, refusal = hq.stomp()
 	}
 	rig.Mentions(t, refusal.Error(), "full", "400 open files")
-	for _, listener := range []string{"http", "stomp", "xsub", "xpub", "hub"} {
+	for _, listener := range []string{"http", "stomp", "amqp", "xsub", "xpub", "hub"} {
 		for range limit / 2 {
 			hq.dial(listener)
 		}

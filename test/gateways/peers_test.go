@@ -140,6 +140,7 @@ func (d door) mustStomp(headers ...string) stompPeer {
 func (d door) stompOverWebSocket() (stompPeer, error) {
 	ws, _, err := websocket.Dial(d.t.Context(), "ws://"+d.address("http")+"/stomp", nil)
 	rig.Must(d.t, err)
+	ws.SetReadLimit(-1)
 	conn := &anyMessages{Conn: websocket.NetConn(d.t.Context(), ws, websocket.MessageBinary), door: d, ws: ws}
 	return stompPeer{d.peerOf(conn)}.connect()
 }

@@ -50,6 +50,7 @@ var protocols = []protocol{
 	},
 	stompProtocol("stomp", func(d door) (stompPeer, error) { return d.stomp() }),
 	stompProtocol("websocket", door.stompOverWebSocket),
+	amqpProtocol,
 	{name: "zeromq", publish: zeromqPublish, subscribe: zeromqSubscribe},
 	{name: "hub", publish: hubPublish, subscribe: hubSubscribe},
 }

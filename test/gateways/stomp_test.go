@@ -5,7 +5,11 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
+	"github.com/coder/websocket"
+
+	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -37,7 +41,7 @@ func TestSTOMPAckModes(t *testing.T) {
 	p.must("ACK", "", acks["m5"])
 	p.must("NACK", "", acks["m4"], "requeue:false")
 	p.send("NACK", "", acks["m3"])
-	p.want("m3", "redelivered:true", "attempts:3")
+	p.want("m3", "redelivered:true", "attempts:2")
 	p.send("ACK", "", acks["m5"])
 	rig.Mentions(t, fmt.Sprint(p.do("ACK", "", acks["m5"])), "lease_lost")
 	p.wantEnd()
@@ -127,10 +131,10 @@ func TestSTOMPRefusals(t *testing.T) {
 	hq.rig().AwaitDepth("orders", 0)
 
 	old := stompPeer{hq.dial("stomp")}
-	old.send("CONNECT", "")
+	old.send("CONNECT", "", "accept-version:2.0")
 	f, err := old.next("ERROR")
 	rig.Must(t, err)
-	rig.Mentions(t, fmt.Sprint(f), "version:1.1,1.2")
+	rig.Mentions(t, fmt.Sprint(f), "version:1.0,1.1,1.2")
 
 	if beat, err := hq.mustStomp("heart-beat:0,1").line(); beat != "" || err != nil {
 		t.Fatalf("want a heartbeat, got %q, %v", beat, err)
@@ -172,4 +176,85 @@ func TestFilesAndGroupsOnEachGateway(t *testing.T) {
 	node.Run("pub", "docs", "--group", "three", "four")
 	h.want("docs", "three")
 	h.want("docs", "four")
+}
+
+func TestSTOMPPrefetchingCostsNoAttempts(t *testing.T) {
+	hq, _ := gateways(t, gatewayHQ, "hq")
+	hq.rig().PutLines("orders", rig.Numbered("m", 4))
+	take := func(bodies ...string) (p stompPeer, first map[string]string) {
+		p = hq.mustStomp()
+		p.must("SUBSCRIBE", "", "id:s", toOrders, "ack:client-individual")
+		first = p.want(bodies[0], "attempts:1")
+		for _, body := range bodies[1:] {
+			p.want(body, "attempts:1")
+		}
+		return p, first
+	}
+	p, first := take("m0", "m1", "m2", "m3")
+	p.must("ACK", "", "message-id:"+first["message-id"])
+	p.must("DISCONNECT", "")
+
+	p, _ = take("m1", "m2", "m3")
+	p.conn.Close()
+	for _, m := range rig.Views(t, hq.rig(), "get", "orders", "-n", "3", "--wait", "40s") {
+		if (m.Attempts == 2) != (*m.Body == "m1") {
+			t.Errorf("after a crash at m1, %s is at attempt %d", *m.Body, m.Attempts)
+		}
+	}
+}
+
+func TestSTOMPAsOtherBrokersSpeakIt(t *testing.T) {
+	hq, _ := gateways(t, gatewayHQ, "hq")
+	p := hq.mustStomp("client-id:ID:host-1")
+	p.must("SUBSCRIBE", "", "id:s", "destination:/topic/prices/#", "ack:client-individual", "activemq.subscriptionName:all")
+	p.must("SEND", "1.08", "destination:/topic/prices/eur", "JMSXGroupID:g", "reply-to:/topic/answers/1", "origin:mine", "group-id:7")
+	m := p.want("1.08", "destination:/topic/prices/eur", "topic:prices.eur", "JMSXGroupID:g", "reply-to:/topic/answers.1",
+		"origin:hq", "x-user-origin:mine", "group-id:7")
+	p.must("NACK", "", "id:"+m["message-id"], "requeue:False")
+	hq.rig().AwaitDepth("sys.dead", 1)
+	p.must("SUBSCRIBE", "", "id:d", "destination:/topic/news", "durable:True")
+	rig.Mentions(t, hq.rig().Run("consumer", "ls").Out, "news.d", "ID_host-1.all_")
+	rig.Mentions(t, fmt.Sprint(p.do("SUBSCRIBE", "", "id:e", "destination:/topic/news", "durable:yes")), "true or false")
+
+	old := stompPeer{hq.dial("stomp")}
+	old.send("CONNECT", "")
+	_, err := old.next("CONNECTED")
+	rig.Must(t, err)
+	old.must("SUBSCRIBE", "", "destination: /queue/orders", "ack:client")
+	old.send("SEND", "old", toOrders, `path:c:\temp`)
+	old.must("ACK", "", "message-id:"+old.want("old", `path:c:\temp`)["message-id"])
+	old.must("UNSUBSCRIBE", "", toOrders)
+	hq.rig().AwaitDepth("orders", 0)
+}
+
+func TestSTOMPSendsEachFrameAsOneWebSocketMessage(t *testing.T) {
+	hq, _ := gateways(t, gatewayHQ, "hq")
+	p, err := hq.stompOverWebSocket()
+	rig.Must(t, err)
+	p.must("SUBSCRIBE", "", "id:s", toOrders)
+	for _, body := range []string{strings.Repeat("路", 10_000), strings.Repeat("路", 200_000), strings.Repeat("\xff", 300_000)} {
+		rig.Must(t, nativePut(hq, client.Message{Queue: "orders", Body: []byte(body)}))
+		kind, frame, err := p.conn.(*anyMessages).ws.Read(rig.Patient(t))
+		if err != nil || !strings.HasSuffix(string(frame), "\n\n"+body+"\x00") || (kind == websocket.MessageText) != utf8.ValidString(body) {
+			t.Fatalf("a body of %d bytes comes in a %s of %d, %v", len(body), kind, len(frame), err)
+		}
+	}
+}
+
+func TestATransactionIsLimitedByItsBytes(t *testing.T) {
+	const count = 17_000 // of the 18,432 that fit
+	hq, _ := gateways(t, gatewayHQ, "hq")
+	p, body := hq.mustStomp(), strings.Repeat("x", 900)
+	fill := func(n int) {
+		p.must("BEGIN", "", "transaction:t")
+		for i := range n {
+			p.send("SEND", body, toOrders, "transaction:t", fmt.Sprint("idempotency-key:", i), fmt.Sprint("key:", i), fmt.Sprint("correlation-id:", i))
+		}
+	}
+	fill(count)
+	p.must("COMMIT", "", "transaction:t")
+	fill(count + 2000)
+	rig.Mentions(t, fmt.Sprint(p.do("COMMIT", "", "transaction:t")), "too_large", "18MiB")
+	rig.Restart(hq.rig())
+	hq.rig().AwaitDepth("orders", count)
 }

@@ -22,7 +22,7 @@ func main() {
 }
 
 func run(ctx context.Context, address, queue string) error {
-	c, err := client.Dial(ctx, address, client.Options{})
+	c, err := client.Dial(ctx, address, client.Options{Reconnect: client.Forever})
 	if err != nil {
 		return err
 	}

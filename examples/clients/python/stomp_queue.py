@@ -30,7 +30,7 @@ def confirm():
         sys.exit(refusal)
 
 
-connection = stomp.Connection([(host, int(port))])
+connection = stomp.Connection([(host, int(port))], reconnect_attempts_max=-1)  # it waits for a node that is down
 connection.set_listener("", Listener())
 connection.connect(wait=True)
 

@@ -129,7 +129,7 @@ func isTaken(err error, address string) bool {
 func (f *fleet) freeClient(p *plan.Network) string {
 	named := map[string]bool{}
 	for _, n := range p.Nodes {
-		for _, address := range []string{n.Listen, n.Client, n.HTTP, n.STOMP, n.ZeroMQ.XSub, n.ZeroMQ.XPub, n.TextHub} {
+		for _, address := range []string{n.Listen, n.Client, n.HTTP, n.STOMP, n.AMQP, n.ZeroMQ.XSub, n.ZeroMQ.XPub, n.TextHub} {
 			if _, port, err := net.SplitHostPort(address); err == nil {
 				named[port] = true
 			}
