@@ -42,7 +42,7 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 	if errors.Is(err, spool.ErrMismatch) {
 		return nil, c.dropDamaged(tag, h.ID, err)
 	} else if err != nil {
-		return nil, c.postpone(tag, h.ID, err)
+		return nil, c.Postpone(tag, err)
 	}
 	c.whileOpen(func() {
 		if l := c.leases.get(tag); l != nil {
@@ -61,12 +61,15 @@ func (c *Consumer) dropDamaged(tag uint64, id string, cause error) error {
 	})
 }
 
-func (c *Consumer) postpone(tag uint64, id string, cause error) error {
+// Postpone ends the lease of a message whose body could not be read, as Open does, and returns the error for that.
+func (c *Consumer) Postpone(tag uint64, cause error) error {
 	q := c.queue
 	return c.endLease(tag, func(r ref) error {
+		var h message.Header
+		r.header(&h)
 		q.returnAfter(r, unreadableWait)
 		err := fault.New(fault.LeaseLost, "the body of message %q of %s cannot be read, so it will be delivered again: %v",
-			id, q, cause).WithRemedy("if this lasts, check the node's disk, or purge the message")
+			h.ID, q, cause).WithRemedy("if this lasts, check the node's disk, or purge the message")
 		if errors.Is(cause, fs.ErrNotExist) && q.missingBodyEvents.allow(q.unit.clock.now) {
 			q.unit.event(event.Damage, q.name.Queue, "%v", err)
 		}

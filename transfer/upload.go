@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"syscall"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -111,13 +110,14 @@ func (u *Upload) close() {
 	}
 }
 
+// readError reports a body that is gone or too short as damaged. Any other failure, EIO too, may pass.
 func readError(err error) error {
 	switch {
 	case errors.Is(err, io.EOF):
 		return fault.New(fault.Damaged, "its body in the spool is cut short").
 			WithRemedy("check the disk, and put it again")
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.EIO):
-		return fault.New(fault.Damaged, "its body in the spool is missing or unreadable (%v)", err).
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.New(fault.Damaged, "its body in the spool is missing (%v)", err).
 			WithRemedy("check the disk, and put it again")
 	}
 	return err

@@ -43,15 +43,15 @@ func (g *GroupReader) Next() (Header, error) {
 		return Header{}, err
 	}
 	if g.seen == g.group.Members {
-		if _, err := g.in.Peek(1); !errors.Is(err, io.EOF) {
-			return Header{}, errors.Join(err, g.malformed("data follows the last member"))
+		if _, err := g.in.Peek(1); err != nil {
+			return Header{}, err // io.EOF if all is well
 		}
-		return Header{}, io.EOF
+		return Header{}, g.malformed("data follows the last member")
 	}
 	g.seen++
 	var own Header
 	if err := g.readHeader(&own); err != nil {
-		return Header{}, fmt.Errorf("%w: %w", g.malformed("its header cannot be read"), err)
+		return Header{}, err
 	}
 	if own.Kind == Group {
 		return Header{}, g.malformed("groups do not nest")
@@ -67,13 +67,20 @@ func (g *GroupReader) readHeader(h *Header) error {
 		g.buf = slices.Grow(g.buf[:0], n)[:n]
 		_, err = io.ReadFull(g.in, g.buf)
 	}
-	if errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
+	if endsEarly(err) {
+		err = io.ErrUnexpectedEOF
 	} else if err != nil {
-		return err
+		return err // It says nothing about the group, and may pass.
+	} else {
+		err = g.buf.DecodeHeader(h)
 	}
-	return g.buf.DecodeHeader(h)
+	if err != nil {
+		return fmt.Errorf("%w: %w", g.malformed("its header cannot be read"), err)
+	}
+	return nil
 }
+
+func endsEarly(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
 func (g *GroupReader) complete(own *Header) Header {
 	h := g.group

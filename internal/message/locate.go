@@ -20,6 +20,8 @@ func LocateMember(body io.ReaderAt, n int) (h Header, offset int64, err error) {
 		}
 		if err == nil {
 			err = record.DecodeHeader(&h)
+		} else if !endsEarly(err) {
+			return Header{}, 0, err // It says nothing about the group, and may pass.
 		}
 		if err != nil {
 			return Header{}, 0, fault.New(fault.Damaged, "member %d of the group cannot be found: %v", n, err)

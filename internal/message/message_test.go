@@ -7,7 +7,9 @@ import (
 	"io"
 	"reflect"
 	"strings"
+	"syscall"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
@@ -149,6 +151,40 @@ func TestGroupIsReadWholeOrRefused(t *testing.T) {
 	}
 	if _, err := readGroup(body, 1); !errors.Is(err, fault.Invalid) {
 		t.Errorf("one member too many: %v", err)
+	}
+}
+
+type unreadable struct{}
+
+func (unreadable) ReadAt([]byte, int64) (int, error) { return 0, syscall.EIO }
+
+func TestAFailedReadSaysNothingAboutAGroup(t *testing.T) {
+	body := groupBody(t)
+	for end := range len(body) + 1 {
+		g := NewGroupReader(&Header{Kind: Group, Members: 2, Size: int64(len(body))},
+			io.MultiReader(bytes.NewReader(body[:end]), iotest.ErrReader(syscall.EIO)))
+		var err error
+		for err == nil {
+			_, err = g.Next()
+		}
+		if !errors.Is(err, syscall.EIO) || errors.Is(err, fault.Invalid) {
+			t.Errorf("a read fails at %d: %v", end, err)
+		}
+	}
+	if _, _, err := LocateMember(unreadable{}, 1); !errors.Is(err, syscall.EIO) || errors.Is(err, fault.Damaged) {
+		t.Errorf("LocateMember = %v", err)
+	}
+	if _, _, err := LocateMember(bytes.NewReader(body), 3); !errors.Is(err, fault.Damaged) {
+		t.Errorf("past the end, LocateMember = %v", err)
+	}
+}
+
+func TestStoredTypesAndPrivateQueuesStayReadable(t *testing.T) {
+	const stored = "\x15\x00\x00\x04\x00\x00\x0e\x03\x01n7\x18\x01\x03\x19\x01s\x1a\x01p\x1b\x01c"
+	want := Header{Priority: 4, Fields: []Field{{"n", "7", TypeInteger}}, SenderID: "s", Private: "p", Publisher: "c"}
+	var got Header
+	if err := Record(stored).Decode(&got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("%+v, %v; it is now written as %q", got, err, encode(t, want, ""))
 	}
 }
 

@@ -1,11 +1,13 @@
 package session
 
 import (
+	"errors"
 	"io"
 	"sync"
 
 	"github.com/postroad-mq/postroad/internal/descriptors"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/queue"
 )
 
 // takeDescriptor counts a file that is about to be opened for an application. giveBack may be called more than once.
@@ -22,9 +24,6 @@ func (s *Session) takeDescriptor() (giveBack func(), err error) {
 
 // Open counts the body's file until it is closed.
 func (c *consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
-	if c.session.trusted {
-		return c.reader.Open(tag)
-	}
 	giveBack, err := c.session.takeDescriptor()
 	if err != nil {
 		return nil, err
@@ -34,15 +33,31 @@ func (c *consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 		giveBack()
 		return nil, err
 	}
-	return countedFile{file, giveBack}, nil
+	return openBody{file, giveBack, c.leases, tag}, nil
 }
 
-type countedFile struct {
+// An openBody is the spooled body of a delivery.
+type openBody struct {
 	io.ReadSeekCloser
 	giveBack func()
+	leases   *queue.Consumer // nil if the delivery has no lease
+	tag      uint64
 }
 
-func (f countedFile) Close() error {
-	defer f.giveBack()
-	return f.ReadSeekCloser.Close()
+// Read takes a failure for one that may pass. A leased message goes back to its queue, with no attempt counted.
+func (b openBody) Read(p []byte) (int, error) {
+	n, err := b.ReadSeekCloser.Read(p)
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		return n, err
+	case b.leases != nil:
+		return n, b.leases.Postpone(b.tag, err)
+	}
+	return n, fault.New(fault.Internal, "the stored body cannot be read: %v", err).
+		WithRemedy("try again, and if this lasts, check the node's disk")
+}
+
+func (b openBody) Close() error {
+	defer b.giveBack()
+	return b.ReadSeekCloser.Close()
 }

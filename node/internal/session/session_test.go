@@ -11,6 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/node/internal/sitetest"
 )
 
@@ -100,5 +101,40 @@ func TestChangingOperationsAreRecordedWithUserAddressAndOutcome(t *testing.T) {
 		if r := (*records)[0]; r.Who != (admin.Who{User: user, Address: "127.0.0.1:9"}) || r.Operation != "reload" || !errors.Is(r.Err, want) {
 			t.Errorf("%+v", r)
 		}
+	}
+}
+
+// Every gateway reads large bodies this way.
+func TestABodyThatCannotBeReadComesAgainUncounted(t *testing.T) {
+	t.Parallel()
+	s, _, _, _ := newSite(t)
+	till := logIn(t, s, "till")
+	if _, err := till.PutWait(t.Context(), &Put{To: "orders", Body: make([]byte, message.MaxInline+1)}); err != nil {
+		t.Fatal(err)
+	}
+	consumer, err := till.Consume(Reading{Queue: "orders"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer consumer.Close()
+	for _, want := range []error{fault.LeaseLost, nil} {
+		consumer.Grant(1)
+		batch, err := consumer.Next(t.Context())
+		if err != nil || batch.Deliveries[0].Attempts != 1 {
+			t.Fatal(len(batch.Deliveries), err)
+		}
+		tag := batch.Deliveries[0].Tag
+		consumer.Hold(tag)
+		body, err := consumer.Open(tag)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if want != nil {
+			body.Close() // so that the read fails
+		}
+		if _, err := body.Read(make([]byte, 1)); !errors.Is(err, want) {
+			t.Fatalf("Read = %v, want %v", err, want)
+		}
+		body.Close()
 	}
 }

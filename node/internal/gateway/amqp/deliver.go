@@ -43,7 +43,7 @@ func (l *sender) deliver(d *delivery) error {
 	})
 	if errors.Is(err, errSettled) {
 		return nil
-	} else if errors.Is(err, fault.LeaseLost) { // It has left its queue, and its body with it.
+	} else if errors.Is(err, fault.LeaseLost) { // It has left its queue, or its body cannot be read now.
 		d.forget()
 		return nil
 	}
@@ -67,6 +67,9 @@ func (l *sender) transfer(d *delivery, encoded io.Reader, size int64) error {
 		n := int(min(size, int64(s.conn.maxFrame-codec.MaxTransferBytes)))
 		l.scratch = slices.Grow(l.scratch[:0], n)[:n]
 		if _, err := io.ReadFull(encoded, l.scratch); err != nil {
+			if !first { // The client has a part of the message, so the link cannot go on.
+				return fault.New(fault.Internal, "a message was cut short: %v", err).WithRemedy("attach again")
+			}
 			return fmt.Errorf("read a message's body: %w", err)
 		}
 		size -= int64(n)

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"errors"
 	"io"
 	"slices"
 
@@ -178,9 +179,9 @@ func (c *connection) readBody(f *wire.Fetch, into []byte) error {
 	if err == nil {
 		_, err = io.ReadFull(body, into)
 	}
-	if err != nil && !wire.IsRefusal(err) {
-		return fault.New(fault.Damaged, "the node cannot read %d bytes at offset %d of the stored body: %v",
-			f.Length, f.Offset, err).WithRemedy("check its disk, or reject the message")
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) { // Open has checked the body's size.
+		return fault.New(fault.Invalid, "the body does not have %d bytes at offset %d", f.Length, f.Offset).
+			WithRemedy("ask for a range within it")
 	}
 	return err
 }
