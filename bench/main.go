@@ -34,6 +34,7 @@ var rows = slices.Concat(
 	growthRows,
 	networkRows,
 	pushRows,
+	amqpRows,
 )
 
 // options are the command's flags, and what all trials share.
