@@ -51,6 +51,8 @@ type Options struct {
 	ResetKey [32]byte // secret, and the same after a restart: it lets peers notice the restart at once
 	Host     Host
 	Log      *slog.Logger
+	// VersionsDir is the folder for the cache of file versions. Its parent must exist, on the disk of the units.
+	VersionsDir string
 	// Expect, if set, is told of each spooled body that a peer is about to send for an address.
 	Expect func(to string, e transfer.Expected)
 	// AnswerVisitor, if set, serves the requests of a neighbour's Manager.Visit. Its certificate may have expired.

@@ -6,12 +6,15 @@ import "slices"
 // an earlier release is sent nothing that it cannot read. A feature's name never changes.
 type Feature string
 
-// featureHeartbeat lets an idle link beat less often than each second.
-const featureHeartbeat Feature = "heartbeat"
+const (
+	featureHeartbeat Feature = "heartbeat" // an idle link beats less often than each second
+	featureDelta     Feature = "delta"     // a body travels as its difference from an earlier version
+	featureOffers    Feature = "offers"    // a relay passes a body on while it arrives
+)
 
 // features are those of this release. To add one, declare it here, list it, and describe it in docs/channels.md.
 var features = []Feature{
-	featureHeartbeat,
+	featureHeartbeat, featureDelta, featureOffers,
 }
 
 // PeerHas reports whether a neighbour named the feature in its latest hello, also if that session has ended. It is

@@ -22,7 +22,7 @@ type local struct {
 
 func (l *local) sendable(f *queue.Flow) {
 	if s := l.session.Load(); s != nil {
-		s.sendable(f)
+		s.sendable(s.store.source(f))
 		return
 	}
 	l.needed.Notify()

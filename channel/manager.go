@@ -14,6 +14,7 @@ import (
 
 	"github.com/postroad-mq/postroad/channel/internal/flow"
 	"github.com/postroad-mq/postroad/channel/internal/link"
+	"github.com/postroad-mq/postroad/channel/internal/versions"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/wake"
@@ -33,6 +34,8 @@ type Manager struct {
 	endpoint atomic.Pointer[link.Endpoint] // nil without an identity
 	budget   *flow.Budget
 	local    local
+	versions *versions.Cache
+	relays   relays
 	refusals refusals
 	spools   sync.Map // the *spool.Spool of each unit that has taken a flow
 
@@ -60,8 +63,10 @@ func Open(opts Options) (*Manager, error) {
 	}
 	m := &Manager{
 		opts: opts, process: rand.Uint64(), codecs: plugins.Codecs(), ciphers: plugins.Ciphers(),
+		relays: relays{added: map[relayKey][]*hop{}},
 		budget: flow.NewBudget(budgetBytes), local: local{needed: wake.New()}, started: make(chan struct{}),
 	}
+	m.versions = versions.New(opts.VersionsDir, m.freeForMessages, opts.Log)
 	m.network.Store(opts.Network)
 	m.peers.Store(&map[string]*peer{})
 	if err := m.Check(opts.Network); err != nil {
@@ -75,6 +80,7 @@ func Open(opts Options) (*Manager, error) {
 		}
 	}
 	m.spawn(m.runLocal)
+	m.spawn(m.trimVersions)
 	m.Reload(opts.Network)
 	return m, nil
 }
@@ -186,7 +192,7 @@ func (m *Manager) Sendable(f *queue.Flow) {
 		m.local.sendable(f)
 	} else if p := m.neighbour(f.Via()); p != nil {
 		if s := p.session.Load(); s != nil {
-			s.sendable(f)
+			s.sendable(s.store.source(f))
 		} else {
 			p.wakeUp()
 		}

@@ -25,6 +25,9 @@ type session struct {
 	began  time.Time
 	digest atomic.Pointer[string] // of the peer's network file
 
+	store      *store
+	cancelJobs context.CancelFunc // of those that may take long
+
 	sending, receiving *loop
 	sender             *flow.Sender
 	receiver           *flow.Receiver
@@ -32,19 +35,21 @@ type session struct {
 	answers            chan *frame.Frame // from the peer's receiver, for the sender
 
 	grownMu sync.Mutex               // guards grown
-	grown   map[*queue.Flow]struct{} // flows with new messages that the sender has yet to hear of
+	grown   map[flow.Source]struct{} // flows with new messages that the sender has yet to hear of
 
 	ended chan struct{} // closed when no flow is attached and no intake is in use
 }
 
 func (m *Manager) newSession(peer string, h *handshake) *session {
+	ctx, cancel := context.WithCancel(context.Background())
 	s := &session{
+		store: m.newStore(ctx, peer, &h.exchange), cancelJobs: cancel,
 		handshake: h, peer: peer, began: time.Now(), sending: newLoop(), receiving: newLoop(),
-		answers: make(chan *frame.Frame, answerBacklog), grown: map[*queue.Flow]struct{}{}, ended: make(chan struct{}),
+		answers: make(chan *frame.Frame, answerBacklog), grown: map[flow.Source]struct{}{}, ended: make(chan struct{}),
 	}
 	s.digest.Store(&h.theirs.Digest)
 	s.sender = flow.NewSender(s.sending, h.link, h.out, peer)
-	s.receiver = flow.NewReceiver(s.receiving, h.link, h.in, store{m, peer}, m.budget, m.opts.Self)
+	s.receiver = flow.NewReceiver(s.receiving, h.link, h.in, s.store, m.budget, m.opts.Self)
 	s.calls = newCalls(h, s.sending.wake, func(ctx context.Context, name string, request []byte) ([]byte, error) {
 		return m.opts.Host.Answer(ctx, peer, name, request)
 	})
@@ -64,9 +69,10 @@ func (s *session) run(flows []*queue.Flow) {
 func (s *session) send(flows []*queue.Flow) {
 	defer s.sending.finishJobs()
 	defer s.sender.Stop()
+	defer s.cancelJobs()
 	sources := make([]flow.Source, len(flows))
 	for i, f := range flows {
-		sources[i] = source{f}
+		sources[i] = s.store.source(f)
 	}
 	s.sending.runPosted()
 	s.sender.Start(sources)
@@ -152,7 +158,7 @@ func (s *session) ending() bool {
 }
 
 // sendable takes no lock but its own, and posts each flow once however often it grows.
-func (s *session) sendable(f *queue.Flow) {
+func (s *session) sendable(f flow.Source) {
 	s.grownMu.Lock()
 	defer s.grownMu.Unlock()
 	if _, posted := s.grown[f]; posted {
@@ -163,7 +169,7 @@ func (s *session) sendable(f *queue.Flow) {
 		s.grownMu.Lock()
 		delete(s.grown, f)
 		s.grownMu.Unlock()
-		s.sender.Sendable(source{f})
+		s.sender.Sendable(f)
 	})
 }
 

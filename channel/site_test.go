@@ -124,7 +124,8 @@ func newSite(t testing.TB, name string) *site {
 }
 
 func (s *site) open(network *plan.Network) *Manager {
-	m := must(Open(Options{Network: network, Self: s.name, Identity: must(pki.Load(network, s.name)), Host: s, Expect: s.announce}))
+	m := must(Open(Options{Network: network, Self: s.name, Identity: must(pki.Load(network, s.name)), Host: s, Expect: s.announce,
+		VersionsDir: filepath.Join(s.t.TempDir(), "versions")}))
 	s.manager.Store(m)
 	return m
 }

@@ -1,6 +1,7 @@
 package channel
 
 import (
+	"context"
 	"os"
 
 	"github.com/postroad-mq/postroad/channel/internal/flow"
@@ -11,11 +12,70 @@ import (
 	"github.com/postroad-mq/postroad/transfer"
 )
 
+// A store is the node as the state machines of one session see it: their flow.Store, and the maker of their sources.
+type store struct {
+	manager *Manager
+	peer    string
+	deltas  *sessionDeltas // nil if the session has none
+	offered offeredRoom
+}
+
+func (m *Manager) newStore(ctx context.Context, peer string, x *exchange) *store {
+	return &store{manager: m, peer: peer, deltas: m.newSessionDeltas(ctx, peer, x)}
+}
+
+func (s *store) source(f *queue.Flow) flow.Source {
+	if s.deltas != nil {
+		return deltaSource{source{f}, s.deltas}
+	}
+	return source{f}
+}
+
+func (s *store) Intake(name queue.FlowID) (flow.Intake, error) {
+	in, err := s.intake(name)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.deltas != nil:
+		return deltaIntake{in, s.deltas}, nil
+	}
+	return in, nil
+}
+
+func (s *store) OfferIntake(name queue.FlowID) (flow.Intake, error) {
+	in, err := s.intake(name)
+	if err != nil {
+		return nil, err
+	}
+	return &offerIntake{intake: in}, nil
+}
+
+func (s *store) intake(name queue.FlowID) (intake, error) {
+	in, err := s.manager.opts.Host.Intake(s.peer, name)
+	if err != nil {
+		return intake{}, err
+	}
+	s.manager.spools.Store(in.Unit().Spool(), nil)
+	return intake{in, s, name.To}, nil
+}
+
+// DropParts covers the units that have taken a flow since the start, and the default unit, which is always open.
+func (s *store) DropParts() {
+	_, _ = s.intake(queue.FlowID{Unit: plan.DefaultUnit}) // a unit that is out of service keeps its parts
+	for key := range s.manager.spools.Range {
+		key.(*spool.Spool).DropParts(s.peer)
+	}
+}
+
 // source is a queue.Flow as a flow.Source.
 type source struct{ *queue.Flow }
 
 func (s source) OpenBody(hash message.Hash) (transfer.Body, error) {
-	file, err := os.Open(s.Unit().Spool().Path(hash))
+	return asBody(os.Open(s.Unit().Spool().Path(hash)))
+}
+
+// asBody keeps a nil file from becoming a Body that is not nil.
+func asBody(file *os.File, err error) (transfer.Body, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -25,39 +85,23 @@ func (s source) OpenBody(hash message.Hash) (transfer.Body, error) {
 // intake is a queue.Intake as a flow.Intake.
 type intake struct {
 	*queue.Intake
-	manager  *Manager
-	peer, to string
+	store *store
+	to    string
+}
+
+func (in intake) Reserve(m *queue.Incoming, missing int64) (needed bool, err error) {
+	if m.Header.Spooled {
+		in.store.offered.release(in.offerKey(m)) // or the message would need its room twice
+	}
+	return in.Intake.Reserve(m, missing)
 }
 
 // Announce is not called for a body that is resumed, or a link that keeps dropping would have it copied ahead again
 // and again.
 func (in intake) Announce(h message.Header) {
-	if expect := in.manager.opts.Expect; expect != nil {
-		expect(in.to, transfer.Expected{Header: h, Peer: in.peer, Spool: in.Unit().Spool()})
+	if expect := in.store.manager.opts.Expect; expect != nil {
+		expect(in.to, transfer.Expected{Header: h, Peer: in.store.peer, Spool: in.Unit().Spool()})
 	}
 }
 
-func (in intake) Spool() transfer.Spool { return transfer.From(in.peer, in.Unit().Spool()) }
-
-// store is the node as the flow.Store for one peer.
-type store struct {
-	manager *Manager
-	peer    string
-}
-
-func (s store) Intake(name queue.FlowID) (flow.Intake, error) {
-	in, err := s.manager.opts.Host.Intake(s.peer, name)
-	if err != nil {
-		return nil, err
-	}
-	s.manager.spools.Store(in.Unit().Spool(), nil)
-	return intake{in, s.manager, s.peer, name.To}, nil
-}
-
-// DropParts covers the units that have taken a flow since the start, and the default unit, which is always open.
-func (s store) DropParts() {
-	_, _ = s.Intake(queue.FlowID{Unit: plan.DefaultUnit}) // a unit that is out of service keeps its parts
-	for key := range s.manager.spools.Range {
-		key.(*spool.Spool).DropParts(s.peer)
-	}
-}
+func (in intake) Spool() transfer.Spool { return transfer.From(in.store.peer, in.Unit().Spool()) }

@@ -65,6 +65,7 @@ nodes:
         ack_timeout: 30s
         ordered: false              # true: one message of a key at a time; those without a key share one
         custody: false              # true: the origin keeps a copy until this queue has it; {keep: 24h}: and for so long after
+        delta: false                # true: a large file travels as its difference from an earlier version
         on_expiry: drop             # or dead_letter
         accept_from: ["*"]          # origin nodes, by name, pattern or role:NAME
       uploads:
@@ -139,6 +140,7 @@ topics:                             # topics need no declaration; the first matc
     rate: 0                         # cap on publications, like 1000/s; 0: none
     ordered: false
     latest_only: false              # true: a newer one with the same topic and file name replaces one that waits
+    delta: false
     publish_from: ["*"]
     outbox: {node: hq, dir: publish, topic: prices.lists}   # example; it also takes the keys of a queue's outbox
 

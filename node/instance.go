@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -176,7 +177,8 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 	n.onClose(n.units.Close)
 	n.channels, err = channel.Open(channel.Options{
 		Network: network, Self: n.name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: channelHost{n}, Log: n.log,
-		Hello: channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts},
+		Hello:       channel.Hello{Store: n.dir.Store, Starts: n.dir.Starts},
+		VersionsDir: filepath.Join(n.dir.Path, "versions"),
 		AnswerVisitor: func(cert *x509.Certificate, request []byte) ([]byte, error) {
 			return n.rollout.AnswerVisitor(cert, request)
 		},

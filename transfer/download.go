@@ -20,6 +20,8 @@ const (
 	maxQueuedBytes = 2 << 20 // of chunks that wait for the disk, in one session
 	minChunkCost   = 1 << 10 // what a queued chunk counts as, however small
 	maxRuns        = 8192    // more than a spool's part takes
+	// slowAfter tells a body that is worth passing on while it arrives from one that is there at once.
+	slowAfter = 100 * time.Millisecond
 )
 
 // A Loop is the goroutine that owns a state machine.
@@ -57,6 +59,8 @@ type download struct {
 	have    ranges.Set // written or queued
 	queue   []chunk
 	pin     *Pin
+	firstAt time.Time // when the first chunk of this request came
+	slow    bool      // the claims were told
 	retried bool
 	discard bool
 }
@@ -67,12 +71,14 @@ type chunk struct {
 	release func()
 }
 
-// A Claim is one message's need of a body. Fetch and Done are called on the loop.
+// A Claim is one message's need of a body. Fetch, Slow and Done are called on the loop.
 type Claim struct {
 	// Begun is called in a job, for one claim of a body, when its part has opened with nothing in it.
 	Begun func()
 	// Fetch asks the sender for these bytes, under this number. A later call takes the place of an earlier one.
 	Fetch func(number uint64, missing ranges.Set)
+	// Slow says that chunks have been arriving for a while, and more are to come. It is called once for each Fetch.
+	Slow func()
 	// Done says that the body is in the spool, where it stays until Release. Or it says why not, which ends the
 	// claim: an error with the code fault.Invalid is final, and any other may pass.
 	Done func(error)
@@ -99,6 +105,9 @@ func (ds *Downloads) Claim(c *Claim, s Spool, hash message.Hash, size int64) {
 		c.Done(nil)
 	case d.number != 0:
 		c.Fetch(d.number, d.missing())
+		if d.slow {
+			c.Slow()
+		}
 	default:
 		d.step()
 	}
@@ -158,8 +167,21 @@ func (ds *Downloads) Write(number uint64, offset int64, data []byte, release fun
 	d.queue[len(d.queue)-1].release = release
 	ds.queued += cost(d.queue[first:])
 	d.have.Add(offset, end)
+	d.noteChunk()
 	d.step()
 	return nil
+}
+
+func (d *download) noteChunk() {
+	switch now := d.all.loop.Now(); {
+	case d.firstAt.IsZero():
+		d.firstAt = now
+	case !d.slow && now.Sub(d.firstAt) >= slowAfter && d.progress.Done < d.size:
+		d.slow = true
+		for _, c := range d.claims {
+			c.Slow()
+		}
+	}
 }
 
 // cost counts by capacity, since a short slice keeps its whole chunk in memory.
@@ -301,7 +323,7 @@ func (d *download) end(err error) {
 
 func (d *download) stopChunks() {
 	delete(d.all.byNumber, d.number)
-	d.number = 0
+	d.number, d.firstAt, d.slow = 0, time.Time{}, false
 }
 
 // close lets go of what the download holds. A claim that comes meanwhile opens it again.

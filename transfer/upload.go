@@ -39,16 +39,15 @@ type Upload struct {
 	Number uint64
 
 	missing ranges.Set
-	open    func() (Body, error)
 	body    Body // open from the first chunk to the last
 	users   int
 }
 
 // Join returns the upload with this number, and starts it if it is new. Each Join needs a Leave.
-func (us Uploads) Join(number uint64, size int64, missing ranges.Set, open func() (Body, error), now time.Time) *Upload {
+func (us Uploads) Join(number uint64, size int64, missing ranges.Set, now time.Time) *Upload {
 	u := us[number]
 	if u == nil {
-		u = &Upload{Progress: startProgress(size-missing.Len(), now), Number: number, missing: missing, open: open}
+		u = &Upload{Progress: startProgress(size-missing.Len(), now), Number: number, missing: missing}
 		us[number] = u
 	}
 	u.users++
@@ -59,7 +58,7 @@ func (us Uploads) Join(number uint64, size int64, missing ranges.Set, open func(
 func (us Uploads) Leave(u *Upload) {
 	u.users--
 	if u.users == 0 {
-		u.close()
+		u.Close()
 		delete(us, u.Number)
 	}
 }
@@ -77,11 +76,17 @@ func (us Uploads) Unsent() (n int) {
 // Sent reports whether nothing is left.
 func (u *Upload) Sent() bool { return len(u.missing) == 0 }
 
-// Next reads the next chunk into the front of buf. An error with the code fault.Damaged means that the body can
-// never be sent; any other may pass.
-func (u *Upload) Next(buf []byte) (offset int64, chunk []byte, err error) {
+// Shared reports whether more than one message needs the upload.
+func (u *Upload) Shared() bool { return u.users > 1 }
+
+// Offset returns where the next chunk starts. The upload must not be Sent.
+func (u *Upload) Offset() int64 { return u.missing[0].Start }
+
+// Next reads the next chunk into the front of buf, and calls open if the body is not open. An error with the code
+// fault.Damaged means that the body can never be sent; any other may pass.
+func (u *Upload) Next(buf []byte, open func() (Body, error)) (offset int64, chunk []byte, err error) {
 	if u.body == nil {
-		u.body, err = u.open()
+		u.body, err = open()
 		if err != nil {
 			return 0, nil, readError(err)
 		}
@@ -98,12 +103,13 @@ func (u *Upload) Next(buf []byte) (offset int64, chunk []byte, err error) {
 	}
 	if u.Sent() {
 		u.missing = nil
-		u.close()
+		u.Close()
 	}
 	return offset, chunk, nil
 }
 
-func (u *Upload) close() {
+// Close closes the body, which Next opens again if it needs to.
+func (u *Upload) Close() {
 	if u.body != nil {
 		_ = u.body.Close() // it was only read
 		u.body = nil

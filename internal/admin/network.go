@@ -51,6 +51,7 @@ type Channel struct {
 	// These count everything on the line, at the IP level. SentBytes and ReceivedBytes count the frames alone.
 	WireSentBytes     int64 `json:"wire_sent_bytes"`
 	WireReceivedBytes int64 `json:"wire_received_bytes"`
+	SavedBytes        int64 `json:"saved_bytes"`            // by deltas, in both directions
 	MissedCalls       int   `json:"missed_calls,omitempty"` // of an on-demand peer, once they are too many
 }
 

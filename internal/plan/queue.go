@@ -26,6 +26,7 @@ type Queue struct {
 	MaxRetryDelay time.Duration
 	AckTimeout    time.Duration
 	Ordered       bool
+	Delta         bool `json:",omitzero"` // See Network.WantsDeltas.
 	// DeadLetterExpired is `on_expiry: dead_letter`.
 	DeadLetterExpired bool
 	AcceptFrom        []string // For Network.MatchNode.

@@ -17,6 +17,7 @@ type Topic struct {
 	Rate        float64
 	Ordered     bool
 	LatestOnly  bool         `json:",omitzero"`
+	Delta       bool         `json:",omitzero"` // See Network.WantsDeltas.
 	PublishFrom []string     // For Network.MatchNode.
 	Outbox      *TopicOutbox `json:",omitzero"`
 }

@@ -64,6 +64,12 @@ func (f *Follower) Wait(ctx context.Context) error {
 	return nil
 }
 
+// Prefix returns how many bytes at the start of the part have arrived.
+func (f *Follower) Prefix() int64 { return f.part.Have().Prefix() }
+
+// Ended is closed when the part has ended, whether or not it has become a body.
+func (f *Follower) Ended() <-chan struct{} { return f.part.ended }
+
 // Finished reports whether the part has become a body.
 func (f *Follower) Finished() bool { return f.part.finished.Load() }
 

@@ -41,9 +41,10 @@ type item struct {
 	ready    bool // it needs no body, or has it
 	reserved bool
 	body     *inBody
-	err      error // why it was not stored
-	refused  bool  // the sender was told, and has not answered
-	gone     bool  // the sender has withdrawn it
+	relay    func() // see Intake.Relay
+	err      error  // why it was not stored
+	refused  bool   // the sender was told, and has not answered
+	gone     bool   // the sender has withdrawn it
 }
 
 // readBatch decodes and checks a batch of the named flow, whose last message so far was after. The records point

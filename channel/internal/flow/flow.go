@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/channel/internal/frame"
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
 	"github.com/postroad-mq/postroad/transfer"
@@ -40,6 +41,7 @@ type Link interface {
 }
 
 // A Source is a flow in the sender's store; see queue.Flow. Only Resume, Ack and Abandon may wait for a commit.
+// It may also be a DeltaSource or an OfferSource.
 type Source interface {
 	ID() queue.FlowID
 	Held() int64
@@ -56,6 +58,7 @@ type Source interface {
 }
 
 // An Intake is a flow in the receiver's store; see queue.Intake. It is called from jobs only, one at a time.
+// It may also be a DeltaIntake.
 type Intake interface {
 	Marks(epochs []uint64, done func([]queue.Mark, error))
 	Reserve(m *queue.Incoming, missing int64) (needed bool, err error)
@@ -66,6 +69,9 @@ type Intake interface {
 	Spool() transfer.Spool
 	// Announce tells of a body that starts to arrive from nothing. It may run beside the other methods.
 	Announce(h message.Header)
+	// Relay is called for a spooled message just after Reserve. What it returns is called on the loop if the body turns
+	// out to be slow, and starts to offer it to the next nodes.
+	Relay(m *queue.Incoming) (start func())
 }
 
 // A wire sends frames on a link.
@@ -84,10 +90,11 @@ func (w *wire) piece(f frame.Frame) {
 	w.link.SendPiece(w.head, f.Data)
 }
 
-// displayName is what `transfer ls` calls a body.
-func displayName(h *message.Header) string {
+// transferRow returns what `transfer ls` knows of a body before any of it has moved.
+func transferRow(h *message.Header, destination, direction string) admin.Transfer {
+	row := admin.Transfer{ID: h.ID, Name: h.Name, Destination: destination, Direction: direction, Size: h.Size}
 	if h.Kind == message.File {
-		return h.Path
+		row.Name = h.Path
 	}
-	return h.Name
+	return row
 }

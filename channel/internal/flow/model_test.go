@@ -232,8 +232,9 @@ type intake struct {
 	waiting bool
 }
 
-func (in *intake) Spool() transfer.Spool { return in.unit }
-func (*intake) Announce(message.Header)  {}
+func (in *intake) Spool() transfer.Spool     { return in.unit }
+func (*intake) Relay(*queue.Incoming) func() { return func() {} }
+func (*intake) Announce(message.Header)      {}
 
 func (in *intake) OnRoom(wake func()) {
 	if !in.waiting {

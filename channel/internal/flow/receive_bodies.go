@@ -2,6 +2,7 @@ package flow
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/postroad-mq/postroad/channel/internal/frame"
 	"github.com/postroad-mq/postroad/channel/internal/pack"
@@ -20,7 +21,9 @@ const (
 // An inBody is what a message with a spooled body has asked for.
 type inBody struct {
 	transfer.Claim
+	spool    transfer.Spool
 	arriving bool
+	delta    *inDelta // nil unless it may come as one
 }
 
 // lookAhead reserves room for the messages from the first on, in order, and fetches their bodies. Looking past the
@@ -53,6 +56,9 @@ func (f *inflow) lookAhead() {
 			need, err = f.intake.Reserve(it.Incoming, missingBytes(spool, it))
 			if err != nil {
 				return
+			}
+			if need && it.Header.Spooled {
+				it.relay = f.intake.Relay(it.Incoming)
 			}
 			needed = append(needed, need)
 		}
@@ -116,40 +122,68 @@ func missingBytes(spool transfer.Spool, it *item) int64 {
 	return max(h.Size-spool.PartBytes(h.Hash), 0)
 }
 
+// claim starts to get an item's body.
 func (f *inflow) claim(it *item, spool transfer.Spool) {
-	b := &inBody{arriving: true}
-	it.body = b
+	it.body = &inBody{spool: spool, arriving: true}
 	f.fetching++
 	f.parts++
-	intake, header := f.intake, it.Header
-	b.Begun = func() { intake.Announce(header) }
-	b.Fetch = func(number uint64, missing ranges.Set) {
-		f.send(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
-	}
-	b.Done = func(err error) {
-		f.arrived(b)
-		it.ready, it.err = err == nil, err
-		if err != nil {
-			it.body = nil
+	if f.deltas != nil {
+		if series, ok := f.deltas.Series(&it.Header); ok {
+			it.body.delta, f.versioned = &inDelta{series: series}, append(f.versioned, it)
+			return // startDeltas goes on
 		}
-		f.step()
 	}
-	f.downloads.Claim(&b.Claim, spool, it.Header.Hash, it.Header.Size)
+	f.claimWhole(it)
 }
 
-func (f *inflow) arrived(b *inBody) {
-	if b.arriving {
+func (f *inflow) claimWhole(it *item) {
+	b, intake, header := it.body, f.intake, it.Header
+	b.Claim = transfer.Claim{
+		Begun: func() { intake.Announce(header) },
+		Slow:  it.relay,
+		Fetch: func(number uint64, missing ranges.Set) {
+			f.send(frame.Frame{Kind: frame.Fetch, Seq: it.Seq, Body: number, Ranges: missing})
+		},
+		Done: func(err error) {
+			if err != nil || b.delta == nil {
+				f.bodyDone(it, err)
+				return
+			}
+			f.runForBody(it, func() { f.deltas.Keep(b.delta.series, &header) }, func() { f.bodyDone(it, nil) })
+		},
+	}
+	f.downloads.Claim(&b.Claim, b.spool, header.Hash, header.Size)
+}
+
+func (f *inflow) bodyDone(it *item, err error) {
+	it.ready, it.err = err == nil, err
+	if err != nil {
+		f.releaseBody(it, false)
+	} else {
+		f.stopArriving(it)
+	}
+	f.step()
+}
+
+func (f *inflow) stopArriving(it *item) {
+	if b := it.body; b.arriving {
 		b.arriving = false
 		f.fetching--
 		f.parts--
+		f.versioned = slices.DeleteFunc(f.versioned, func(other *item) bool { return other == it })
 	}
 }
 
 func (f *inflow) releaseBody(it *item, discard bool) {
-	if b := it.body; b != nil {
-		it.body = nil
-		f.arrived(b)
-		b.Release(discard)
+	b := it.body
+	if b == nil {
+		return
+	}
+	f.stopArriving(it)
+	it.body = nil
+	b.Release(discard)
+	if b.delta != nil {
+		f.releaseDelta(b.delta, discard)
 	}
 }
 
@@ -168,13 +202,16 @@ func (r *Receiver) addChunk(in *frame.Frame, release func()) error {
 func (r *Receiver) Transfers() (rows []admin.Transfer) {
 	for _, f := range r.inOrder() {
 		for _, it := range f.items {
-			if it.body != nil && it.body.arriving {
-				progress := it.body.Progress()
-				rows = append(rows, admin.Transfer{
-					ID: it.Header.ID, Name: displayName(&it.Header), Destination: f.name.To, Direction: "in",
-					Size: it.Header.Size, Done: progress.Done, BytesPerSecond: progress.Rate(r.loop.Now()),
-				})
+			b := it.body
+			if b == nil || !b.arriving {
+				continue
 			}
+			row, progress := transferRow(&it.Header, f.name.To, "in"), b.Progress()
+			if d := b.delta; d != nil && d.Size > 0 && d.stage != afterDelta {
+				row.SavedBytes, progress = row.Size-d.Size, d.claim.Progress()
+			}
+			row.Done, row.BytesPerSecond = row.SavedBytes+progress.Done, progress.Rate(r.loop.Now())
+			rows = append(rows, row)
 		}
 	}
 	return rows

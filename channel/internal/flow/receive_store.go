@@ -43,6 +43,7 @@ func (f *inflow) startJob() {
 		f.reason, f.waiting, first.err = first.err.Error(), true, nil
 	case first.err != nil:
 		f.refuse()
+	case first.ready && f.offer: // it keeps the body until the sender closes the flow
 	case first.ready:
 		f.accept()
 	default:

@@ -23,6 +23,8 @@ const (
 type Store interface {
 	// Intake returns where a flow is stored, or why it has to wait.
 	Intake(name queue.FlowID) (Intake, error)
+	// OfferIntake is Intake for an offer; see OfferSource. Its Accept is never called.
+	OfferIntake(name queue.FlowID) (Intake, error)
 	// DropParts removes what is left of bodies from this peer, except those that are arriving.
 	DropParts()
 }
@@ -52,9 +54,11 @@ type inflow struct {
 	*Receiver
 	number uint64
 	name   queue.FlowID
+	offer  bool // its message is not to be stored
 	epochs []uint64
-	intake Intake // nil until the marks have been sent
-	busy   bool   // a job has the intake, and the messages
+	intake Intake      // nil until the marks have been sent
+	deltas DeltaIntake // the intake, if it is one
+	busy   bool        // a job has the intake, and the messages
 	ended  bool
 
 	credit     receiverCredit
@@ -65,6 +69,7 @@ type inflow struct {
 	items            []*item // in order
 	spooled          int     // items with a spooled body
 	fetching         int     // items whose body is arriving
+	versioned        []*item // of those, the ones that may come as a delta
 	reservedSlots    int     // of Receiver.parts, those that the running job may open
 	lookAheadBlocked bool    // an item behind the first cannot be reserved, so looking ahead is useless
 	dropped          []*item // withdrawn, and perhaps still holding room or a body
@@ -132,7 +137,7 @@ func (r *Receiver) IdleSince() time.Time {
 // An error ends the session.
 func (r *Receiver) Handle(in *frame.Frame, release func()) error {
 	switch in.Kind {
-	case frame.Open:
+	case frame.Open, frame.Offer:
 		return r.open(in)
 	case frame.Chunk:
 		r.usedAt = r.loop.Now()
@@ -162,6 +167,10 @@ func (r *Receiver) Handle(in *frame.Frame, release func()) error {
 		}
 		f.credit.freed += in.Returned
 		f.credit.window, f.credit.need = in.Window, in.Need
+	case frame.Delta:
+		if err := f.onDelta(in); err != nil {
+			return err
+		}
 	case frame.Gone:
 		f.withdraw(in.Seq)
 	case frame.Close:
@@ -176,7 +185,10 @@ func (r *Receiver) open(in *frame.Frame) error {
 	if in.Flow <= r.last || len(r.flows) >= maxFlows || r.unclosed >= maxFlows {
 		return frame.Violation("it opens flow %d twice, or more than %d flows", in.Flow, maxFlows)
 	}
-	f := &inflow{Receiver: r, number: in.Flow, name: in.Name, epochs: in.Epochs, assemblies: map[uint64]*assembly{}}
+	f := &inflow{
+		Receiver: r, number: in.Flow, name: in.Name, offer: in.Kind == frame.Offer, epochs: in.Epochs,
+		assemblies: map[uint64]*assembly{},
+	}
 	f.credit.limit, f.reported.limit = baseCredit, baseCredit
 	r.flows[in.Flow], r.last, r.usedAt = f, in.Flow, r.loop.Now()
 	r.opening += len(f.epochs)
@@ -200,6 +212,7 @@ func (f *inflow) step() {
 	if f.ended {
 		return
 	}
+	f.startDeltas()
 	if f.intake != nil {
 		f.noMemory = f.credit.renew(&f.account, f.reason != "")
 	}
@@ -285,11 +298,15 @@ func (f *inflow) sendMarks() {
 		f.waiting = true
 		return
 	}
+	open := f.store.Intake
+	if f.offer {
+		open = f.store.OfferIntake
+	}
 	var intake Intake
 	var marks []queue.Mark
 	var err error
 	f.run(func() {
-		intake, err = f.store.Intake(f.name)
+		intake, err = open(f.name)
 		if err == nil {
 			done := make(chan struct{})
 			intake.Marks(f.epochs, func(found []queue.Mark, failed error) {
@@ -305,6 +322,7 @@ func (f *inflow) sendMarks() {
 		}
 		f.opening -= len(f.epochs)
 		f.intake, f.epochs, f.reason = intake, nil, ""
+		f.deltas, _ = intake.(DeltaIntake)
 		for _, m := range marks {
 			f.send(frame.Frame{Kind: frame.Mark, Epoch: m.Epoch, Seq: m.Seq, Text: m.ID})
 		}

@@ -29,7 +29,7 @@ type class struct {
 
 // set records a flow's condition.
 func (s *scheduler) set(f *outflow, unsent, ready bool) {
-	c := &s.classes[f.name.Priority]
+	c := &s.classes[f.priority]
 	switch {
 	case unsent && !f.unsent:
 		c.unsent++
@@ -70,7 +70,7 @@ func (s *scheduler) next() *outflow {
 
 // charge counts a piece of the flow that next returned, and moves it to the back of its class.
 func (s *scheduler) charge(f *outflow, bytes int) {
-	p := f.name.Priority
+	p := f.priority
 	c := &s.classes[p]
 	if p != urgent && p != background {
 		s.clock = c.turn

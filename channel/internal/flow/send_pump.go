@@ -28,7 +28,7 @@ func (s *Sender) Pump() (more bool) {
 		}
 		batching := len(f.batch.Data) > 0 || f.readable()
 		room, send := 0, s.wire.control
-		if f.name.Priority == urgent && batching && f.unread+int64(len(f.batch.Data)) <= urgentBytes {
+		if f.priority == urgent && batching && f.unread+int64(len(f.batch.Data)) <= urgentBytes {
 			room = s.wire.link.ControlRoom()
 		}
 		if room == 0 {

@@ -28,6 +28,7 @@ type Sender struct {
 
 	chunkBytes int
 	flows      []*outflow // in the order in which they came
+	offers     []*outflow // those of them that are offers
 	bySource   map[Source]*outflow
 	byNumber   map[uint64]*outflow // those that the peer knows
 	last       uint64
@@ -52,10 +53,14 @@ const (
 // An outflow is one flow at its sender.
 type outflow struct {
 	*Sender
-	source Source
-	name   queue.FlowID
+	source   Source
+	deltas   DeltaSource // the source, if it is one
+	offer    OfferSource // likewise
+	name     queue.FlowID
+	priority uint8 // for the scheduler
 	attempt
 
+	delivered      []delivery
 	unread         int64
 	unsent, ready  bool   // as the scheduler knows it
 	busy           bool   // a job has the source
@@ -131,12 +136,21 @@ func (s *Sender) Sendable(source Source) {
 		if s.stopped || source.Held() == 0 {
 			return
 		}
-		f = &outflow{Sender: s, source: source, name: source.ID(), usedAt: s.loop.Now()}
-		s.flows, s.bySource[source] = append(s.flows, f), f
-		s.keepTicking()
+		f = s.addFlow(source)
 	}
 	f.unread, f.exhausted = source.Unread(), false
 	f.step()
+}
+
+func (s *Sender) addFlow(source Source) *outflow {
+	f := &outflow{Sender: s, source: source, name: source.ID(), priority: source.ID().Priority, usedAt: s.loop.Now()}
+	f.deltas, _ = source.(DeltaSource)
+	if offer, ok := source.(OfferSource); ok {
+		f.offer, f.priority, s.offers = offer, background, append(s.offers, f)
+	}
+	s.flows, s.bySource[source] = append(s.flows, f), f
+	s.keepTicking()
+	return f
 }
 
 // Stop ends every flow. Each is detached once its job has finished.
@@ -201,7 +215,9 @@ func (f *outflow) handle(in *frame.Frame) error {
 			return frame.Violation("it refuses more messages than it can hold")
 		}
 		f.abandon(in.Seq, fmt.Sprintf("refused by %s: %s", f.peer, frame.Line(in.Text)))
-	case frame.Fetch:
+	case frame.Bases:
+		f.makeDelta(in)
+	case frame.Fetch, frame.FetchDelta:
 		return f.fetch(in)
 	case frame.Evict:
 		f.endAttempt()
@@ -223,9 +239,7 @@ func (f *outflow) step() {
 	switch {
 	case f.busy:
 	case f.removed < f.acked:
-		seq := f.acked
-		f.removed = seq
-		f.run(func() { f.source.Ack(seq) }, func() {})
+		f.removeAcked()
 	case f.stopped:
 		f.source.Detach()
 	case len(f.withdrawals) > 0:
@@ -238,7 +252,7 @@ func (f *outflow) step() {
 		return
 	}
 	moving := f.phase != closed && f.blocked == ""
-	held := f.scheduler.hold && f.name.Priority != urgent
+	held := f.scheduler.hold && f.priority != urgent
 	chunks, cutting := f.nextBody() != nil, len(f.batch.Data) > 0
 	if !f.caughtUp && f.phase == open && f.unread == 0 {
 		f.caughtUp, f.backlogEnd = true, f.sent
@@ -260,13 +274,24 @@ func (f *outflow) step() {
 	}
 }
 
+func (f *outflow) removeAcked() {
+	seq, delivered := f.acked, f.delivered
+	f.removed, f.delivered = seq, nil
+	f.run(func() {
+		for _, d := range delivered {
+			f.deltas.Delivered(d.header, d.savedBytes)
+		}
+		f.source.Ack(seq)
+	}, func() {})
+}
+
 func (f *outflow) readable() bool {
 	return f.phase == open && f.unread > 0 && !f.exhausted && f.credit.left() >= max(f.credit.next, entryCost)
 }
 
 // wantedWindow is 0 after an eviction, so that a flow which is still stuck does not send its backlog again and again.
 func (f *outflow) wantedWindow() int64 {
-	if f.reopenDelay > 0 || f.scheduler.hold && f.name.Priority != urgent {
+	if f.reopenDelay > 0 || f.scheduler.hold && f.priority != urgent {
 		return 0
 	}
 	return f.credit.wantedWindow(f.unread)
@@ -303,7 +328,11 @@ func (f *outflow) open() {
 	f.last++
 	f.attempt = attempt{phase: opening, number: f.last, epochs: epochs, credit: senderCredit{limit: baseCredit}}
 	f.byNumber[f.number], f.drainedSent = f, false
-	f.send(frame.Frame{Kind: frame.Open, Name: f.name, Epochs: epochs})
+	kind := frame.Open
+	if f.offer != nil {
+		kind = frame.Offer
+	}
+	f.send(frame.Frame{Kind: kind, Name: f.name, Epochs: epochs})
 }
 
 // closeOneFlow closes a flow that is idle or blocked, if there is one.
@@ -359,7 +388,8 @@ func (f *outflow) close() {
 	f.scheduler.set(f, false, false)
 	f.source.Detach()
 	delete(f.bySource, f.source)
-	f.flows = slices.DeleteFunc(f.flows, func(other *outflow) bool { return other == f })
+	same := func(other *outflow) bool { return other == f }
+	f.flows, f.offers = slices.DeleteFunc(f.flows, same), slices.DeleteFunc(f.offers, same)
 }
 
 // abandon has a message that was sent dead-lettered, if it is still there, and then passed over by the peer.
@@ -439,7 +469,7 @@ func (f *outflow) tick(now time.Time) {
 	}
 	// A paused queue is idle and yet holds messages. It stays, so that the peer keeps their parts.
 	unused := f.idle() && now.Sub(f.usedAt) > closeAfter || f.phase == closed || f.phase == opening && f.blocked != ""
-	if unused && !f.busy && f.removed == f.acked && f.source.Held() == 0 {
+	if (unused || f.offer != nil) && !f.busy && f.removed == f.acked && f.source.Held() == 0 {
 		f.close()
 		return
 	}

@@ -34,7 +34,7 @@ func TestSimulation(t *testing.T) {
 			seen[kind] += n
 		}
 	}
-	for kind := frame.Open; kind <= frame.Evict && *schedules >= 100; kind++ {
+	for kind := frame.Open; kind <= frame.FetchDelta && *schedules >= 100; kind++ {
 		if (kind.ForSender() || kind.ForReceiver()) && seen[kind] == 0 && kind != frame.Close {
 			t.Errorf("no schedule sent a frame of kind %d", kind)
 		}
@@ -128,17 +128,19 @@ func (l *simLink) SendPiece(parts ...[]byte)   { l.pieces = append(l.pieces, l.s
 func (l *simLink) SendControl(parts ...[]byte) { l.control = append(l.control, l.sim.note(parts)) }
 
 type simulation struct {
-	t      testing.TB
-	seed   uint64
-	rng    *rand.Rand
-	now    time.Time
-	faulty bool  // the disk may fail a write
-	forged bool  // the test sends frames of its own
-	broken error // why that has ended the session
-	trace  uint32
-	frames map[frame.Kind]int
+	t         testing.TB
+	seed      uint64
+	rng       *rand.Rand
+	now       time.Time
+	faulty    bool  // the disk may fail a write
+	sendsLess bool  // there are deltas and offers
+	forged    bool  // the test sends frames of its own
+	broken    error // why that has ended the session
+	trace     uint32
+	frames    map[frame.Kind]int
 
 	lanes      []*lane
+	offers     []*offer
 	bodies     map[message.Hash][]byte
 	openBodies int
 	unit       *unit
@@ -187,8 +189,8 @@ func (s *simulation) addLane(priority uint8) *lane {
 	return l
 }
 
-// put appends a message. Bodies of one size are the same body.
-func (s *simulation) put(l *lane, h message.Header) *fate {
+// newFate makes a message for a lane. Bodies of one size are the same body.
+func (s *simulation) newFate(l *lane, h message.Header) *fate {
 	f := &fate{index: len(s.fates) + 1, undeliverable: h.Type == "bad"}
 	h.ID, h.Priority = strconv.Itoa(f.index), l.name.Priority
 	body := make([]byte, h.Size)
@@ -210,11 +212,17 @@ func (s *simulation) put(l *lane, h message.Header) *fate {
 		body = nil
 	}
 	f.header = h
+	f.record, _ = message.Encode(&h, body) // the header is small
+	return f
+}
+
+// put appends a message.
+func (s *simulation) put(l *lane, h message.Header) *fate {
+	f := s.newFate(l, h)
 	if l.epoch == 0 {
 		l.epoch = s.rng.Uint64()
 	}
-	f.record, _ = message.Encode(&h, body) // the header is small
-	s.fates[h.ID] = f
+	s.fates[f.header.ID] = f
 	l.slots = append(l.slots, slot{fate: f, Position: queue.Position{Epoch: l.epoch, Seq: uint64(len(l.slots) + 1)}})
 	if s.sender != nil {
 		s.sender.Sendable(l)
@@ -256,6 +264,7 @@ func (s *simulation) arrived(a arrival) {
 }
 
 func (s *simulation) connect() {
+	s.offers = nil
 	s.sending, s.receiving = &simLoop{sim: s}, &simLoop{sim: s}
 	room := pick(s, 1<<10, 16<<10, 256<<10)
 	s.out, s.back = &simLink{sim: s, room: room, depth: pick(s, 1, 4, 64)}, &simLink{sim: s}
@@ -505,10 +514,13 @@ func simulate(t testing.TB, seed uint64) *simulation {
 	for range 1 + s.rng.IntN(5) {
 		s.unit.makeRoom(s.addLane(pick[uint8](s, 0, 1, 4, 4, 8, 9)).name, pick(s, 0, 3, 1000))
 	}
-	s.faulty = true
+	s.faulty, s.sendsLess = true, seed%2 == 0
 	s.connect()
 	for range 100 {
 		s.disturb()
+		if s.sendsLess && s.rng.IntN(3) == 0 {
+			s.disturbOffers()
+		}
 		for range pick(s, 0, 3, 10, 30, 100) {
 			s.step()
 		}
@@ -526,11 +538,15 @@ func simulate(t testing.TB, seed uint64) *simulation {
 	for id, f := range s.fates {
 		s.assert(f.delivered || f.dead || f.excused, "message %s is lost", id)
 	}
+	for _, o := range s.offers {
+		o.Detach()
+	}
 	for range 8 {
 		for s.pass(tick); s.step(); {
 		}
 	}
 	s.assert(s.budget.used == 0, "idle flows keep %d bytes of the budget", s.budget.used)
+	s.assert(len(s.sender.offers) == 0 && len(s.unit.pins) == 0, "offers outlast their sources")
 	s.stopSender()
 	s.stopReceiver()
 	return s

@@ -27,6 +27,7 @@ const (
 	MaxEpochs    = 4096
 	MaxTextBytes = message.MaxTextBytes
 	maxNameBytes = 512
+	maxHashes    = 16
 	maxNumber    = math.MaxInt64 / 4 // so that sums cannot overflow
 )
 
@@ -51,6 +52,8 @@ const (
 	Gone
 	Close
 	Drained
+	Offer
+	Delta
 )
 
 // Frames from the receiver of a flow.
@@ -62,13 +65,15 @@ const (
 	Refuse
 	Fetch
 	Evict
+	Bases
+	FetchDelta
 )
 
 // ForReceiver reports whether the receiving half of a session handles this kind.
-func (k Kind) ForReceiver() bool { return k >= Open && k <= Drained }
+func (k Kind) ForReceiver() bool { return k >= Open && k <= Delta }
 
 // ForSender reports whether the sending half of a session handles this kind.
-func (k Kind) ForSender() bool { return k >= Mark && k <= Evict }
+func (k Kind) ForSender() bool { return k >= Mark && k <= FetchDelta }
 
 // A Frame holds the fields of every kind. The method fields says which of them a kind has.
 type Frame struct {
@@ -86,6 +91,7 @@ type Frame struct {
 	Cost, Size, Offset int64
 	Body               uint64 // numbers one attempt to fetch a body
 	Ranges             ranges.Set
+	Hashes             []message.Hash
 
 	Last bool
 	Code uint64 // a fault.Code, or 0
@@ -106,7 +112,7 @@ func (f *Frame) fields(c *coder) bool {
 		c.rest(&f.Data)
 	case Cancel:
 		c.uints(&f.Number)
-	case Open:
+	case Open, Offer:
 		c.uints(&f.Flow)
 		c.name(&f.Name)
 		c.epochs(&f.Epochs)
@@ -135,9 +141,16 @@ func (f *Frame) fields(c *coder) bool {
 	case Blocked, Refuse, Evict:
 		c.uints(&f.Flow, &f.Seq)
 		c.text(&f.Text, MaxTextBytes)
-	case Fetch:
+	case Fetch, FetchDelta:
 		c.uints(&f.Flow, &f.Seq, &f.Body)
 		c.ranges(&f.Ranges)
+	case Bases:
+		c.uints(&f.Flow, &f.Seq)
+		c.hashes(&f.Hashes)
+	case Delta:
+		c.uints(&f.Flow, &f.Seq)
+		c.sizes(&f.Size)
+		c.hashes(&f.Hashes)
 	default:
 		return false
 	}
@@ -252,5 +265,19 @@ func (c *coder) epochs(v *[]uint64) {
 	}
 	for i := range *v {
 		c.uints(&(*v)[i])
+	}
+}
+
+func (c *coder) hashes(v *[]message.Hash) {
+	if !c.reading {
+		c.out = binenc.AppendUint(c.out, uint64(len(*v)))
+		for _, hash := range *v {
+			c.out = append(c.out, hash[:]...)
+		}
+		return
+	}
+	*v = make([]message.Hash, c.in.Max(maxHashes))
+	for i := range *v {
+		copy((*v)[i][:], c.in.Take(len(message.Hash{})))
 	}
 }

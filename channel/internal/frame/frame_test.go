@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/ranges"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -37,6 +38,10 @@ var recorded = []struct {
 	{"2401020178", Frame{Kind: Refuse, Flow: 1, Seq: 2, Text: "x"}},
 	{"250102030200040501", Frame{Kind: Fetch, Flow: 1, Seq: 2, Body: 3, Ranges: ranges.Set{{Start: 0, End: 4}, {Start: 9, End: 10}}}},
 	{"2601000178", Frame{Kind: Evict, Flow: 1, Text: "x"}},
+	{"17010175017100040000", Frame{Kind: Offer, Flow: 1, Name: queue.FlowID{Unit: "u", To: "q", Priority: 4}, Epochs: []uint64{}}},
+	{"1801020302" + message.Hash{4}.String() + message.Hash{5}.String(), Frame{Kind: Delta, Flow: 1, Seq: 2, Size: 3, Hashes: []message.Hash{{4}, {5}}}},
+	{"27010201" + message.Hash{4}.String(), Frame{Kind: Bases, Flow: 1, Seq: 2, Hashes: []message.Hash{{4}}}},
+	{"28010203010004", Frame{Kind: FetchDelta, Flow: 1, Seq: 2, Body: 3, Ranges: ranges.Set{{Start: 0, End: 4}}}},
 }
 
 func encode(f *Frame) []byte { return append(f.AppendHead(nil), f.Data...) }

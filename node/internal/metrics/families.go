@@ -125,6 +125,7 @@ func (s scrape) ofChannels(channels []admin.Channel) {
 	t.add(counter, "channel_received_bytes_total", "Bytes received from it.", func(c row) float64 { return float64(c.ReceivedBytes) })
 	t.add(counter, "channel_wire_sent_bytes_total", "IP bytes sent to it.", func(c row) float64 { return float64(c.WireSentBytes) })
 	t.add(counter, "channel_wire_received_bytes_total", "IP bytes received from it.", func(c row) float64 { return float64(c.WireReceivedBytes) })
+	t.add(counter, "channel_delta_saved_bytes_total", "Bytes that deltas saved, in both directions.", func(c row) float64 { return float64(c.SavedBytes) })
 	t.add(gauge, "channel_rtt_seconds", "Round trip time.", func(c row) float64 { return c.RTTSeconds })
 	t.add(gauge, "channel_clock_difference_seconds", "How far the two clocks differ.", func(c row) float64 { return c.ClockSeconds })
 	states := s.desc("channel_state", "1 for the state that the channel is in.", "peer", "state")

@@ -75,7 +75,7 @@ func (o *transferOps) cancel(ctx context.Context, m admin.MessageID) (count admi
 		return count, err
 	}
 	for _, t := range o.channels.Transfers() {
-		if t.ID == m.ID {
+		if t.ID == m.ID && t.Direction == "in" {
 			return count, fault.New(fault.Invalid, "%s is sending that message and would only offer it again; cancel it at %[1]s", t.Peer)
 		}
 	}

@@ -13,7 +13,10 @@ import (
 )
 
 func transferCells(t admin.Transfer) []string {
-	rate, left := "", ""
+	rate, left, saved := "", "", ""
+	if t.SavedBytes > 0 {
+		saved = names.FormatSize(t.SavedBytes)
+	}
 	if t.BytesPerSecond >= 1 {
 		rate = names.FormatSize(int64(t.BytesPerSecond)) + "/s"
 		left = terminal.FormatSeconds(float64(t.Size-t.Done) / t.BytesPerSecond)
@@ -21,6 +24,7 @@ func transferCells(t admin.Transfer) []string {
 	done := fmt.Sprintf("%.0f%%", 100*float64(t.Done)/float64(max(t.Size, 1)))
 	return []string{
 		t.IDBase64.Or(t.ID), t.NameBase64.Or(t.Name), t.Destination, t.Direction, t.Peer, names.FormatSize(t.Size), done, rate, left,
+		saved,
 	}
 }
 
@@ -37,7 +41,7 @@ func TransferCommand(tty *terminal.Terminal) *cobra.Command {
 	})
 	return command.Noun("transfer", "List and cancel files on their way",
 		command.Listing(tty, "List the files, groups and large messages that are on their way", admin.ListTransfers,
-			"ID NAME DESTINATION WAY PEER SIZE DONE RATE LEFT", transferCells),
+			"ID NAME DESTINATION WAY PEER SIZE DONE RATE LEFT SAVED", transferCells),
 		cancel,
 	)
 }

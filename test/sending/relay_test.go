@@ -1,0 +1,115 @@
+package sending
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/test/rig"
+)
+
+// firstHopAt is chain with a cap between hq and region.
+func firstHopAt(bandwidth string) string {
+	return strings.Replace(chain, "region: {parent: hq,", "region: {parent: hq, uplink: {bandwidth: "+bandwidth+"},", 1)
+}
+
+// A film takes two minutes at the cap that its network starts with, so a test sees it on its way until it lifts that.
+type film struct {
+	t       *testing.T
+	network *rig.Network
+	hash    string
+}
+
+const filmBytes, filmHeadBytes = 4 << 20, 40 << 10
+
+func startFilmNetwork(t *testing.T, names ...string) (film, []*rig.Node) {
+	network, nodes := rig.StartAll(t, firstHopAt("256kbit"), names...)
+	return film{t, network, rig.RandomFile(t, network.Path("film.bin"), filmBytes)}, nodes
+}
+
+// start sends the film from hq, and returns its id once the shops have its beginning.
+func (f film) start(shops []*rig.Node, command ...string) (id string) {
+	f.t.Helper()
+	id = strings.TrimSpace(f.network.Node("hq").Run(append(command, "--file", f.network.Path("film.bin"))...).Out)
+	for _, shop := range shops {
+		f.awaitArriving(shop)
+	}
+	return id
+}
+
+func (f film) awaitArriving(shop *rig.Node) {
+	f.t.Helper()
+	rig.Until(f.t, func() error {
+		rows := rig.Ask(shop, admin.ListTransfers, admin.None{})
+		if !slices.ContainsFunc(rows, func(t admin.Transfer) bool {
+			return t.Name == "film.bin" && t.Done >= filmHeadBytes && t.BytesPerSecond > 0
+		}) {
+			return fmt.Errorf("%s has %+v", shop.Name, rows)
+		}
+		return nil
+	})
+}
+
+func (f film) liftCap() {
+	f.network.Write(chain)
+	f.network.Node("hq").Run("reload")
+}
+
+func TestARelayPassesAFileOnWhileItArrives(t *testing.T) {
+	f, nodes := startFilmNetwork(t, "hq", "region", "north")
+	north := nodes[2]
+	f.start(nodes[2:], "put", "files@north") // which has room for one message, and so not for an offer beside it
+	nodes[1].PutLines("lists@north", []string{"meanwhile"})
+	nodes[1].AwaitDepth("lists@north", 0)
+	f.liftCap()
+	rig.AwaitFile(t, f.network.Path("north", "files", "film.bin"), f.hash)
+	if got := north.Channel("region").ReceivedBytes; got > filmBytes*105/100 {
+		t.Errorf("north received %d bytes", got)
+	}
+	for _, n := range nodes {
+		rig.AwaitEmptySpool(t, n)
+	}
+}
+
+func TestABrokerPassesAPublicationOnWhileItArrives(t *testing.T) {
+	f, nodes := startFilmNetwork(t, "hq", "region", "north", "south")
+	awaitSubscribers(t, f.network, "media.films")
+	f.start(nodes[2:], "pub", "media.films")
+	f.liftCap()
+	for _, shop := range nodes[2:] {
+		rig.AwaitFile(t, f.network.Path(shop.Name, "published", "film.bin"), f.hash)
+	}
+}
+
+func TestAStreamedFileArrivesOnceWhicheverNodeIsKilled(t *testing.T) {
+	f, nodes := startFilmNetwork(t, "hq", "region", "north")
+	f.start(nodes[2:], "put", "files@north")
+	for _, victim := range nodes {
+		rig.Restart(victim)
+		f.awaitArriving(nodes[2])
+	}
+	f.liftCap()
+	rig.AwaitFile(t, f.network.Path("north", "files", "film.bin"), f.hash)
+	for _, n := range nodes {
+		n.AwaitDepth("files@north", 0)
+		rig.AwaitEmptySpool(t, n)
+	}
+	if landed, err := os.ReadDir(f.network.Path("north", "files")); len(slices.DeleteFunc(landed, os.DirEntry.IsDir)) != 1 {
+		t.Errorf("the inbox has %v: %v", landed, err)
+	}
+}
+
+func TestACancelledFileLeavesNothingDownstream(t *testing.T) {
+	f, nodes := startFilmNetwork(t, "hq", "region", "north")
+	hq := nodes[0]
+	hq.Run("transfer", "cancel", f.start(nodes[2:], "put", "files@north"))
+	for _, n := range nodes {
+		rig.AwaitEmptySpool(t, n)
+	}
+	hash := rig.RandomFile(t, f.network.Path("note.bin"), 100)
+	hq.Run("put", "files@north", "--file", f.network.Path("note.bin")) // it needs the room that the offer had
+	rig.AwaitFile(t, f.network.Path("north", "files", "note.bin"), hash)
+}
