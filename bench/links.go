@@ -71,7 +71,7 @@ func linkFile(t *trial) cargo   { return newCargo(t, 1, t.scaled(128*mebibyte)) 
 func smallFiles(t *trial) cargo { return newCargo(t, t.scaled(10_000), 4096) }
 
 func postroadOver(loss int, files func(*trial) cargo) side {
-	return side{"postroad", func(t *trial) figures { return files(t).send(newWAN(t, linkMbit, loss, "cubic").chain()) }}
+	return side{"postroad", func(t *trial) figures { return files(t).send(newWAN(t, linkMbit, loss, "cubic").chain("")) }}
 }
 
 func rsyncOver(loss int, tcp string, files func(*trial) cargo) side {
@@ -83,7 +83,7 @@ func rsyncOver(loss int, tcp string, files func(*trial) cargo) side {
 
 // fileAndUrgent times a file over the clean link, and urgent messages before and during it.
 func fileAndUrgent(t *trial) figures {
-	file, c := linkFile(t), newWAN(t, linkMbit, 0, "cubic").chain()
+	file, c := linkFile(t), newWAN(t, linkMbit, 0, "cubic").chain("")
 	p := load.Putter{Client: t.dial(c.from), Message: client.Message{Queue: "orders@hq", Priority: new(9)}}
 	consumer := c.consumer()
 	warmUp(t, p, consumer)
@@ -111,7 +111,7 @@ func fileAndUrgent(t *trial) figures {
 func shareWithTCP(t *trial) figures {
 	const longest = 12 * time.Second // The file alone takes 11 s.
 	file, w := linkFile(t), newWAN(t, linkMbit, 0, "cubic")
-	c := w.chain()
+	c := w.chain("")
 	listener, err := within(w.far, net.Listen, farHost+":5001")
 	t.must(err)
 	defer listener.Close()
@@ -149,7 +149,7 @@ func pump(move func([]byte) (int, error), count *atomic.Int64) {
 // cutsAndKills spreads faults over a file: a kill of the sender, a kill of the receiver and a cut, in turn.
 func cutsAndKills(t *trial) figures {
 	file, w := linkFile(t), newWAN(t, 20, 0, "cubic")
-	c, faults := w.chain(), t.scaled(20)
+	c, faults := w.chain(""), t.scaled(20)
 	file.put(c)
 	var earlier int64 // what the sender's earlier processes sent
 	for i := range faults {

@@ -35,6 +35,7 @@ var rows = slices.Concat(
 	networkRows,
 	pushRows,
 	amqpRows,
+	sendingRows,
 )
 
 // options are the command's flags, and what all trials share.

@@ -174,9 +174,14 @@ func (t *trial) memory(pid int, field string) float64 {
 	if m == nil {
 		t.Fatalf("process %d has ended", pid)
 	}
-	kib, err := strconv.ParseFloat(string(m[1]), 64)
+	return t.number(string(m[1])) / 1024
+}
+
+// number reads a figure that a program has printed.
+func (t *trial) number(text string) float64 {
+	x, err := strconv.ParseFloat(text, 64)
 	t.must(err)
-	return kib / 1024
+	return x
 }
 
 const (

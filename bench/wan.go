@@ -7,8 +7,10 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/exec"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -32,14 +34,25 @@ func newWAN(t *trial, mbit, loss int, tcp string) wan {
 		"-name", name, "-rtt", "100ms", "-mbit", strconv.Itoa(mbit), "-loss", strconv.Itoa(loss), "-tcp", tcp)}
 }
 
-// chain starts a node at each end.
-func (w wan) chain() chain {
+// carried returns the IP bytes that have crossed the link either way, as the near end's interface counts them.
+func (w wan) carried() (bytes float64) {
+	counters := "/sys/class/net/" + w.near + "/statistics/"
+	out, err := exec.Command("ip", "netns", "exec", w.near, "cat", counters+"rx_bytes", counters+"tx_bytes").Output()
+	w.t.must(err)
+	for count := range strings.FieldsSeq(string(out)) {
+		bytes += w.t.number(count)
+	}
+	return bytes
+}
+
+// chain starts a node at each end. channel holds any settings of their channel.
+func (w wan) chain(channel string) chain {
 	n := rig.New(w.t, `
 network: bench
 topology: tree
 nodes:
   hq: {listen: "`+farHost+`:7400", client: $hq, queues: {orders: {}, files: {inbox: in}}}
-  shop: {parent: hq, client: $shop}
+  shop: {parent: hq, client: $shop, uplink: {`+channel+`}}
 `)
 	c := chain{w.t, n, n.Node("shop"), n.Node("hq")}
 	c.from.Namespace, c.to.Namespace = w.near, w.far

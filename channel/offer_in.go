@@ -44,16 +44,28 @@ func (in intake) offerKey(m *queue.Incoming) offerKey {
 }
 
 // offeredRoom is the room that a session's offers have reserved.
-type offeredRoom struct{ cancels sync.Map } // of a func() for each offerKey
+type offeredRoom struct {
+	mu      sync.Mutex // guards cancels
+	cancels map[offerKey]func()
+}
 
+// hold takes the place of an earlier offer of the same message.
 func (r *offeredRoom) hold(key offerKey, cancel func()) {
-	if earlier, ok := r.cancels.Swap(key, cancel); ok {
-		earlier.(func())()
-	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.releaseLocked(key)
+	r.cancels[key] = cancel
 }
 
 func (r *offeredRoom) release(key offerKey) {
-	if cancel, ok := r.cancels.LoadAndDelete(key); ok {
-		cancel.(func())()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.releaseLocked(key)
+}
+
+func (r *offeredRoom) releaseLocked(key offerKey) {
+	if cancel := r.cancels[key]; cancel != nil {
+		delete(r.cancels, key)
+		cancel()
 	}
 }

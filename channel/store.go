@@ -21,7 +21,7 @@ type store struct {
 }
 
 func (m *Manager) newStore(ctx context.Context, peer string, x *exchange) *store {
-	return &store{manager: m, peer: peer, deltas: m.newSessionDeltas(ctx, peer, x)}
+	return &store{manager: m, peer: peer, deltas: m.newSessionDeltas(ctx, peer, x), offered: offeredRoom{cancels: map[offerKey]func(){}}}
 }
 
 func (s *store) source(f *queue.Flow) flow.Source {

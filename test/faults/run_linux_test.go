@@ -223,6 +223,7 @@ func (r *run) finish() []violation {
 		}
 	}
 	r.t.Logf("faults: %v", r.done)
+	r.t.Logf("deltas have saved %d bytes since each node's last start", r.savedBytes())
 	r.t.Logf("puts: %d confirmed, in %d of %d streams; %d refused; %d in doubt. Deliveries: %d, of which %d before the faults ended",
 		outcomes[confirmed], len(confirmedOf), len(r.workload.streams), outcomes[refused], outcomes[unknown], len(r.history.deliveries), underFaults)
 	for _, text := range slices.Sorted(maps.Keys(r.errors)) {
@@ -232,6 +233,15 @@ func (r *run) finish() []violation {
 		r.t.Fatal("no put was confirmed, so the run shows nothing")
 	}
 	return append(r.found, r.history.check()...)
+}
+
+func (r *run) savedBytes() (bytes int64) {
+	for _, s := range r.sites {
+		for _, c := range s.Status().Channels {
+			bytes += c.SavedBytes
+		}
+	}
+	return bytes / 2 // both ends count them
 }
 
 // violations runs a trial from start to end.

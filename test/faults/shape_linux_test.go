@@ -32,12 +32,12 @@ topology: %s
 data: "disk/{node}"
 defaults: {queue: {custody: %t, retries: 10000, retry_delay: 20ms, max_retry_delay: 100ms}}
 clusters: {work: {members: [{queue: jobs@a}, {queue: jobs@c}, {queue: jobs@d}]}}
-topics: [{match: "ticks.*", retain: 1m}]
+topics: [{match: "ticks.*", retain: 1m, delta: true}]
 roles:
   site:
     min_free_disk: 64MiB
     dedup_window: 1m
-    queues: {live: {}, held: {}, jobs: {}, ledger: {}, books: {}, spare%d: {},
+    queues: {live: {delta: true}, held: {}, jobs: {}, ledger: {}, books: {}, spare%d: {},
       parked: {}, brief: {}, receipts: {},
       capped: {max_messages: %d}, inbox: {inbox: "inbox/{node}/in"}}
 nodes:
@@ -46,7 +46,7 @@ nodes:
 		text += fmt.Sprintf("  %s:\n    role: site\n    client: $%[1]s\n    listen: $listen_%[1]s\n    http: $http_%[1]s\n"+
 			"    stomp: $stomp_%[1]s\n", name)
 		if s.custody && name == restorable {
-			text += "    queues: {live: {custody: {keep: 1h}}, held: {custody: {keep: 1h}}, jobs: {custody: {keep: 1h}}}\n"
+			text += "    queues: {live: {delta: true, custody: {keep: 1h}}, held: {custody: {keep: 1h}}, jobs: {custody: {keep: 1h}}}\n"
 		}
 		if parent := s.parents[name]; parent != "" {
 			text += "    parent: " + parent + "\n"
@@ -59,6 +59,8 @@ nodes:
 			settings = "transport: tcp"
 		} else if i == 0 {
 			settings += fmt.Sprintf(", chunk_size: %dKiB", 16<<(version%3))
+		} else if i == 1 {
+			settings += ", bandwidth: 200Mbit" // so that a large file is relayed while it arrives
 		}
 		if s.custody && !slices.Contains(link[:], destroyable) {
 			settings += ", cost: 5" // so that a mesh too goes through the relay

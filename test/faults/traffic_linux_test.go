@@ -106,7 +106,8 @@ func (r *run) expect(s stream, n int) put {
 }
 
 // content returns the bytes of a message, or of its nth member. They follow from the label, so a consumer can check
-// them. Some are too large for a record, and go through the spool.
+// them. Some are too large for a record, and go through the spool. Most of those share their second half with others of
+// their stream, and so can travel as deltas.
 func content(l label, member int) []byte {
 	source := rand.NewChaCha8(blake3.Sum256(fmt.Append(nil, l, "/", member)))
 	random, largeOneIn := rand.New(source), 400
@@ -126,6 +127,9 @@ func content(l label, member int) []byte {
 	}
 	body := make([]byte, size)
 	_, _ = source.Read(body) // it cannot fail
+	if size > 256<<10 && random.IntN(4) > 0 {
+		_, _ = rand.NewChaCha8(blake3.Sum256([]byte(l.stream))).Read(body[size/2:])
+	}
 	return body
 }
 

@@ -5,11 +5,13 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
@@ -171,6 +173,16 @@ func TestMalformedDeltasAreRefused(t *testing.T) {
 		if applyBadly(t, delta, 100) == nil {
 			t.Errorf("%s: no error", name)
 		}
+	}
+}
+
+// Every later release must apply this delta, for as long as it names the feature.
+func TestARecordedDelta(t *testing.T) {
+	recorded, _ := hex.DecodeString("01" + "28b52ffd0038" + "510000" + "06" + "021104" + "010000" + "3e2032") // it is valid
+	var out bytes.Buffer
+	err := Apply(t.Context(), &out, strings.NewReader("the price of milk is 1.09 today"), bytes.NewReader(recorded), 20)
+	if err != nil || out.String() != "> price of milk is 2" {
+		t.Errorf("got %q, %v", out.String(), err)
 	}
 }
 
