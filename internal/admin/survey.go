@@ -51,7 +51,7 @@ type Node struct {
 	Name   string `json:"name"`
 	Parent string `json:"parent,omitempty"`
 	State  string `json:"state"`
-	// These are for a node that is not up.
+	// These are for a node that is not up. One beyond a metered channel has LastSeenSeconds too, as the age of its Holdings.
 	Behind          string  `json:"behind,omitempty"`            // the first node on the way that did not answer either
 	LastSeenSeconds float64 `json:"last_seen_seconds,omitempty"` // ago; absent if no running node remembers it
 

@@ -21,6 +21,7 @@ roles:
     parent: region
     queues:
       lists: {delta: true, inbox: "{node}/lists"}
+      notes: {}
       published: {inbox: "{node}/published"}
       files: {inbox: "{node}/files", max_messages: 1}
     subscriptions: [{topic: "lists.**", to: published}, {topic: "media.**", to: published}]

@@ -3,9 +3,11 @@ package sending
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -46,6 +48,28 @@ func TestMeteredCallsAreCheapAndHonourRevocation(t *testing.T) {
 	hq.Run("reload")
 	hq.AwaitLog("revoked.*peer_refused")
 	shop.AwaitChannel("hq", "down")
+}
+
+func TestSurveysAreAnsweredAtTheNearEndOfAMeteredChannel(t *testing.T) {
+	_, nodes := rig.StartAll(t, chain+"channels: [{from: north, to: region, metered: true}]\n", "hq", "region", "north")
+	hq, region, north := nodes[0], nodes[1], nodes[2]
+	await := func(queued int64, remembered bool) {
+		t.Helper()
+		rig.Until(t, func() error {
+			all := rig.Ask(hq, admin.GetSurvey, admin.None{}).Nodes
+			n := all[slices.IndexFunc(all, func(n admin.Node) bool { return n.Name == "north" })]
+			if n.State != admin.NodeUp || n.Queued != queued || remembered && n.LastSeenSeconds < 2 {
+				return fmt.Errorf("the survey has %+v", n)
+			}
+			return nil
+		})
+	}
+	await(0, false)
+	north.PutLines("notes", []string{"one"})
+	await(0, true)
+	rig.Restart(north)
+	region.AwaitChannel("north", "up")
+	await(1, false)
 }
 
 func TestAnIdleMeteredChannelIsSilentAndStillNoticesACut(t *testing.T) {

@@ -34,20 +34,20 @@ func TestPrioritiesShareByBytes(t *testing.T) {
 	sent := map[*outflow]int{}
 	add := func(priority uint8) *outflow {
 		f := &outflow{}
-		f.name.Priority = priority
+		f.priority = priority
 		s.set(f, true, true)
 		return f
 	}
 	flows := []*outflow{add(0), add(1), add(2), add(4), add(4), add(8)}
 	for range 100_000 {
 		f := s.next()
-		bytes := 1000 + 500*int(f.name.Priority)
+		bytes := 1000 + 500*int(f.priority)
 		sent[f] += bytes
 		s.charge(f, bytes)
 	}
 	for i, want := range []float64{0, 1, 2, 4, 4, 128} {
 		if got := float64(sent[flows[i]]) / float64(sent[flows[1]]); math.Abs(got-want) > want/100 {
-			t.Errorf("a flow of priority %d has %.2f shares, want %.0f", flows[i].name.Priority, got, want)
+			t.Errorf("a flow of priority %d has %.2f shares, want %.0f", flows[i].priority, got, want)
 		}
 	}
 }

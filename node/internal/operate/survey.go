@@ -33,6 +33,7 @@ type summary struct {
 	Problems     []admin.Problem `json:"problems,omitempty"`
 	MoreProblems int             `json:"more_problems,omitempty"`
 	Ends         map[string]end  `json:"ends,omitempty"` // by peer
+	AgeSeconds   float64         `json:"age,omitempty"`  // if another node has answered from memory
 }
 
 // An end is a channel as one of its two nodes sees it.
@@ -108,6 +109,7 @@ func newSurveyor(links *linkstate.State, calls *call.Exchange, status func() adm
 		s.File = versionOf(links.Routes().Network)
 		return s, nil
 	})
+	askRemembered.Handle(calls, (&rememberedSummaries{calls: calls, byNode: map[string]rememberedSummary{}}).answer)
 	return &surveyor{links: links, calls: calls, seen: map[string]time.Time{}}
 }
 
@@ -138,16 +140,16 @@ func (s *surveyor) gather(ctx context.Context, network *plan.Network, self strin
 	var (
 		mu     sync.Mutex // guards r and asked
 		wg     sync.WaitGroup
-		visit  func(node string)
+		visit  func(node string, path surveyPath)
 		r      = round{answers: map[string]*summary{}, failures: map[string]error{}}
 		asked  = map[string]bool{self: true}
 		places = make(chan struct{}, surveyCalls)
 	)
-	visit = func(node string) {
+	visit = func(node string, path surveyPath) {
 		places <- struct{}{}
 		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 		defer cancel()
-		answer, err := askSummary.Call(ctx, s.calls.To(node), call.None{})
+		answer, err := path.ask(ctx, s.calls, node)
 		<-places
 		mu.Lock()
 		defer mu.Unlock()
@@ -159,11 +161,11 @@ func (s *surveyor) gather(ctx context.Context, network *plan.Network, self strin
 		for _, peer := range network.Neighbours(node) {
 			if !asked[peer] && answer.Ends[peer].State == channel.Up.String() {
 				asked[peer] = true
-				wg.Go(func() { visit(peer) })
+				wg.Go(func() { visit(peer, path.through(node, answer.Ends[peer], network.Channel(node, peer).Metered)) })
 			}
 		}
 	}
-	visit(self)
+	visit(self, surveyPath{})
 	wg.Wait()
 	r.at = time.Now()
 	return r

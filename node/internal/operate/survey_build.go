@@ -51,10 +51,15 @@ func (r *round) end(node, peer string) end {
 	return end{}
 }
 
+// isFresh reports whether node has answered, and done so itself.
+func (r *round) isFresh(node string) bool {
+	return r.answers[node] != nil && r.answers[node].AgeSeconds == 0
+}
+
 func (p *surveyBuilder) node(of *plan.Node, path []string) admin.Node {
 	n := admin.Node{Name: of.Name, Parent: of.Parent, State: admin.NodeUp}
 	if answer := p.answers[n.Name]; answer != nil {
-		n.Holdings, p.seen[n.Name] = answer.Holdings, p.at
+		n.Holdings, n.LastSeenSeconds, p.seen[n.Name] = answer.Holdings, answer.AgeSeconds, p.at
 		return n
 	}
 	n.State = admin.NodeUnreachable
@@ -94,7 +99,9 @@ var statePrecedence = []string{channel.Idle.String(), channel.Up.String(), chann
 func (p *surveyBuilder) link(c *plan.Channel) admin.Link {
 	from, to := p.end(c.From, c.To), p.end(c.To, c.From)
 	e := from
-	if slices.Index(statePrecedence, to.State) > slices.Index(statePrecedence, from.State) {
+	switch {
+	case p.isFresh(c.From) && !p.isFresh(c.To):
+	case p.isFresh(c.To) && !p.isFresh(c.From), slices.Index(statePrecedence, to.State) > slices.Index(statePrecedence, from.State):
 		e = to
 	}
 	l := admin.Link{

@@ -72,7 +72,10 @@ func nodeCells(n admin.Node) []string {
 	if n.State != admin.NodeUp {
 		return []string{n.Name, n.State, "", "", "", terminal.FormatSeconds(n.LastSeenSeconds), n.Behind}
 	}
-	return []string{n.Name, n.State, terminal.FormatCount(n.Queued), terminal.FormatCount(n.Waiting), terminal.FormatCount(n.Dead), "", ""}
+	return []string{
+		n.Name, n.State, terminal.FormatCount(n.Queued), terminal.FormatCount(n.Waiting), terminal.FormatCount(n.Dead),
+		terminal.FormatSeconds(n.LastSeenSeconds), "",
+	}
 }
 
 func linkCells(l admin.Link) []string {

@@ -41,6 +41,7 @@ function about(node) {
     return facts([
       ["Running for", duration(node.uptime_seconds ?? 0)], ["Version", node.version], ["In its queues", count(node.queued)],
       ["Waiting to move", count(node.waiting)], ["Dead letters", count(node.dead)],
+      ["Reported", node.last_seen_seconds && `${ago(node.last_seen_seconds)}, over a metered channel`],
     ]);
   }
   return facts([
