@@ -115,6 +115,9 @@ func (p *parser) checkQueue(n *plan.Network, node *plan.Node, q *plan.Queue) {
 	}
 	p.checkUnit(n, &q.Unit)
 	p.checkNodePatterns(n, q.AcceptFrom)
+	for _, e := range q.Expect {
+		p.checkNodePatterns(n, e.From)
+	}
 	if q.RetryDelay > q.MaxRetryDelay && !p.refused[&q.MaxRetryDelay] && p.source[&q.RetryDelay] != nil {
 		p.fail(p.at(&q.RetryDelay), "retry_delay %v is longer than max_retry_delay %v; raise that too", q.RetryDelay, q.MaxRetryDelay)
 	}

@@ -21,7 +21,7 @@ type file struct {
 }
 
 func newFile(path string) *file {
-	network := &plan.Network{File: path, Topology: plan.Custom, UnknownDestinationWait: 24 * time.Hour}
+	network := &plan.Network{File: path, Topology: plan.Custom, UnknownDestinationWait: 24 * time.Hour, Audit: plan.DefaultAuditLimits}
 	return &file{network: network, data: "data", pki: "pki"}
 }
 
@@ -34,6 +34,10 @@ var fileShape = object("the network file",
 		nodeName, func(f *file) *string { return &f.network.Hub }),
 	key("managed_from", "The node from which the others are operated. Without it, no node obeys another.",
 		nodeName, func(f *file) *string { return &f.network.ManagedFrom }),
+	key("audit_retain", "How long a node keeps audit records.",
+		period, func(f *file) *time.Duration { return &f.network.Audit.Retain }),
+	key("audit_max_bytes", "The most audit records that a node keeps; 0 for a tenth of its disk.",
+		auditSize, func(f *file) *int64 { return &f.network.Audit.MaxBytes }),
 	key("data", "A node keeps its messages in the folder of its name under this one.",
 		filePath, func(f *file) *string { return &f.data }),
 	key("pki", "The folder of certificates and keys.",
@@ -80,7 +84,7 @@ type login struct {
 	allow []allowance
 }
 
-type allowance struct{ put, get, pub, sub, as string }
+type allowance struct{ put, get, pub, sub, read, as string }
 
 var userShape = object("a user",
 	required(key("password_hash", "From `postroad user hash`.",
@@ -102,6 +106,8 @@ var allowanceShape = object("a grant",
 		topicPattern, func(a *allowance) *string { return &a.pub }),
 	key("sub", "Topics it may subscribe to.",
 		topicPattern, func(a *allowance) *string { return &a.sub }),
+	key("read", "What it may read, without changing anything: the audit trail, or the metrics.",
+		choice(plan.ReadAudit, plan.ReadMetrics), func(a *allowance) *string { return &a.read }),
 	key("as", "The producer or consumer groups it must use for that.",
 		checked(func(text string) error { return names.CheckGlob("group", text) }), func(a *allowance) *string { return &a.as }),
 )
@@ -137,8 +143,11 @@ func (p *parser) readUser(name, value *yaml.Node, into *[]*plan.User) {
 		grant(plan.Get, &a.get)
 		grant(plan.Pub, &a.pub)
 		grant(plan.Sub, &a.sub)
-		if !p.refused[a] && p.at(&a.put, &a.get, &a.pub, &a.sub) == p.top {
-			p.fail(p.at(a), "a grant needs one of put, get, pub and sub")
+		if a.read != "" {
+			l.Allow, sources = append(l.Allow, plan.Grant{Action: plan.Read, Pattern: a.read}), append(sources, p.at(&a.read))
+		}
+		if !p.refused[a] && p.at(&a.put, &a.get, &a.pub, &a.sub, &a.read) == p.top {
+			p.fail(p.at(a), "a grant needs one of put, get, pub, sub and read")
 		}
 	}
 	for i, source := range sources {

@@ -10,6 +10,8 @@ topology: tree                      # example: tree, star, mesh, or custom (the 
 # hub: hq                           # the centre of a star
 data: data                          # a node uses data/NAME [restart]
 managed_from: hq                    # example; the node from which the others are operated. Off unless named
+audit_retain: 400d                  # how long a node keeps audit records
+audit_max_bytes: 0                  # and the most that it keeps; 0: a tenth of its disk
 pki: pki                            # ca.crt, ca.key, NAME.crt, NAME.key; a node never needs ca.key
 revoked: []                         # serial numbers from `postroad cert ls`
 naming: free                        # or strict: groups must be CID_APP_GROUP or PID_APP_GROUP
@@ -66,6 +68,9 @@ nodes:
         ordered: false              # true: one message of a key at a time; those without a key share one
         custody: false              # true: the origin keeps a copy until this queue has it; {keep: 24h}: and for so long after
         delta: false                # true: a large file travels as its difference from an earlier version
+        audit: false                # true: record byte messages in the audit trail, as files always are
+        expect:                     # example; a sender whose file has not arrived by then is a problem in `status`
+          - {from: "role:shop", name: "sales-*.csv", by: "06:00", days: [mon, tue, wed, thu, fri, sat], timezone: Local}
         on_expiry: drop             # or dead_letter
         accept_from: ["*"]          # origin nodes, by name, pattern or role:NAME
       uploads:

@@ -23,6 +23,8 @@ func (h unitHost) Limits(unit string) queue.Limits { return h.router.View().Limi
 func (h unitHost) Sendable(f *queue.Flow)          { h.channels.Sendable(f) }
 func (h unitHost) Event(e event.Event)             { h.events.Record(e) }
 
+func (h unitHost) auditsBytes(address string) bool { return h.router.View().AuditsBytes(address) }
+
 func (h unitHost) Policy(name queue.Name) queue.Policy {
 	if psbroker.Owns(name) {
 		return h.broker.Policy(name)

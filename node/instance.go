@@ -30,6 +30,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/rollout"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/session"
+	"github.com/postroad-mq/postroad/node/internal/trail"
 	"github.com/postroad-mq/postroad/node/internal/units"
 	"github.com/postroad-mq/postroad/psbroker"
 	"github.com/postroad-mq/postroad/queue"
@@ -57,6 +58,7 @@ type instance struct {
 	destinations *custodian.Destinations
 	custodian    *custodian.Custodian
 	resets       resets.Watch
+	audit        *auditing
 	broker       *psbroker.Broker
 	sessions     *session.Service
 	folders      *folders
@@ -111,6 +113,7 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 		n.events.Record(e)
 	}
 	n.rollout = n.newRollout(resumed)
+	restored := n.dir.Restored()
 	if err := n.openUnits(); err != nil {
 		return err
 	}
@@ -135,6 +138,7 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 	if err := n.listeners.bind(self); err != nil {
 		return err
 	}
+	n.startAudit(restored)
 	n.run(n.spreader.Run)
 	n.run(n.clusters.Run)
 	n.run(n.destinations.Run)
@@ -172,8 +176,10 @@ func needsIdentity(network *plan.Network, self *plan.Node) bool {
 // the hosts of hosts.go before the last part exists.
 func (n *instance) buildCore(network *plan.Network) (err error) {
 	n.events = events.New(n.name, n.log)
-	custodyWork := wake.New()
-	n.units = units.New(queue.Options{Node: n.name, Host: unitHost{n}, CustodyWork: custodyWork, Log: n.log}, n.dir.UnitDir)
+	custodyWork, auditWork := wake.New(), wake.New()
+	n.units = units.New(queue.Options{
+		Node: n.name, Host: unitHost{n}, CustodyWork: custodyWork, AuditWork: auditWork, AuditsBytes: unitHost{n}.auditsBytes, Log: n.log,
+	}, n.dir.UnitDir)
 	n.onClose(n.units.Close)
 	n.channels, err = channel.Open(channel.Options{
 		Network: network, Self: n.name, Identity: n.identity, ResetKey: n.dir.ResetKey, Host: channelHost{n}, Log: n.log,
@@ -203,6 +209,7 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 		Router: n.router, Links: n.links, Units: n.units, Destinations: n.destinations, Events: n.events, Log: n.log, Work: custodyWork,
 	})
 	n.resets = resets.Watch{Router: n.router, Units: n.units, Events: n.events}
+	n.audit = n.buildAudit(auditWork)
 	n.run(func(ctx context.Context) { n.events.Run(ctx, n.units) })
 	n.onClose(n.channels.Close) // before the events stop, so that its last ones are stored
 	return nil
@@ -280,12 +287,16 @@ func (n *instance) recordOperation(r admin.Record) {
 	}
 	n.log.Info("operation", "operation", r.Operation, "arguments", args,
 		"user", r.User, "address", r.Address, "through", r.Node, "at", r.At, "outcome", outcome)
+	n.audit.keeper.Record(trail.OperationRecord(r))
+	if e, ok := trail.OperationEvent(r); ok {
+		n.events.Record(e)
+	}
 }
 
 // problems returns what needs attention in the parts that package operate does not look at.
 func (n *instance) problems() []admin.Problem {
 	return slices.Concat(n.folders.problems(), n.broker.Problems(), n.reloadProblems(),
-		n.destinations.Problems(), n.resets.Problems(), abandonedFolders(n.dir, n.router.View().Network))
+		n.destinations.Problems(), n.resets.Problems(), n.audit.problems(), abandonedFolders(n.dir, n.router.View().Network))
 }
 
 func (n *instance) onClose(closer func() error) { n.closers = append(n.closers, closer) }

@@ -15,7 +15,7 @@ type area struct {
 
 func newArea(stored store.Table, clock *clock, reportDamage func(text string)) *area {
 	t := &table{Table: stored}
-	return &area{t, newTimers(t), newNotes(t, clock, reportDamage)}
+	return &area{t, newTimers(t), newNotes(notePrefix, t, clock, reportDamage)}
 }
 
 // A table is a store.Table that tells damage from other read errors, and remembers the first of those.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -54,6 +55,7 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 
 func (c *Consumer) dropDamaged(tag uint64, id string, cause error) error {
 	return c.endLease(tag, func(r ref) error {
+		c.queue.audit(audit.Dead, r, "", "its body was damaged, and it was removed")
 		r.seg.lane.finish(r)
 		r.seg.lane.reportLoss(r.seq, r.seq+1, "message "+id+" in the spool: "+cause.Error())
 		return fault.New(fault.Damaged, "message %q of %s is damaged and has been removed: %v", id, c.queue, cause).

@@ -21,6 +21,7 @@ type batch struct {
 	cost     int  // what sealing will add to the store's cost
 	bytes    int  // of new records
 	totals   bool // the unit's totals must be written
+	audited  bool // it has audit records
 	freed    bool // there may be more room after it
 }
 

@@ -28,6 +28,7 @@ type Consumer struct {
 
 	// The rest is guarded by the unit's lock.
 	selection *selection // nil if it takes any message
+	user      string     // for the audit trail
 	credit    int
 	lastTag   uint64
 	leases    leaseTable

@@ -48,6 +48,7 @@ func (u *Unit) repairDamage() {
 		l.moveHeadOverGap()
 	}
 	u.onDisk.notes.removeDamaged()
+	u.journal.notes.removeDamaged()
 }
 
 // repair reports the lane's damage, and removes what is lost.

@@ -18,6 +18,7 @@ const (
 	termPrefix    = "i" // term, lane, last number: the segment has a record with this term
 	bodyPrefix    = "b" // hash: how many records refer to this body of the spool
 	notePrefix    = "n" // table, key: see tables.go
+	auditPrefix   = "a" // table, key: see tables_audit.go
 )
 
 func key(prefix string, numbers ...uint64) string {

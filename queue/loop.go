@@ -94,6 +94,7 @@ func (u *Unit) seal() batch {
 	for _, s := range open.segments {
 		s.seal()
 	}
+	open.audited = u.journal.seal()
 	if open.totals || u.disk.Cost() > 0 && u.clock.sinceSaved() > time.Second {
 		u.storeTotals()
 	}
@@ -111,6 +112,9 @@ func (u *Unit) publish(b *batch) {
 	}
 	for _, l := range b.lanes {
 		l.queue.dispatch()
+	}
+	if b.audited {
+		u.opts.AuditWork.Notify()
 	}
 	u.trimCache()
 }

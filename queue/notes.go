@@ -21,6 +21,7 @@ func (tx *Tx) Notes(transient bool) NoteWriter { return tx.unit.area(transient).
 
 // notes is the NoteWriter of one area. Each value is stored behind the time at which it ends.
 type notes struct {
+	prefix       string
 	table        *table
 	clock        *clock
 	reportDamage func(text string)
@@ -30,12 +31,12 @@ type notes struct {
 	nextRound instant
 }
 
-func newNotes(t *table, clock *clock, reportDamage func(string)) *notes {
-	return &notes{table: t, clock: clock, reportDamage: reportDamage, damaged: set[string]{}}
+func newNotes(prefix string, t *table, clock *clock, reportDamage func(string)) *notes {
+	return &notes{prefix: prefix, table: t, clock: clock, reportDamage: reportDamage, damaged: set[string]{}}
 }
 
 func (n *notes) Get(table, key string) []byte {
-	value, _ := n.read(notePrefix + table + key)
+	value, _ := n.read(n.prefix + table + key)
 	return value
 }
 
@@ -47,7 +48,7 @@ func (n *notes) read(key string) (value []byte, ended bool) {
 	if damage != nil {
 		n.damaged.add(key)
 		n.reportDamage(fmt.Sprintf("the note %q is lost, so messages that it guarded may be repeated: %v",
-			key[len(notePrefix):], damage))
+			key[len(n.prefix):], damage))
 	}
 	if stored == nil {
 		return nil, false
@@ -60,7 +61,7 @@ func (n *notes) read(key string) (value []byte, ended bool) {
 }
 
 func (n *notes) Keys(table, prefix, from string, limit int) []string {
-	base := notePrefix + table
+	base := n.prefix + table
 	keys := n.table.keys(base+prefix, base+from, limit)
 	for i := range keys {
 		keys[i] = keys[i][len(base):]
@@ -73,12 +74,12 @@ func (n *notes) Set(table, key string, value []byte, keep time.Duration) {
 	if keep > 0 {
 		ends = n.clock.now.add(keep)
 	}
-	key = notePrefix + table + key
+	key = n.prefix + table + key
 	delete(n.damaged, key)
 	n.table.Set(key, append(binenc.AppendInt(make([]byte, 0, len(value)+12), int64(ends)), value...))
 }
 
-func (n *notes) Delete(table, key string) { n.table.Delete(notePrefix + table + key) }
+func (n *notes) Delete(table, key string) { n.table.Delete(n.prefix + table + key) }
 
 func (n *notes) removeDamaged() {
 	for key := range n.damaged {
@@ -93,7 +94,7 @@ func (n *notes) sweep() {
 		return
 	}
 	for range pagesPerSweep {
-		keys, removed := n.table.keys(notePrefix, n.sweptTo, notesPerPage), 0
+		keys, removed := n.table.keys(n.prefix, n.sweptTo, notesPerPage), 0
 		for _, key := range keys {
 			if _, ended := n.read(key); ended {
 				n.table.Discard(key)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -16,6 +17,7 @@ func (tx *Tx) DeadLetter(e *message.Entry, h *message.Header, address, reason st
 	dead, header := *e, *h
 	message.Restamp(&dead, &header, message.Stamp{}) // its number is settled, and a redrive under it would be dropped
 	dead.Dead, dead.For = reason[:min(len(reason), maxReasonBytes)], address
+	tx.AuditMessage(audit.Dead, h, address, "", dead.Dead)
 	tx.Append(tx.Queue(Name{Queue: tx.unit.opts.DeadQueue}), &dead, &header)
 }
 
@@ -38,6 +40,7 @@ func (q *Queue) deadLetter(r ref, reason string) {
 func (q *Queue) expire(r ref) {
 	messages := int64(r.slot().messages)
 	q.counts.Expired += messages
+	q.audit(audit.Expired, r, "", "")
 	if q.policy.DeadLetterExpired {
 		var h message.Header
 		r.header(&h)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 )
@@ -133,6 +134,9 @@ func (tx *Tx) Append(q *Queue, e *message.Entry, h *message.Header) {
 	q, e, h = q.current().forCustody(e, h)
 	q.lane(h.Priority, h.Transient).append(e, h)
 	q.counts.In += h.Count()
+	if q.name.Kind == Group || q.name.Kind == Local && !q.isDeadLetters() {
+		tx.AuditMessage(audit.Arrived, h, q.policy.Address, "", "")
+	}
 	if h.Receipt != "" && q.name.Kind == Local && !q.isDeadLetters() {
 		q.sendReceipt(h, "arrived", "")
 	}

@@ -16,6 +16,7 @@ type slot struct {
 	spooled    bool
 	receipt    bool
 	custody    message.CustodyRole
+	kind       message.Kind
 	size       int64
 	born       instant
 	due        instant

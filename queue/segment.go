@@ -55,7 +55,7 @@ func (s *segment) addSlot(end int, e *message.Entry, h *message.Header, born ins
 		end: uint32(end), record: uint32(end - len(e.Record)), messages: int32(h.Count()), size: h.Size,
 		spooled: h.Spooled, receipt: h.Receipt != "", born: born, key: h.Key, publication: s.lane.queue.publicationOf(h),
 	}
-	sl.custody = h.Custody.Role
+	sl.custody, sl.kind = h.Custody.Role, h.Kind
 	if sl.custody.IsControl() && e.For != uncounted {
 		sl.messages = 1
 	}

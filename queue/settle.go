@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -55,8 +56,7 @@ func (c *Consumer) settle(tag uint64, outcome message.Outcome, reason string) bo
 	case !r.ok():
 		return false
 	case outcome == message.Ack:
-		q.counts.Out += int64(r.slot().messages)
-		q.leave(r, "consumed", "")
+		c.acknowledge(r, audit.Consumed, "")
 	case outcome == message.Reject && !q.isDeadLetters():
 		q.deadLetter(r, "rejected: "+cmp.Or(reason, "the consumer gave no reason"))
 	case outcome == message.Release:
@@ -65,6 +65,15 @@ func (c *Consumer) settle(tag uint64, outcome message.Outcome, reason string) bo
 		q.retry(r, cmp.Or(reason, "the consumer returned it"), outcome != message.Retry)
 	}
 	return true
+}
+
+func (c *Consumer) acknowledge(r ref, event audit.Event, detail string) {
+	q := c.queue
+	q.counts.Out += int64(r.slot().messages)
+	if q.name.Kind != Topic { // there the broker takes a delayed publication that has come due
+		q.audit(event, r, c.user, detail)
+	}
+	q.leave(r, "consumed", "")
 }
 
 // giveBack ends a lease and leaves the record in its place.

@@ -49,6 +49,9 @@ type Options struct {
 	Host        Host
 	Memory      *Memory     // shared by the node's units
 	CustodyWork wake.Signal // notified when TakeCustodyWork has become true; may be nil
+	AuditWork   wake.Signal // notified when audit records have been committed; may be nil
+	// AuditsBytes reports whether the byte messages for an address are recorded. It is called like the Host; may be nil.
+	AuditsBytes func(address string) bool
 	Log         *slog.Logger
 	Wall        func() time.Time // time.Now if nil
 }
@@ -78,6 +81,7 @@ type Unit struct {
 	leases           *leases
 	bodies           *bodyCounts
 	catalog          *catalog
+	journal          *journal
 	toDispatch       set[*Queue] // whose dispatch stopped to let others have the lock
 	toRepair         set[*lane]  // in which a read has met damage
 	custodyWork      bool
@@ -131,6 +135,7 @@ func newUnit(opts Options, disk *store.Store) (*Unit, error) {
 		leases:      newLeases(),
 		bodies:      newBodyCounts(onDisk.table, inMemory.table),
 		catalog:     newCatalog(stored.lastLane),
+		journal:     newJournal(newNotes(auditPrefix, onDisk.table, clock, opts.reportDamage)),
 		toDispatch:  set[*Queue]{},
 		toRepair:    set[*lane]{},
 		custodyWork: true,

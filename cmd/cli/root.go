@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postroad-mq/postroad/cmd/cli/internal/audit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/bench"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/doctor"
@@ -81,6 +82,7 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 		operate.RestoreCommand(tty),
 		operate.RenameCommand(tty),
 	)
+	section("Prove it:", audit.Command(tty), audit.TrackCommand(tty), audit.ExpectCommand(tty))
 	return root
 }
 

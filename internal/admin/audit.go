@@ -1,8 +1,12 @@
 package admin
 
 import (
+	"cmp"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -17,6 +21,23 @@ var (
 	// ListExpected says which of the senders under `expect` have delivered.
 	ListExpected = Op[ExpectSearch, ExpectPage]{Name: "expect.ls"}
 )
+
+// ReadsAudit reports whether an operation is one of those above, which an auditor may run.
+func ReadsAudit(name string) bool {
+	return name == ListAudit.Name || name == VerifyAudit.Name || name == Track.Name || name == ListExpected.Name
+}
+
+// CountLate returns how many senders are late for each of the node's own queues that has `expect`.
+var CountLate = Op[None, []LateCount]{Name: "expect.late"}
+
+// LateCount is a row of CountLate.
+type LateCount struct {
+	Queue string `json:"queue"`
+	Late  int    `json:"late"`
+}
+
+// Backup is the name under which a backup is recorded. It is a stream, and so no Op.
+const Backup = "backup"
 
 // The rows of a page, if its search names no limit, and at most.
 const (
@@ -37,6 +58,8 @@ type AuditSearch struct {
 	NewestFirst bool   `json:"newest_first,omitempty"`
 	Limit       int    `json:"limit,omitempty"`
 	After       string `json:"after,omitempty"` // the Next of an earlier page
+
+	ExactNames
 }
 
 // AuditPage has records in the order in which the node got them. A long search may give a short or empty page that
@@ -70,6 +93,11 @@ type AuditRecord struct {
 	Unit   string `json:"unit"`
 	Number uint64 `json:"number"` // in the chain of that unit at Node
 
+	ExactNames
+}
+
+// ExactNames holds the twins of an id and a name that are not UTF-8.
+type ExactNames struct {
 	IDBase64   message.Base64 `json:"id_base64,omitempty"`
 	NameBase64 message.Base64 `json:"name_base64,omitempty"`
 }
@@ -94,6 +122,7 @@ type TrackSearch struct {
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
 	RowSearch
+	ExactNames
 }
 
 // RowSearch chooses a page of rows.
@@ -108,6 +137,40 @@ type RowSearch struct {
 type RowCounts struct {
 	Total  int            `json:"total"`  // that match the search
 	States map[string]int `json:"states"` // of all rows, whether or not they match
+}
+
+// PageLimit returns the most rows that a search with this limit gets.
+func PageLimit(limit int) (int, error) {
+	if limit < 0 || limit > MaxAuditRows {
+		return 0, fault.New(fault.Invalid, "the limit must lie between 1 and %d", MaxAuditRows).WithRemedy("ask for the rest as another page")
+	}
+	return cmp.Or(limit, DefaultAuditRows), nil
+}
+
+// PageOf returns the rows that s chooses. states are those that a row can have.
+func PageOf[T any](rows []T, s RowSearch, states []string, describe func(T) (node, state string)) ([]T, RowCounts, error) {
+	page, counts := []T{}, RowCounts{States: map[string]int{}}
+	limit, err := PageLimit(s.Limit)
+	switch {
+	case err != nil:
+		return nil, counts, err
+	case s.Offset < 0:
+		return nil, counts, fault.New(fault.Invalid, "the offset must not be negative")
+	case s.State != "" && !slices.Contains(states, s.State):
+		return nil, counts, fault.New(fault.Invalid, "there is no state %q", s.State).WithRemedy("use one of %s", strings.Join(states, ", "))
+	}
+	for _, row := range rows {
+		node, state := describe(row)
+		counts.States[state]++
+		if !strings.Contains(node, s.Node) || s.State != "" && s.State != state {
+			continue
+		}
+		counts.Total++
+		if counts.Total > s.Offset && len(page) < limit {
+			page = append(page, row)
+		}
+	}
+	return page, counts, nil
 }
 
 // The states of a Destination.

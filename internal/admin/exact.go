@@ -17,3 +17,13 @@ func (m *MessageID) useTwins() { m.ID = m.IDBase64.Or(m.ID) }
 
 func (d *Decision) setTwins() { d.IDBase64 = message.Exact(d.ID) }
 func (d *Decision) useTwins() { d.ID = d.IDBase64.Or(d.ID) }
+
+func exactNames(id, name string) ExactNames {
+	return ExactNames{message.Exact(id), message.Exact(name)}
+}
+
+func (s *AuditSearch) setTwins() { s.ExactNames = exactNames(s.ID, s.Name) }
+func (s *AuditSearch) useTwins() { s.ID, s.Name = s.IDBase64.Or(s.ID), s.NameBase64.Or(s.Name) }
+
+func (s *TrackSearch) setTwins() { s.ExactNames = exactNames(s.ID, s.Name) }
+func (s *TrackSearch) useTwins() { s.ID, s.Name = s.IDBase64.Or(s.ID), s.NameBase64.Or(s.Name) }

@@ -16,6 +16,14 @@ type Who struct {
 	Node    string `json:"node,omitempty"`    // to which the user connected, if that is another node
 }
 
+// Name names the person in a sentence.
+func (w Who) Name() string {
+	if w.User == "" {
+		return "an operator"
+	}
+	return "user " + w.User
+}
+
 type whoKey struct{}
 
 // WhoFrom returns who asked for the operation that has this context.
@@ -59,6 +67,11 @@ func (g *Gate) Run(ctx context.Context, who Who, name string, args []byte) ([]by
 		g.record(r)
 	}
 	return result, err
+}
+
+// Note records something that a person has done other than by an operation.
+func (g *Gate) Note(who Who, name string, err error) {
+	g.record(Record{Who: who, Operation: name, Err: err})
 }
 
 // Refuse records that an operation was not permitted, and returns the refusal.

@@ -12,3 +12,14 @@ func FreeDisk(dir string) (int64, error) {
 	err = windows.GetDiskFreeSpaceEx(path, &free, nil, nil)
 	return int64(free), err
 }
+
+// DiskSize returns the size of the file system of dir.
+func DiskSize(dir string) (int64, error) {
+	path, err := windows.UTF16PtrFromString(dir)
+	if err != nil {
+		return 0, err
+	}
+	var size uint64
+	err = windows.GetDiskFreeSpaceEx(path, nil, &size, nil)
+	return int64(size), err
+}

@@ -28,6 +28,16 @@ const (
 	Reloaded     Kind = "reloaded"
 	Certificate  Kind = "certificate"
 
+	Started       Kind = "started" // its text says whether the stop before it was clean
+	Paused        Kind = "paused"  // a queue, or the channel to a peer
+	Resumed       Kind = "resumed"
+	Moved         Kind = "moved"
+	Released      Kind = "released"
+	Backup        Kind = "backup"
+	Late          Kind = "late"          // an expected sender has missed its time
+	LateReceived  Kind = "late_received" // and has delivered since
+	AuditOverflow Kind = "audit_overflow"
+
 	OperationRefused Kind = "operation_refused" // a request or an answer between nodes was forged, altered or replayed
 
 	RevisionApplied    Kind = "revision_applied"
@@ -42,6 +52,7 @@ type Event struct {
 	Time  time.Time `json:"time"`
 	Peer  string    `json:"peer,omitempty"`
 	Queue string    `json:"queue,omitempty"`
+	User  string    `json:"user,omitempty"` // who caused it
 	Text  string    `json:"text"`
 }
 

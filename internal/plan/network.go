@@ -46,6 +46,7 @@ type Network struct {
 	Revoked     []string // Serial numbers, as big.Int.Text(16) writes them.
 
 	UnknownDestinationWait time.Duration
+	Audit                  AuditLimits `json:",omitzero"`
 
 	Units    []*Unit    // By name; includes DefaultUnit.
 	Nodes    []*Node    // By name.

@@ -31,7 +31,9 @@ type Queue struct {
 	DeadLetterExpired bool
 	AcceptFrom        []string // For Network.MatchNode.
 
-	Custody Custody `json:",omitzero"`
+	Custody Custody       `json:",omitzero"`
+	Audit   bool          `json:",omitzero"` // byte messages are recorded too
+	Expect  []Expectation `json:",omitzero"`
 
 	Inbox  *Inbox // Only on a local queue.
 	Outbox *Outbox

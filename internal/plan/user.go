@@ -18,6 +18,14 @@ const (
 	Get Action = "get"
 	Pub Action = "pub"
 	Sub Action = "sub"
+	// Read has ReadAudit or ReadMetrics as its pattern.
+	Read Action = "read"
+)
+
+// What a Read grant can name.
+const (
+	ReadAudit   = "audit"
+	ReadMetrics = "metrics"
 )
 
 // Grant permits one action on some queues or topics.

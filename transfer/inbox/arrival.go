@@ -15,6 +15,7 @@ import (
 	"github.com/zeebo/blake3"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -39,6 +40,14 @@ type target struct {
 	name    string // below the inbox
 	size    int64
 	replace bool // a file of that name
+}
+
+// outcome returns how the audit trail records a message that the inbox is done with.
+func (a *arrival) outcome() audit.Event {
+	if a.landedAs == "" {
+		return audit.Superseded
+	}
+	return audit.Landed
 }
 
 func newArrival(d message.Delivery) *arrival {

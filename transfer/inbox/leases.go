@@ -113,7 +113,7 @@ func (l *leases) ack(ctx context.Context, arrivals []*arrival, also func(*queue.
 	return l.unit.UpdateWait(ctx, func(tx *queue.Tx) error {
 		for _, a := range arrivals {
 			if tx.CheckLease(l.consumer, a.Tag) == nil {
-				tx.Ack(l.consumer, a.Tag)
+				tx.AckAs(l.consumer, a.Tag, a.outcome(), a.landedAs)
 				also(tx, a)
 			}
 		}

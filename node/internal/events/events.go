@@ -42,7 +42,8 @@ func (r *Recorder) Record(e event.Event) {
 func (r *Recorder) write(e event.Event) {
 	level := slog.LevelWarn
 	switch e.Kind {
-	case event.ChannelUp, event.Reloaded, event.Expired, event.Purged:
+	case event.ChannelUp, event.Reloaded, event.Expired, event.Purged, event.Started, event.Paused, event.Resumed,
+		event.Moved, event.Released, event.Backup, event.LateReceived:
 		level = slog.LevelInfo
 	case event.Damage, event.UnitFailed:
 		level = slog.LevelError

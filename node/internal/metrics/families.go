@@ -146,3 +146,8 @@ func (s scrape) ofConsumers(groups []admin.Consumer) {
 	t.add(counter, "consumer_dead_total", "Publications that became dead letters.", func(g row) float64 { return float64(g.Dead) })
 	t.add(counter, "consumer_dropped_total", "Publications that a full topic dropped unread.", func(g row) float64 { return float64(g.Dropped) })
 }
+
+func (s scrape) ofExpected(counts []admin.LateCount) {
+	t := table[admin.LateCount]{s, counts, []string{"queue"}, func(c admin.LateCount) []string { return []string{c.Queue} }}
+	t.add(gauge, "expect_late", "Expected senders whose file is overdue.", func(c admin.LateCount) float64 { return float64(c.Late) })
+}

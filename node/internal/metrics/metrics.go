@@ -52,4 +52,8 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s.ofQueues(status.Queues)
 	s.ofChannels(status.Channels)
 	s.ofConsumers(consumers)
+	// A node whose default unit is out of service has no trail to judge by, and must still be scraped.
+	if late, err := admin.CountLate.Call(ctx, c.call, admin.None{}); err == nil {
+		s.ofExpected(late)
+	}
 }

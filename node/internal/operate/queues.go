@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -115,6 +116,9 @@ func discard(ctx context.Context, queues []*queue.Queue, s message.Selector) (ad
 	var count admin.Count
 	for _, q := range queues {
 		n, err := q.Sweep(ctx, s, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+			if !m.Confirmed {
+				tx.AuditMessage(audit.Purged, &m.Header, m.Address(), admin.WhoFrom(ctx).User, "")
+			}
 			tx.Withdraw(m)
 			return true, nil
 		})
@@ -140,9 +144,10 @@ func (o *queueOps) purge(ctx context.Context, s admin.Selection) (admin.Count, e
 	for more := count; err == nil && more.Messages > 0 && o.broker.Unsent().Fill(s.Queue); count.Messages += more.Messages {
 		more, err = discard(ctx, queues, s.Selector)
 	}
-	if count.Messages > 0 && s.Queue != plan.SysEvents {
-		o.events.Record(event.Event{Kind: event.Purged, Queue: s.Queue,
-			Text: fmt.Sprintf("an operator purged %d from %s", count.Messages, s.Queue)})
+	if count.Messages > 0 {
+		who := admin.WhoFrom(ctx)
+		o.events.Record(event.Event{Kind: event.Purged, Queue: s.Queue, User: who.User,
+			Text: fmt.Sprintf("%s purged %d from %s", who.Name(), count.Messages, s.Queue)})
 	}
 	return count, err
 }
@@ -171,6 +176,8 @@ func (o *queueOps) redrive(ctx context.Context, s admin.Selection) (count admin.
 		err := o.sendAgain(tx, m)
 		if err != nil {
 			stayed, firstErr = stayed+m.Header.Count(), cmp.Or(firstErr, err)
+		} else {
+			tx.AuditMessage(audit.Redriven, &m.Header, m.For, admin.WhoFrom(ctx).User, "")
 		}
 		return err == nil, nil
 	})
@@ -263,6 +270,7 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			}
 			err := o.router.Forward(tx, &to, e, m.Header)
 			if err == nil {
+				auditMove(tx, m, to.Address.String(), admin.WhoFrom(ctx).User)
 				tx.Withdraw(m)
 			}
 			return err == nil, err
@@ -281,6 +289,16 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			WithRemedy("move them at the relay that holds them, or run `postroad channel release %s` and move the dead letters", node)
 	}
 	return count, nil
+}
+
+// auditMove records a move if either destination has records of the message.
+func auditMove(tx *queue.Tx, m *queue.Stored, to, user string) {
+	from := cmp.Or(m.For, m.Address())
+	if tx.Audits(&m.Header, from) || tx.Audits(&m.Header, to) {
+		r := audit.About(audit.Moved, &m.Header, to)
+		r.User, r.Detail = user, from
+		tx.Audit(r)
+	}
 }
 
 // leadsTo reports whether the messages of q are at a destination already, or on their way to it.

@@ -22,12 +22,14 @@ type View struct {
 
 	trust    *route.Trust
 	removed  map[string]bool // the nodes that a reload has taken out of the file
-	resolved sync.Map        // address to plan.Destination
+	audited  audited
+	resolved sync.Map // address to plan.Destination
 }
 
 // newView returns the view that follows before, which is nil at the start.
 func newView(routes *linkstate.Routes, before *View) *View {
 	v := &View{Network: routes.Network, Self: routes.Network.Node(routes.Self), trust: routes.Trust, removed: map[string]bool{}}
+	v.audited = findAudited(v.Network)
 	if before != nil {
 		for _, name := range slices.AppendSeq(before.NodeNames(), maps.Keys(before.removed)) {
 			if v.Node(name) == nil {

@@ -1,7 +1,9 @@
 package session
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -88,8 +90,27 @@ func (s *Session) User() string { return s.user }
 // CheckAdmin fails unless the session may administer the node.
 func (s *Session) CheckAdmin() error { return s.mayAdminister(s.service.router.View()) }
 
-// CheckMonitor fails unless the session may read the node's events, which also entitles it to the metrics.
+// mayReadOnly reports whether the user has a `read` grant.
+func (id *identity) mayReadOnly(v *router.View, what string) bool {
+	user, _ := id.lookUp(v)
+	return user != nil && slices.Contains(user.Allow, plan.Grant{Action: plan.Read, Pattern: what})
+}
+
+// MayAudit reports whether the session may read the audit trail.
+func (s *Session) MayAudit() bool {
+	return s.CheckAdmin() == nil || s.mayReadOnly(s.service.router.View(), plan.ReadAudit)
+}
+
+// CheckMonitor fails unless the session may read the metrics. A grant to get the node's events also entitles it.
 func (s *Session) CheckMonitor() error {
 	v := s.service.router.View()
-	return s.mayUseQueue(v, plan.Get, plan.Address{Queue: plan.SysEvents, Node: v.Self.Name}, "")
+	if s.mayReadOnly(v, plan.ReadMetrics) {
+		return nil
+	}
+	err := s.mayUseQueue(v, plan.Get, plan.Address{Queue: plan.SysEvents, Node: v.Self.Name}, "")
+	if errors.Is(err, fault.Denied) {
+		return fault.New(fault.Denied, "user %s may not read the metrics", s.user).
+			WithRemedy("add `{read: metrics}` under the user's `allow`")
+	}
+	return err
 }

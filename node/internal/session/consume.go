@@ -56,6 +56,9 @@ func (s *Session) Consume(r Reading) (Consumer, error) {
 
 // keep adds c to the session, or closes it.
 func (s *Session) keep(c *consumer) (err error) {
+	if c.leases != nil {
+		c.leases.SetUser(s.user)
+	}
 	s.mu.Lock()
 	switch {
 	case s.closed:

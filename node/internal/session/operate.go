@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 
@@ -27,10 +28,13 @@ func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, 
 		return gate.Run(ctx, who, name, args)
 	}
 	switch err := s.CheckAdmin(); {
-	case err == nil:
+	case err == nil, admin.ReadsAudit(name) && s.mayReadOnly(s.service.router.View(), plan.ReadAudit):
 		return run(ctx, name, args)
 	case handler.Changes:
 		return nil, gate.Refuse(who, name, args, err)
+	case admin.ReadsAudit(name) && errors.Is(err, fault.Denied):
+		return nil, fault.New(fault.Denied, "user %s may not read the audit trail", s.user).
+			WithRemedy("add `{read: audit}` under the user's `allow`")
 	default:
 		return s.follow(ctx, run, name, args, err)
 	}
@@ -38,6 +42,12 @@ func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, 
 
 // Backup writes an archive of the running node.
 func (s *Session) Backup(ctx context.Context, w io.Writer) error {
+	err := s.backup(ctx, w)
+	s.service.gate.Note(admin.Who{User: s.user, Address: s.address}, admin.Backup, err)
+	return err
+}
+
+func (s *Session) backup(ctx context.Context, w io.Writer) error {
 	if err := s.CheckAdmin(); err != nil {
 		return err
 	}

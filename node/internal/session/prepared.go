@@ -6,6 +6,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -84,6 +85,7 @@ func (s *Session) decide(tx *queue.Tx, m *queue.Stored, commit bool) error {
 		if err := s.service.broker.Commit(tx, &message.Entry{Record: m.Record, Age: m.Age}, &m.Header); err != nil {
 			return err
 		}
+		s.auditPut(tx, &m.Header, plan.Address{})
 	} else if commit {
 		to, err := v.Destination(m.For)
 		if err != nil {
@@ -92,6 +94,7 @@ func (s *Session) decide(tx *queue.Tx, m *queue.Stored, commit bool) error {
 		if err := r.Forward(tx, &to, message.Entry{Record: m.Record, Age: m.Age}, m.Header); err != nil {
 			return err
 		}
+		s.auditPut(tx, &m.Header, to.Address)
 	} else if m.Header.OwnID {
 		queue.IDTable.Delete(tx.Notes(false), idKey(m.For, m.Header.ID)) // it was never put, so it may be put again
 	}

@@ -5,7 +5,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -84,6 +87,7 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 	}
 	for _, p := range places {
 		s.remember(tx, p.staged)
+		s.auditPut(tx, &p.header, p.to.Address)
 		if p.log != nil {
 			p.log.Publish(tx, &p.entry, &p.header)
 		} else {
@@ -91,6 +95,15 @@ func (s *Session) store(tx *queue.Tx, puts []*staged) error {
 		}
 	}
 	return nil
+}
+
+// auditPut records a put, if its message has records. A publication has no address.
+func (s *Session) auditPut(tx *queue.Tx, h *message.Header, to plan.Address) {
+	if h.Kind != message.Bytes || s.service.router.View().AuditsPut(to, h.Topic) {
+		r := audit.About(audit.Put, h, to.String())
+		r.User, r.Address = s.user, s.address
+		tx.Audit(r)
+	}
 }
 
 // digestBytes is how much of a body's hash is kept with a producer's own id.

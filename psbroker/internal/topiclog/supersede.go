@@ -3,6 +3,7 @@ package topiclog
 import (
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -50,6 +51,9 @@ func (s *superseder) supersede(tx *queue.Tx, place queue.Place) {
 // topic and file name.
 func (s *superseder) drop(tx *queue.Tx, like *message.Header, old queue.Newest) {
 	if m, held := tx.At(s.queue, old.Place); held {
+		var h message.Header
+		m.Header(&h)
+		tx.AuditMessage(audit.Superseded, &h, "", "", "in the topic's log")
 		s.retention.withdraw(tx, m)
 	}
 	for p := range s.positions.matching(like.Topic) {
@@ -64,6 +68,7 @@ func (s *superseder) drop(tx *queue.Tx, like *message.Header, old queue.Newest) 
 			// A copy that is on its way goes on. Otherwise a line that is slower than the publisher would deliver none.
 			moving := m.Leased || m.Bound && !p.reader.held.Load()
 			if !moving && m.Header.Topic == like.Topic && m.Header.Path == like.Path {
+				tx.AuditMessage(audit.Superseded, &m.Header, m.Address(), "", "")
 				tx.Remove(m)
 			}
 			return true

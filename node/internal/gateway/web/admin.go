@@ -21,7 +21,8 @@ func (s *server) whoami(c *call) error {
 		Node  string `json:"node"`
 		User  string `json:"user"`
 		Admin bool   `json:"admin"`
-	}{s.Sessions.Info().Node, c.session.User(), c.session.CheckAdmin() == nil})
+		Audit bool   `json:"audit,omitempty"` // the user is no admin, and may read the audit trail
+	}{s.Sessions.Info().Node, c.session.User(), c.session.CheckAdmin() == nil, c.session.CheckAdmin() != nil && c.session.MayAudit()})
 }
 
 type operation struct {
