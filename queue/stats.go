@@ -107,8 +107,11 @@ func (u *Unit) Status() admin.Unit {
 		Name: u.opts.Name, UsedBytes: u.quota.used(), QuotaBytes: u.quota.size(), FreeDiskBytes: u.quota.freeDisk,
 		Commits: u.committer.commits, CommitSeconds: u.committer.syncTime.Seconds(),
 	}
-	if u.failure != nil {
+	switch {
+	case u.failure != nil:
 		s.Error = u.failure.Error()
+	case u.closing:
+		s.Error = "it is closed"
 	}
 	return s
 }

@@ -23,8 +23,8 @@ func TestOnlyABodyThatIsGoneOrShortIsDamaged(t *testing.T) {
 			"open": func() (Body, error) { return nil, cause },
 			"read": func() (Body, error) { return failingBody{cause}, nil },
 		} {
-			u := Uploads{}.Join(1, 10, ranges.Set{{Start: 0, End: 10}}, open, time.Now())
-			if _, _, err := u.Next(make([]byte, 10)); err == nil || errors.Is(err, fault.Damaged) != damaged || u.Sent() {
+			u := Uploads{}.Join(1, 10, ranges.Set{{Start: 0, End: 10}}, time.Now())
+			if _, _, err := u.Next(make([]byte, 10), open); err == nil || errors.Is(err, fault.Damaged) != damaged || u.Sent() {
 				t.Errorf("%s fails with %v: Next = %v", step, cause, err)
 			}
 		}

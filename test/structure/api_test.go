@@ -123,6 +123,8 @@ func TestDaemonPartsTakeInternalTypes(t *testing.T) {
 	t.Parallel()
 	// These only judge their argument, or make something whose every use takes an internal type.
 	harmless := []string{"psbroker.IsAddress", "psbroker.Owns", "queue.Temporary", "transfer.NewDownloads"}
+	// These need a transaction of an open unit.
+	harmless = append(harmless, "queue.CopiesOf", "queue.Streams")
 	packages := importable(t)
 	for _, path := range daemonParts {
 		scope := packages[path].Scope()
