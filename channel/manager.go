@@ -238,6 +238,12 @@ func (m *Manager) Reconnect(peer string) {
 	}
 }
 
+// CanDial reports whether this end has a line to peer.
+func (m *Manager) CanDial(peer string) bool {
+	p := m.neighbour(peer)
+	return p != nil && len(p.lines()) > 0
+}
+
 // Wake dials an idle on-demand channel, if this end can. State is then no longer Idle once Host.Changed is called.
 func (m *Manager) Wake(peer string) {
 	if p := m.neighbour(peer); p != nil {

@@ -100,8 +100,8 @@ func (c callChannels) Connect(ctx context.Context, peer string) {
 	defer cancel()
 	tick := time.NewTicker(10 * time.Millisecond)
 	defer tick.Stop()
-	c.Wake(peer)
-	for state := c.State(peer); state == channel.Idle || state == channel.Connecting; state = c.State(peer) {
+	for state := c.State(peer); state == channel.Connecting || state == channel.Idle && c.CanDial(peer); state = c.State(peer) {
+		c.Wake(peer) // each time, as a reload ends a dial
 		select {
 		case <-ctx.Done():
 			return

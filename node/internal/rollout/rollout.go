@@ -46,6 +46,7 @@ type Parts struct {
 // Channels is the part of channel.Manager that a rollout uses.
 type Channels interface {
 	State(peer string) channel.State
+	Wake(peer string)
 	Reconnect(peer string)
 	Visit(ctx context.Context, peer string, talk func(ask func(request []byte) ([]byte, error)) error) error
 }

@@ -56,7 +56,7 @@ type neighbour struct {
 	offers   uint64 // the revision that it has
 	refused  uint64 // the revision of its that this node would not have
 	absent   bool   // it takes no part, because of its release or its file
-	dial     bool   // there is news for which an idle channel is dialled
+	dial     bool   // there is news for which an idle channel is dialled, until it has been told
 }
 
 func newSpreader(self string, parts Parts, supplier *supplier, fetcher *fetcher, board *board) *spreader {
@@ -213,11 +213,7 @@ func (s *spreader) tell(ctx context.Context, n *neighbour) error {
 		if !needed {
 			return nil
 		}
-		to := s.parts.Calls.To(n.name)
-		if seen.dial {
-			to = to.Waking()
-		}
-		theirs, err := newsCall.Call(ctx, to, ours)
+		theirs, err := newsCall.Call(ctx, s.parts.Calls.To(n.name), ours)
 		absent := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Denied)
 		s.mu.Lock()
 		if err != nil && len(ours.Reports) > 0 {
@@ -233,7 +229,8 @@ func (s *spreader) tell(ctx context.Context, n *neighbour) error {
 	}
 }
 
-// nextNews returns what to tell a neighbour, if anything, and a copy of what was known of it.
+// nextNews returns what to tell a neighbour now, if anything, and a copy of what was known of it. A channel that it
+// dials brings the neighbour's goroutine back here when its state changes, also if a reload has ended that dial.
 func (s *spreader) nextNews(n *neighbour) (ours news, seen neighbour, needed bool) {
 	state := s.parts.Channels.State(n.name)
 	hop, _ := s.nextHop()
@@ -241,8 +238,10 @@ func (s *spreader) nextNews(n *neighbour) (ours news, seen neighbour, needed boo
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	seen = *n
-	n.dial = false
-	if n.absent || state != channel.Up && (state != channel.Idle || !seen.dial) {
+	if state == channel.Idle && n.dial && !n.absent {
+		s.parts.Channels.Wake(n.name)
+	}
+	if state != channel.Up || n.absent {
 		return ours, seen, false
 	}
 	if hop == n.name {
@@ -252,7 +251,9 @@ func (s *spreader) nextNews(n *neighbour) (ours news, seen neighbour, needed boo
 		}
 		ours.Reports = s.board.takeUnsent()
 	}
-	return ours, seen, !n.informed || n.told != ours.Serial || len(ours.Reports) > 0
+	needed = !n.informed || n.told != ours.Serial || len(ours.Reports) > 0
+	n.dial = n.dial && needed
+	return ours, seen, needed
 }
 
 func (s *spreader) fetchIfNewer(ctx context.Context, n *neighbour) error {
