@@ -148,6 +148,16 @@ func (d *draft) after(node string) *plan.Network {
 	return d.before(node)
 }
 
+// newClientAddress returns where the managing node is to serve clients, or "" if that stays as it is.
+func (d *draft) newClientAddress() string {
+	manager := d.network.ManagedFrom
+	was, now := d.before(manager).Node(manager), d.after(manager).Node(manager)
+	if was == nil || was.Client == now.Client {
+		return ""
+	}
+	return cmp.Or(now.Client, plan.DefaultClient)
+}
+
 // members returns the nodes of the file, and those that it lacks but that nodes outside --to still have as neighbours.
 func (d *draft) members() []string {
 	names := d.network.NodeNames()

@@ -67,7 +67,7 @@ func pushCommand(tty *terminal.Terminal) *cobra.Command {
 	flags.StringSliceVar(&o.to, "to", nil, "apply the file only at the nodes that match `PATTERN`: a name, a name with *, or role:NAME")
 	command.DurationFlag(cmd, &o.rollbackAfter, "rollback-after", "how long a node that the file cuts off tries, before it goes back")
 	command.DurationFlag(cmd, &o.wait, "wait", "wait this long for the nodes, and exit with 4 if some have not applied it")
-	flags.BoolVar(&o.force, "force", false, "push even if that may cut nodes off for good")
+	flags.BoolVar(&o.force, "force", false, "push even if that may cut nodes off, or lock you out, for good")
 	flags.Uint64Var(&o.after, "after", 0, "confirm that the file takes `REVISION`, which was pushed from elsewhere, into account")
 	conn := command.ConnectionFlags(cmd)
 	return command.RunOnFile(cmd, func(network *plan.Network, _ []string) error {
@@ -94,7 +94,7 @@ func (p *pusher) run(ctx context.Context, network *plan.Network) error {
 		if err := terminal.PrintResult(p.tty, r, "Nothing changes: revision %d has this file and these certificates.", r.Revision); err != nil || p.dryRun {
 			return err
 		}
-		return cmp.Or(remember(network, d.previous), p.await(ctx, d.targets))
+		return cmp.Or(remember(network, d.previous), p.await(ctx, d))
 	}
 	p.preview(r)
 	if err := p.checkSafe(d); err != nil {
@@ -113,7 +113,7 @@ func (p *pusher) run(ctx context.Context, network *plan.Network) error {
 	if err := terminal.PrintResult(p.tty, r, "Pushed revision %d. `postroad config status` shows how far it has come.", r.Revision); err != nil {
 		return err
 	}
-	return p.await(ctx, d.targets)
+	return p.await(ctx, d)
 }
 
 // draft asks the managing node what the network runs now.
@@ -159,12 +159,15 @@ func (p *pusher) preview(r result) {
 }
 
 func (p *pusher) checkSafe(d *draft) error {
+	if nodes := d.unexpected(); len(nodes) > 0 {
+		p.tty.Notef("warning: --to leaves out every neighbour of %s; a new node cannot connect until one of them has this file", someNodes(nodes))
+	}
 	risks := d.risks()
 	for _, risk := range risks {
 		p.tty.Notef("warning: %v", risk)
 	}
 	if len(risks) > 0 && !p.force {
-		return errors.New("nothing was pushed, as that could cut nodes off for good; follow the advice above, or add --force")
+		return errors.New("nothing was pushed, as no later push might be able to undo it; follow the advice above, or add --force")
 	}
 	return nil
 }

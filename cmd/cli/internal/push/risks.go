@@ -9,8 +9,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-// risks returns the ways in which the revision could cut off a node that does not have it yet. Such a node could not
-// fetch it, nor any later one, so no rollback would help.
+// risks returns the ways in which the revision could prevent the next one, so that no rollback would help. It may cut
+// off a node that does not have it yet, or lock the operators out.
 func (d *draft) risks() (risks []error) {
 	if stranded := d.stranded(); len(stranded) > 0 {
 		risks = append(risks, fmt.Errorf("this takes the last line from %s; first push the new line beside the old one, "+
@@ -20,10 +20,20 @@ func (d *draft) risks() (risks []error) {
 		risks = append(risks, fmt.Errorf("this revokes the certificate of %s, through which all nodes get revisions; "+
 			"run `postroad cert replace %[1]s` first", manager))
 	}
+	if manager := d.network.ManagedFrom; !canBeAdministered(d.after(manager), manager) {
+		risks = append(risks, fmt.Errorf("this leaves %s without an admin, so nobody could push again; "+
+			"give a user `admin: true`, and `nodes` that include %[1]s", manager))
+	}
 	if err := d.checkAuthorities(); err != nil {
 		risks = append(risks, err)
 	}
 	return risks
+}
+
+// canBeAdministered reports whether a node asks for no login, or has an admin.
+func canBeAdministered(network *plan.Network, node string) bool {
+	return len(network.Users) == 0 ||
+		slices.ContainsFunc(network.Users, func(u *plan.User) bool { return u.Admin && network.MatchNode(u.Nodes, node) })
 }
 
 // stranded returns the nodes that the revision could not reach, if each ran its present file while the nodes before it
@@ -56,6 +66,11 @@ func (d *draft) stillConnects(c *plan.Channel, ahead, behind string) bool {
 	if old == nil || old.ExtraCipher != c.ExtraCipher {
 		return false
 	}
+	// A node that has missed a push may know only the channel that it loses now.
+	if report := d.reports[behind]; report.Digest != before.Digest && d.losesChannel(behind) &&
+		!slices.ContainsFunc(old.LinesFrom(behind), func(l plan.Line) bool { return slices.Contains(report.Lines, l.Address) }) {
+		return false
+	}
 	for _, line := range c.LinesFrom(ahead) {
 		if slices.ContainsFunc(old.LinesFrom(ahead), func(l plan.Line) bool { return l.Address == line.Address }) {
 			return true
@@ -73,6 +88,19 @@ func (d *draft) stillConnects(c *plan.Channel, ahead, behind string) bool {
 		left := line.Address == was.Advertise && line.Address != now.Advertise
 		return !left && slices.Contains(d.reports[behind].Lines, line.Address)
 	})
+}
+
+// unexpected returns the new nodes that no neighbour will know, because --to leaves those on their earlier file.
+func (d *draft) unexpected() []string {
+	return slices.DeleteFunc(slices.Clone(d.targets), func(name string) bool {
+		neighbours := d.network.Neighbours(name)
+		return d.before(name).Node(name) != nil || len(neighbours) == 0 || slices.ContainsFunc(neighbours, d.isTarget)
+	})
+}
+
+// losesChannel reports whether the file takes any channel from a node.
+func (d *draft) losesChannel(node string) bool {
+	return slices.ContainsFunc(d.before(node).ChannelsOf(node), func(c *plan.Channel) bool { return d.network.Channel(c.From, c.To) == nil })
 }
 
 // checkAuthorities holds a change of CA to its steps. A CA may be used only once every node trusts it, and may be

@@ -86,18 +86,23 @@ func showCommand(tty *terminal.Terminal) *cobra.Command {
 }
 
 // await waits, for as long as --wait says, until no target is pending.
-func (p *pusher) await(ctx context.Context, targets []string) error {
+func (p *pusher) await(ctx context.Context, d *draft) error {
 	if p.wait == 0 {
 		return nil
 	}
-	w := &watcher{conn: p.conn, targets: targets}
+	w := &watcher{conn: p.conn, targets: d.targets}
 	defer w.close()
-	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(targets), "node"))
+	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
 	deadline := time.Now().Add(p.wait)
 	for pause := minPollPause; ; pause = min(2*pause, maxPollPause) {
 		behind, err := w.behind(ctx)
 		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
-		if time.Now().Before(deadline) && (pending || errors.Is(err, client.ErrUnreachable)) && ctx.Err() == nil {
+		unreachable := errors.Is(err, client.ErrUnreachable)
+		if moved := d.newClientAddress(); unreachable && moved != "" {
+			return exit.Errorf(exit.Unreachable, "the revision is on its way, and moves the address of %s; go on with `postroad config status -s %s`",
+				d.network.ManagedFrom, moved)
+		}
+		if time.Now().Before(deadline) && (pending || unreachable) && ctx.Err() == nil {
 			command.Sleep(ctx, pause)
 			continue
 		}
@@ -106,7 +111,7 @@ func (p *pusher) await(ctx context.Context, targets []string) error {
 		} else if err != nil {
 			return err
 		}
-		return p.reportBehind(behind, len(targets))
+		return p.reportBehind(behind, len(d.targets))
 	}
 }
 
@@ -116,7 +121,7 @@ func (p *pusher) reportBehind(behind []revision.Report, targets int) error {
 		return nil
 	}
 	for _, r := range behind[:min(len(behind), maxListedNodes)] {
-		p.tty.Notef("%s is %s: %s", r.Node, strings.ReplaceAll(string(r.State), "_", " "), r.Reason)
+		p.tty.Notef("%s (%s): %s", r.Node, r.State, r.Reason)
 	}
 	return exit.Errorf(exit.Fewer, "%d of %s have not applied it; see `postroad config status`", len(behind), terminal.Plural(targets, "node"))
 }
