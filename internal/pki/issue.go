@@ -189,7 +189,7 @@ func selfSign(network *plan.Network, key crypto.Signer, write writeFunc) (Entry,
 func loadAuthority(network *plan.Network) (*authority, error) {
 	key, err := readKey(caKeyPath(network.PKIDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("issuing one needs the CA's key: %w; run this on the machine that keeps ca.key", err)
+		return nil, fmt.Errorf("signing needs the CA's key: %w; run this on the machine that keeps ca.key", err)
 	} else if err != nil {
 		return nil, err
 	}

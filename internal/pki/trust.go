@@ -66,7 +66,7 @@ func renewal(cert *x509.Certificate) string {
 	if cert.IsCA {
 		return "make a new CA with `postroad cert change-ca add`"
 	}
-	return fmt.Sprintf("run `postroad cert renew %s`, copy the certificate to that node and reload it", cert.Subject.CommonName)
+	return fmt.Sprintf("run `postroad cert renew %s`, and push the certificate, or copy it to that node and reload", cert.Subject.CommonName)
 }
 
 func stamp(t time.Time) string { return t.UTC().Format("2006-01-02 15:04:05 UTC") }

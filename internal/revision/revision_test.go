@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"testing"
@@ -39,14 +41,32 @@ func signed(t interface{ Fatal(...any) }, r Revision) *Signed {
 	return s
 }
 
-func TestARevisionKeepsItsFieldsAndItsEncoding(t *testing.T) {
+// unpackFixture reads a packed revision of format 1. Those files are never written again.
+func unpackFixture(t *testing.T, name string, base *Signed) *Signed {
+	packed, err := os.ReadFile(filepath.Join("testdata", name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := Unpack(packed, base)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+// Revisions are stored, and travel between releases.
+func TestTheFirstFormatIsStillRead(t *testing.T) {
+	whole := unpackFixture(t, "whole.packed", nil)
+	changed := unpackFixture(t, "difference.packed", whole)
+	if !reflect.DeepEqual(whole.Revision, sample(3)) || !reflect.DeepEqual(changed.Revision, sample(4)) {
+		t.Errorf("got %+v and %+v", whole.Revision, changed.Revision)
+	}
+}
+
+func TestARevisionIsReadWholeOrNotAtAll(t *testing.T) {
 	s := signed(t, sample(3))
 	if !reflect.DeepEqual(s.Revision, sample(3)) {
 		t.Errorf("got %+v", s.Revision)
-	}
-	// Revisions are stored, and travel between releases.
-	if got := fmt.Sprintf("%x", s.Hash[:8]); got != "HASH" {
-		t.Errorf("the encoding has changed: its hash begins with %s", got)
 	}
 	for size := range len(s.Bytes) {
 		if _, err := Decode(s.Bytes[:size]); !errors.Is(err, fault.Invalid) {

@@ -82,6 +82,7 @@ func TestAShopsDeadLetterIsDealtWithFromTheDesk(t *testing.T) {
 		d.run(node, "get sys.replies --reject")
 	}
 	d.await("hq", "status --network", "sys.dead --at shop")
+	d.await("relay", "status --network", "On hq: See why with `postroad get sys.dead --peek --all --json --at shop`")
 	var survey admin.Survey
 	rig.Must(t, json.Unmarshal([]byte(d.run("hq", "status --network --json")), &survey))
 	i := slices.IndexFunc(survey.Problems, func(p admin.NodeProblem) bool { return p.Node == "shop" })
@@ -112,6 +113,7 @@ func TestAShopsDeadLetterIsDealtWithFromTheDesk(t *testing.T) {
 	rig.Refused(t, d.try("relay", "queue ls --at shop"), 1, "only hq operates")
 	rig.Refused(t, d.try("hq", "queue ls --at shpo"), 1, `"shop"`)
 	rig.Refused(t, d.try("hq", "queue purge sys.dead --at="), 2, "names no node")
+	rig.Refused(t, d.try("hq", "queue purge sys.dead --at-wait 1s"), 2, "needs --at")
 	rig.Refused(t, d.try("hq", "get prices --at shop"), 2, "--peek")
 }
 

@@ -93,10 +93,18 @@ func TestOneDeskRunsTheNetwork(t *testing.T) {
 	d.await(4, revision.Current, online...)
 	rig.Mentions(t, d.run("channel", "ls"), d.Address("new"))
 
-	// AT
+	// A shop's dead letter is sent again, and its log is read.
+	at := func(args ...string) string { return d.run(append(args, "--at", "a", "--at-wait", "40s")...) }
+	d.run("put", "jobs@a", "stocktaking", "--follow")
+	d.Node("a").Run(append([]string{"get", "jobs", "--wait", "40s", "--reject"}, d.login...)...) // as the shop's own program does
+	rig.Mentions(t, at("get", "sys.dead", "--peek", "--wait", "40s"), "stocktaking")
+	rig.Mentions(t, at("queue", "redrive"), "redrove 1 message")
+	rig.Mentions(t, at("get", "jobs", "--peek"), "stocktaking")
+	rig.Mentions(t, at("logs"), "applied revision 4, by boss", "operation=queue.redrive")
+	rig.Refused(t, d.try("logs", "--at", "away"), 3, "nothing was done there")
 
 	// The shop that was away catches up, and keeps what it has learned.
-	rig.Refused(t, d.try("config", "push", "--wait", "1ms"), 4, "away is pending")
+	rig.Refused(t, d.try("config", "push", "--wait", "1ms"), 4, "away (pending)")
 	d.Start("away")
 	d.await(4, revision.Current, "away")
 	for _, site := range []string{"a", "away"} {

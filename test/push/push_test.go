@@ -1,6 +1,7 @@
 package push
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -94,6 +95,9 @@ func TestAPushToSomeNodesLeavesTheOthers(t *testing.T) {
 		t.Error("a node runs the wrong file")
 	}
 	rig.Mentions(t, httpGet(t, d.Address("web"), "/v1/admin/config.history"), `"revision":2`)
+	d.edit("  b: {", "  c: {role: shop, client: $c}\n  b: {")
+	rig.Refused(t, d.try("config", "push", "--dry-run", "--to", "a"), 0, "leaves out every neighbour of 1 node (c)")
+	d.edit("  c: {role: shop, client: $c}\n", "")
 	d.push("--wait", "40s")
 	d.await(3, revision.Current, "hq", "a", "b")
 }
@@ -102,7 +106,7 @@ func TestTheSiteDecidesWhatAPushMayTouch(t *testing.T) {
 	d := newDesk(t, twoShops, "hq", "a")
 	shop, elsewhere := d.Node("a"), t.TempDir()
 	d.edit("client: $a", fmt.Sprintf("client: $a, queues: {files: {inbox: {dir: '%s/in', exec: ['%[1]s/bin/load']}}}", elsewhere))
-	rig.Refused(t, d.try("config", "push", "--yes", "--to", "a", "--wait", "40s"), 4, "a is refused", "--allow-exec")
+	rig.Refused(t, d.try("config", "push", "--yes", "--to", "a", "--wait", "40s"), 4, "a (refused)", "--allow-exec")
 	shop.Flags = []string{"--allow-exec", elsewhere + "/bin"}
 	rig.Restart(shop)
 	rig.Until(t, func() error {
@@ -130,7 +134,7 @@ func TestAShopWhoseCertificateHasExpiredFetchesANewOne(t *testing.T) {
 	}
 	d.Start("a", "b")
 	d.Node("a").Run("put", "sales", "waited")
-	d.Node("hq").AwaitLog(`peer=a.*expired|expired.*peer=a`)
+	d.Node("hq").AwaitLog(`certificate of \\"a\\".*expired`)
 	if d.Node("hq").Depth("sales") != 0 {
 		t.Fatal("a message came from a node whose certificate has expired")
 	}
@@ -176,6 +180,56 @@ func TestTwoOperatorsCannotUndoEachOther(t *testing.T) {
 	rig.Mentions(t, d.push("--after", "2"), "Remove queue theirs")
 }
 
+func TestAShopKeepsItsParentUntilItKnowsOfTheNext(t *testing.T) {
+	d := newDesk(t, `network: acme
+topology: tree
+managed_from: hq
+nodes:
+  hq: {listen: $listen, client: $hq}
+  north: {parent: hq, listen: $northListen, client: $north}
+  a: {parent: hq, client: $a}
+`, "hq", "north", "a")
+	d.push("--wait", "40s")
+	d.Node("a").Stop()
+	const added = "channels: [{from: a, to: north}]\nnodes:"
+	d.edit("nodes:", added)
+	d.push()
+	d.edit(added, "nodes:", "a: {parent: hq", "a: {parent: north")
+	rig.Refused(t, d.try("config", "push", "--yes"), 1, "takes the last line from 1 node (a)")
+	d.Start("a")
+	d.await(2, revision.Current, "hq", "north", "a")
+	d.push()
+	d.await(3, revision.Current, "hq", "north", "a")
+}
+
+func TestAPushCannotLockTheOperatorsOut(t *testing.T) {
+	d := newDesk(t, twoShops, "hq")
+	d.edit("nodes:", fmt.Sprintf("users: {ops: {password_hash: '%s', admin: true, nodes: [a]}}\nnodes:", hash(t, "secret")))
+	rig.Refused(t, d.try("config", "push", "--yes"), 1, "leaves hq without an admin", "--force")
+	d.edit(", nodes: [a]", "")
+	d.push()
+}
+
+func TestAWaitSaysThatThePushMayHaveMovedItsAddress(t *testing.T) {
+	d := newDesk(t, twoShops, "hq")
+	d.edit("client: $hq", "client: $moved")
+	rig.Refused(t, d.try("config", "push", "--yes", "--wait", "40s"), 3, "on its way", "-s "+d.Address("moved"))
+}
+
+func TestARemovedLoginStaysRemovedAfterARollback(t *testing.T) {
+	till := fmt.Sprintf("  till: {password_hash: '%s', allow: [{put: '*'}]}\n", hash(t, "till"))
+	d := newDesk(t, twoShops+fmt.Sprintf("users:\n  ops: {password_hash: '%s', admin: true}\n", hash(t, "ops"))+till, "hq", "a")
+	d.login = d.as("ops", "ops")
+	put := append([]string{"put", "sales", "one"}, d.as("till", "till")...)
+	d.Node("a").Run(put...)
+	d.edit(till, "", "a: {role: shop,", "a: {role: shop, uplink: {lines: [$closed]},")
+	d.push("--rollback-after", "100ms")
+	d.await(0, revision.RolledBack, "a")
+	rig.Refused(t, d.Node("a").Try(nil, put...), 1, "password")
+	rig.Restart(d.Node("a"))
+	rig.Refused(t, d.Node("a").Try(nil, put...), 1, "password")
+}
+
 func TestOnDemandShopsAreReached(t *testing.T) {
 	text := strings.NewReplacer("a: {role: shop,", "a: {role: shop, uplink: {mode: on_demand, idle: 100ms, poll: 1s},",
 		"b: {role: shop,", "b: {role: shop, listen: $bListen, uplink: {mode: on_demand, idle: 100ms},").Replace(twoShops)
@@ -198,6 +252,16 @@ func TestANeighbourOfTheEarlierReleaseIsLeftAlone(t *testing.T) {
 	d.await(1, revision.Current, "hq", "a")
 	rig.Mentions(t, d.await(0, revision.Pending, "b").Reason, "upgrade")
 	old.Run("put", "sales", "as before", "--follow")
+	old.Run("put", "sys.replies", "unwanted")
+	old.Run("get", "sys.replies", "--reject")
+	rig.Until(t, func() error {
+		report := d.run("status", "--network")
+		if !strings.Contains(report, "On b, without --at: ") || !strings.Contains(report, "b runs a different network file") ||
+			strings.Count(report, "different network file") != 1 {
+			return errors.New(report)
+		}
+		return nil
+	})
 	if slices.ContainsFunc(old.Status().Channels, func(c admin.Channel) bool { return c.LastError != "" }) {
 		t.Errorf("its channel has suffered: %+v", old.Status().Channels)
 	}

@@ -43,7 +43,7 @@ func (r *Recorder) write(e event.Event) {
 	level := slog.LevelWarn
 	switch e.Kind {
 	case event.ChannelUp, event.Reloaded, event.Expired, event.Purged, event.Started, event.Paused, event.Resumed,
-		event.Moved, event.Released, event.Backup, event.LateReceived:
+		event.Moved, event.Released, event.Backup, event.LateReceived, event.RevisionApplied:
 		level = slog.LevelInfo
 	case event.Damage, event.UnitFailed:
 		level = slog.LevelError

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,6 +72,28 @@ func compareFiles(theirs, ours fileVersion, self string) string {
 		return fmt.Sprintf(", which is older than that of %s (%s)", self, evidence)
 	}
 	return fmt.Sprintf(", which is newer than that of %s (%s)", self, evidence)
+}
+
+// files returns the file of each node that has answered. A node of the first release does not name its own, but lists
+// each neighbour with another as a problem. If such a neighbour has the digest ours, the node has some other.
+func (r *round) files(ours string) map[string]fileVersion {
+	files := map[string]fileVersion{}
+	for node, answer := range r.answers {
+		files[node] = answer.File
+		if slices.ContainsFunc(answer.Problems, func(p admin.Problem) bool { return r.fileOfAccused(p) == ours }) {
+			files[node] = fileVersion{Digest: "unknown"}
+		}
+	}
+	return files
+}
+
+// fileOfAccused returns the digest of the neighbour that such a problem is about. It is empty for any other problem,
+// and if that neighbour has not named its file.
+func (r *round) fileOfAccused(p admin.Problem) string {
+	if peer, found := strings.CutSuffix(p.What, " runs a different network file."); found && r.answers[peer] != nil {
+		return r.answers[peer].File.Digest
+	}
+	return ""
 }
 
 // neighbourFiles returns the files of the connected neighbours. It asks one neighbour for each file that differs.

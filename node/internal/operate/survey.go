@@ -36,6 +36,9 @@ type summary struct {
 	AgeSeconds   float64         `json:"age,omitempty"`  // if another node has answered from memory
 }
 
+// isOfFirstRelease reports whether the node neither says which file it runs, nor knows --at.
+func (s *summary) isOfFirstRelease() bool { return s.File.Digest == "" }
+
 // An end is a channel as one of its two nodes sees it.
 type end struct {
 	State         string        `json:"state"`

@@ -146,9 +146,9 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 	for _, n := range nodes {
 		var found problems
 		if answer := p.answers[n.Name]; answer != nil {
-			found = slices.Clone(answer.Problems)
+			found = slices.DeleteFunc(slices.Clone(answer.Problems), func(problem admin.Problem) bool { return p.fileOfAccused(problem) != "" })
 			if answer.MoreProblems > 0 {
-				found.add(false, fmt.Sprintf("Only %d of its %d problems are shown here.", len(found), len(found)+answer.MoreProblems),
+				found.add(false, fmt.Sprintf("Only %d of its %d problems are shown here.", len(answer.Problems), len(answer.Problems)+answer.MoreProblems),
 					"`postroad status` shows them all.")
 			}
 		} else if err := p.failures[n.Name]; err != nil && n.State == admin.NodeUnreachable {
@@ -168,24 +168,24 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 			all = append(all, admin.NodeProblem{Node: n.Name, Problem: problem})
 		}
 	}
-	files := map[string]fileVersion{}
-	for node, answer := range p.answers {
-		files[node] = answer.File
-	}
-	all = append(all, otherFileProblems(p.network, p.self, files)...)
+	all = append(all, otherFileProblems(p.network, p.self, p.files(p.network.Digest))...)
 	slices.SortStableFunc(all, func(a, b admin.NodeProblem) int { return rank(b.Problem) - rank(a.Problem) })
 	return all
 }
 
-// remedyAt keeps a remedy for another node from acting on this one. Unless this node operates the others, the commands
-// are then refused here, and work at that node.
+// remedyAt keeps a remedy for another node from acting on this one. Unless this node operates that one, the commands
+// are then refused here, so the remedy says where they work.
 func (p *surveyBuilder) remedyAt(node, remedy string) string {
 	there := admin.RemedyAt(remedy, node)
 	switch {
 	case node == p.self || there == remedy:
 		return remedy
+	case p.answers[node] != nil && p.answers[node].isOfFirstRelease():
+		return "On " + node + ", without --at: " + there
 	case p.network.ManagedFrom == "":
 		return "On " + node + ": " + there
+	case p.network.ManagedFrom != p.self:
+		return "On " + p.network.ManagedFrom + ": " + there
 	}
 	return there
 }

@@ -74,6 +74,10 @@ func (m *manager) fetchNonce(ctx context.Context, node string) ([]byte, error) {
 		return nil, err
 	}
 	nonce, err := askNonce.Call(ctx, m.Calls.To(node).Waking(), call.None{})
+	if call.IsUnknownMethod(err) {
+		return nil, fault.New(fault.NotFound, "%s runs a release that cannot be operated from another node", node).
+			WithRemedy("upgrade it, or run the command there without --at")
+	}
 	if err == nil || errors.Is(err, fault.Denied) || errors.Is(err, fault.NotFound) {
 		return nonce, err
 	}

@@ -39,6 +39,9 @@ func (at *At) Run(ctx context.Context, work func(context.Context, admin.Caller) 
 	if t, ok := ctx.Value(targetKey{}).(target); ok { // this is one of the runs that eachNode makes
 		return work(ctx, t.call.At(t.node))
 	}
+	if at.Given() && !at.cmd.Flags().Changed("at") {
+		return exit.Usagef("--at-wait needs --at")
+	}
 	if at.Given() && at.Pattern == "" { // a script's unset variable must not turn a purge on this node
 		return exit.Usagef("--at names no node; give a name or a pattern")
 	}
@@ -152,8 +155,10 @@ func summarize(tty *terminal.Terminal, outcomes []outcome) error {
 	}
 	all := terminal.Plural(len(outcomes), "node")
 	switch {
+	case silent > 0 && failed > 0:
+		return exit.Errorf(exit.Unreachable, "%d of %s did not answer, and it failed at %d", silent, all, failed)
 	case silent > 0:
-		return exit.Errorf(exit.Unreachable, "%d of %s did not answer, and %d failed", silent, all, failed)
+		return exit.Errorf(exit.Unreachable, "%d of %s did not answer", silent, all)
 	case failed > 0:
 		return exit.Errorf(code, "it failed at %d of %s", failed, all)
 	case empty > 0 && empty == len(outcomes):

@@ -172,7 +172,7 @@ func Running(network *plan.Network, node *plan.Node, s *admin.Status) []Finding 
 			findings = append(findings, finding(check, OK, "%s, so its file and clock are not known", c.State))
 			continue
 		case c.ConfigDigest != s.ConfigDigest:
-			findings = append(findings, finding(check, Warn, "%s runs a different network file; copy the current one, and reload", c.Peer))
+			findings = append(findings, finding(check, Warn, "%s runs a different network file; `postroad status` says which is newer, and what to do", c.Peer))
 		default:
 			findings = append(findings, finding(check, OK, "up over %s, with the same network file", c.Transport))
 		}
