@@ -8,7 +8,7 @@ maintainer: Postroad maintainers
 description: Store-and-forward message network for sites on slow or unreliable links
 contents:
   - {src: "${BINARY}", dst: /usr/bin/postroad, expand: true}
-  - {src: packaging/postroad.service, dst: /usr/lib/systemd/system/postroad.service}
+  - {src: cmd/cli/internal/service/postroad.service, dst: /usr/lib/systemd/system/postroad.service}
   - {src: docs/*.md, dst: /usr/share/doc/postroad/}
   - {src: examples/network.yaml, dst: /usr/share/doc/postroad/network.yaml}
   - {dst: /etc/postroad, type: dir}

@@ -23,6 +23,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/receive"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/send"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/serve"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/service"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/setup"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/config"
@@ -34,7 +35,7 @@ func Main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // The first signal asks for a clean end; a second one kills.
 	tty := &terminal.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	os.Exit(execute(ctx, tty, os.Args[1:]))
+	os.Exit(service.Host(ctx, tty, func(ctx context.Context) int { return execute(ctx, tty, os.Args[1:]) }))
 }
 
 func newRoot(tty *terminal.Terminal) *cobra.Command {
@@ -51,7 +52,7 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 		}
 	}
 	section("Set up and run:",
-		serve.DemoCommand(tty), serve.UpCommand(tty), serve.RunCommand(tty),
+		serve.DemoCommand(tty), serve.UpCommand(tty), serve.RunCommand(tty), service.Command(tty),
 		setup.InitCommand(tty), setup.ConfigCommand(tty), setup.CertCommand(tty), setup.UserCommand(tty),
 		versionCommand(tty),
 	)

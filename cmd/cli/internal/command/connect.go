@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"os"
@@ -23,6 +24,7 @@ import (
 const (
 	maxPasswordBytes  = 4096
 	completionTimeout = 2 * time.Second
+	systemRoots       = "system" // as the value of --ca
 )
 
 // Connection holds the options that say how to reach a node.
@@ -41,7 +43,7 @@ func ConnectionFlags(cmd *cobra.Command) *Connection {
 	flags.StringVar(&c.user, "user", os.Getenv("POSTROAD_USER"), "log in as `NAME` (or POSTROAD_USER)")
 	flags.StringVar(&c.passwordFile, "password-file", os.Getenv("POSTROAD_PASSWORD_FILE"),
 		"read the password from `FILE` (or POSTROAD_PASSWORD_FILE)")
-	flags.StringVar(&c.ca, "ca", os.Getenv("POSTROAD_CA"), "use TLS, and trust the CA in `FILE` (or POSTROAD_CA)")
+	flags.StringVar(&c.ca, "ca", os.Getenv("POSTROAD_CA"), "use TLS, and trust the CA in `FILE`, or with the word system this machine's CAs (or POSTROAD_CA)")
 	flags.Var(durationOrForever{(*duration)(&c.Reconnect)}, "reconnect", "how long to try a lost connection again, or forever")
 	return c
 }
@@ -78,12 +80,12 @@ func ReadPasswordFile(path string) (string, error) {
 }
 
 func (c *Connection) Dial(ctx context.Context) (*client.Client, error) {
-	password, err := c.password()
+	target, err := c.target()
 	if err != nil {
 		return nil, err
 	}
 	return client.Dial(ctx, c.Server, client.Options{
-		User: c.user, Password: password, CAFile: c.ca, Reconnect: cmp.Or(c.Reconnect, -1),
+		User: c.user, Password: target.Password, CAFile: target.CAFile, TLS: target.TLS, Reconnect: cmp.Or(c.Reconnect, -1),
 	})
 }
 
@@ -97,7 +99,11 @@ func (c *Connection) DialOperator(ctx context.Context) (*wire.Operator, error) {
 
 func (c *Connection) target() (wire.Target, error) {
 	password, err := c.password()
-	return wire.Target{Addresses: c.Server, User: c.user, Password: password, CAFile: c.ca}, err
+	target := wire.Target{Addresses: c.Server, User: c.user, Password: password, CAFile: c.ca}
+	if c.ca == systemRoots {
+		target.CAFile, target.TLS = "", &tls.Config{MinVersion: tls.VersionTLS13}
+	}
+	return target, err
 }
 
 // Operation makes cmd a client command that runs operations, at its node or wherever --at says. If its first argument

@@ -7,6 +7,8 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,12 +47,12 @@ const (
 	maxClockGap      = time.Minute
 )
 
-// Machine checks the node's certificate, its disk and the system's socket buffers.
+// Machine checks the node's certificate, its key, its disk and the system's network settings.
 func Machine(network *plan.Network, node *plan.Node) []Finding {
 	findings := []Finding{disk(node)}
 	if len(network.Neighbours(node.Name)) > 0 || node.TLS != nil {
 		findings = append(findings, certificate(network, node))
-		findings = append(findings, socketBuffers()...)
+		findings = slices.Concat(findings, keyMode(node), socketBuffers(), bbr("/proc/sys/net/ipv4"))
 	}
 	return findings
 }
@@ -105,6 +107,34 @@ func socketBuffers() (findings []Finding) {
 		}
 	}
 	return findings
+}
+
+// keyMode warns of a key that others may read. Windows has no such mode.
+func keyMode(node *plan.Node) []Finding {
+	_, _, key := pki.Files(node)
+	info, err := os.Stat(key)
+	if err != nil || runtime.GOOS == "windows" || info.Mode().Perm()&0o044 == 0 {
+		return nil
+	}
+	return []Finding{finding("key", Warn,
+		"others than its owner may read %s; make the node's user its owner, and run `chmod 600` on it", key)}
+}
+
+// bbr checks that a process without privileges may choose BBR, by the settings that Linux shows in dir.
+func bbr(dir string) []Finding {
+	const check, cost = "bbr", "so large files are slow on a line that loses packets"
+	allowed, err := os.ReadFile(filepath.Join(dir, "tcp_allowed_congestion_control"))
+	if err != nil {
+		return nil // Another system, or a container that does not show it.
+	}
+	if slices.Contains(strings.Fields(string(allowed)), "bbr") {
+		return []Finding{finding(check, OK, "TCP may use it")}
+	}
+	loaded, err := os.ReadFile(filepath.Join(dir, "tcp_available_congestion_control"))
+	if err == nil && slices.Contains(strings.Fields(string(loaded)), "bbr") {
+		return []Finding{finding(check, Warn, "it is not allowed, %s; add bbr to the sysctl net.ipv4.tcp_allowed_congestion_control", cost)}
+	}
+	return []Finding{finding(check, Warn, "it is not loaded, %s; run `modprobe tcp_bbr`", cost)}
 }
 
 // Lines tries each address that the node dials, by UDP and by TCP.

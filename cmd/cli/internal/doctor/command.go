@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -40,27 +41,32 @@ func Command(tty *terminal.Terminal) *cobra.Command {
 			return err
 		}
 		if !cmd.Flags().Changed("server") && node.Client != "" {
-			conn.Server = dialable(node.Client)
+			conn.Server = Dialable(node.Client)
 		}
-		findings := slices.Concat(Machine(network, node), Lines(cmd.Context(), network, node))
-		if status, err := conn.Status(cmd.Context()); err != nil {
-			findings = append(findings, Finding{Check: "node", Verdict: Warn,
-				Text: fmt.Sprintf("its neighbours' clocks and files were not checked: %v", err)})
-		} else {
-			findings = append(findings, Running(network, node, &status)...)
-		}
-		err = terminal.PrintTable(tty, findings, "CHECK RESULT DETAIL", func(f Finding) []string {
-			return []string{f.Check, string(f.Verdict), f.Text}
-		})
-		if failed := len(slices.DeleteFunc(findings, func(f Finding) bool { return f.Verdict != Fail })); failed > 0 {
-			return fmt.Errorf("%s failed", terminal.Plural(failed, "check"))
-		}
-		return err
+		return Examine(cmd.Context(), tty, conn, network, node)
 	})
 }
 
-// dialable turns a listener's "every interface" into loopback.
-func dialable(address string) string {
+// Examine makes every check and prints the findings. It fails if a check does.
+func Examine(ctx context.Context, tty *terminal.Terminal, conn *command.Connection, network *plan.Network, node *plan.Node) error {
+	findings := slices.Concat(Machine(network, node), Lines(ctx, network, node))
+	if status, err := conn.Status(ctx); err != nil {
+		findings = append(findings, Finding{Check: "node", Verdict: Warn,
+			Text: fmt.Sprintf("its neighbours' clocks and files were not checked: %v", err)})
+	} else {
+		findings = append(findings, Running(network, node, &status)...)
+	}
+	err := terminal.PrintTable(tty, findings, "CHECK RESULT DETAIL", func(f Finding) []string {
+		return []string{f.Check, string(f.Verdict), f.Text}
+	})
+	if failed := len(slices.DeleteFunc(findings, func(f Finding) bool { return f.Verdict != Fail })); failed > 0 {
+		return fmt.Errorf("%s failed", terminal.Plural(failed, "check"))
+	}
+	return err
+}
+
+// Dialable turns a listener's "every interface" into loopback.
+func Dialable(address string) string {
 	if host, port, err := net.SplitHostPort(address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return net.JoinHostPort("127.0.0.1", port)
 	}

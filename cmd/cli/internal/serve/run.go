@@ -17,6 +17,7 @@ import (
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
+	"github.com/postroad-mq/postroad/cmd/cli/internal/service"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/pki"
@@ -75,7 +76,12 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return startError(err)
 		}
+		stopReloads, err := service.ServeReloads(logger, n.Reload)
+		if err != nil {
+			return errors.Join(err, n.Close())
+		}
 		serve(cmd.Context(), hangups, logger, n.Reload)
+		stopReloads()
 		return n.Close()
 	}
 	return cmd

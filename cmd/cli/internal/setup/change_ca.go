@@ -40,10 +40,25 @@ func changeCACommand(tty *terminal.Terminal) *cobra.Command {
 			return err
 		}
 		defer tty.Notef("Run `postroad config push`, and wait until every node is current.")
+		if nodes := servingOwnCertificate(network); len(nodes) > 0 {
+			defer tty.Notef("Applications at %s trust ca.crt too. %s", terminal.Plural(len(nodes), "node"), forApplications[args[0]])
+		}
 		return terminal.PrintResult(tty, struct {
 			Step string `json:"step"`
 		}{args[0]}, "%s", done)
 	})
+}
+
+// forApplications says what each step asks of those who run applications.
+var forApplications = map[string]string{
+	"add":    "Give each of them this ca.crt before the switch.",
+	"switch": "Push only once each of them has the ca.crt with both CAs, or it can no longer connect.",
+	"drop":   "Give each of them this ca.crt, so that it stops trusting the old CA.",
+}
+
+// servingOwnCertificate returns the nodes that show applications a certificate from the network's CA.
+func servingOwnCertificate(network *plan.Network) []*plan.Node {
+	return slices.DeleteFunc(slices.Clone(network.Nodes), func(n *plan.Node) bool { return n.TLS == nil || n.TLS.Cert != "" })
 }
 
 func switchCA(tty *terminal.Terminal, network *plan.Network) error {

@@ -68,7 +68,8 @@ func configBundleCommand(tty *terminal.Terminal) *cobra.Command {
 		for _, f := range files {
 			result.Files = append(result.Files, f.name)
 		}
-		defer tty.Notef("It holds a private key. At the site, unpack it and run: postroad run -c %s --node %s", files[0].name, *name)
+		defer tty.Notef("It holds a private key. At the site, give it to `postroad service install`, or unpack it and run: postroad run -c %s --node %s",
+			files[0].name, *name)
 		return terminal.PrintResult(tty, result, "wrote %s: %s", result.Path, strings.Join(result.Files, ", "))
 	})
 }
