@@ -36,24 +36,23 @@ type Consumer struct {
 	outBytes  int
 	lastBatch int // its length, as a guess for the next
 	closed    bool
+	keeps     bool // its leases never time out
 }
 
 // Consume opens a consumer with no credit.
 func (q *Queue) Consume(selector message.Selector) (*Consumer, error) {
-	return q.ConsumeWhere(selector, nil)
+	return q.ConsumeWhere(selector, Condition{})
 }
 
-// ConsumeWhere is Consume for only those of the selected messages that where accepts. where runs with the unit locked,
-// must not keep the header, and must give the same answer each time. It sees a message once, and again only when that
-// is returned or comes due. The selector is served from an index, so put into it what it can express.
-func (q *Queue) ConsumeWhere(selector message.Selector, where func(*message.Header) bool) (c *Consumer, err error) {
+// ConsumeWhere is Consume for only those of the selected messages that meet a condition. The selector is served from an
+// index, so put into it what it can express.
+func (q *Queue) ConsumeWhere(selector message.Selector, where Condition) (c *Consumer, err error) {
 	err = q.unit.locked(func() {
 		q := q.current()
 		c = &Consumer{queue: q, wake: wake.New()}
 		q.unit.leases.watch(c)
-		if terms := selectorTerms(selector); len(terms) > 0 || where != nil {
-			c.selection = &selection{consumer: c, selector: selector, where: where, terms: terms}
-			q.selections.add(c.selection)
+		if terms := selectorTerms(selector); len(terms) > 0 || where.Accepts != nil {
+			c.selection = q.selections.open(&selection{consumer: c, selector: selector, where: where, terms: terms})
 		} else {
 			q.plain = append(q.plain, c)
 		}
@@ -171,6 +170,9 @@ func (c *Consumer) Extend() {
 	})
 }
 
+// KeepLeases makes the consumer's leases last until they are settled or it closes.
+func (c *Consumer) KeepLeases() { c.whileOpen(func() { c.keeps = true }) }
+
 // LeaseTime returns how long a lease lasts.
 func (c *Consumer) LeaseTime() (d time.Duration) {
 	c.whileOpen(func() { d = c.queue.policy.AckTimeout })
@@ -194,10 +196,10 @@ func (c *Consumer) errLeaseLost() error {
 func (c *Consumer) Close() {
 	q, u := c.queue, c.queue.unit
 	c.whileOpen(func() {
-		c.closed = true
+		c.closed, c.credit = true, 0
 		c.wake.Notify()
 		if c.selection != nil {
-			q.selections.remove(c.selection)
+			q.selections.close(c.selection, u.clock.now)
 		}
 		q.plain = slices.DeleteFunc(q.plain, func(other *Consumer) bool { return other == c })
 		q.owners.remove(c)

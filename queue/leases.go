@@ -40,6 +40,9 @@ func (ls *leases) checkDue(now instant) bool { return ls.nextCheck != 0 && ls.ne
 func (ls *leases) check(now instant, end func(c *Consumer, tag uint64) bool) {
 	ls.nextCheck = 0
 	for c := range ls.consumers {
+		if c.keeps {
+			continue
+		}
 		var overdue []uint64
 		for tag, l := range c.leases.all() {
 			if l.ends <= now {

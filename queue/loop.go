@@ -130,6 +130,7 @@ func (u *Unit) upkeep() {
 	for _, q := range u.catalog.queues {
 		q.report()
 		q.watchProgress()
+		q.selections.trimIdle(u.clock.now)
 	}
 }
 

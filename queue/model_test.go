@@ -37,7 +37,7 @@ type modelMessage struct {
 type modelConsumer struct {
 	*Consumer
 	selector message.Selector
-	where    func(*message.Header) bool
+	where    Condition
 	stale    []message.Delivery // whose leases have ended
 }
 
@@ -127,7 +127,7 @@ func (m *model) newConsumer() *modelConsumer {
 	c := &modelConsumer{selector: m.selector()}
 	if m.oneIn(3) {
 		unwanted := m.key()
-		c.where = func(h *message.Header) bool { return h.Key != unwanted }
+		c.where = Condition{Text: "not " + unwanted, Accepts: func(h *message.Header) bool { return h.Key != unwanted }}
 	}
 	var err error
 	c.Consumer, err = m.queue(orders).ConsumeWhere(c.selector, c.where)
@@ -177,7 +177,7 @@ func (m *model) bodyOf(c *modelConsumer, d message.Delivery) string {
 }
 
 func (m *model) available(c *modelConsumer, mm *modelMessage) bool {
-	return mm.holder == nil && mm.due <= m.time && c.selector.Matches(&mm.Header) && (c.where == nil || c.where(&mm.Header))
+	return mm.holder == nil && mm.due <= m.time && c.selector.Matches(&mm.Header) && (c.where.Accepts == nil || c.where.Accepts(&mm.Header))
 }
 
 func (m *model) keyBusy(key string) bool {

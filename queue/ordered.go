@@ -72,7 +72,7 @@ func (ts turns) take(r ref, by *selection) bool {
 			return false
 		}
 	}
-	t.skipped = slices.DeleteFunc(t.skipped, func(s skip) bool { return s.by != nil && s.by.consumer.closed })
+	t.skipped = slices.DeleteFunc(t.skipped, func(s skip) bool { return s.by != nil && s.by.removed })
 	t.skipped = append(t.skipped, skip{r.address(), by})
 	return false
 }

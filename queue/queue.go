@@ -97,7 +97,7 @@ func (q *Queue) isDeadLetters() bool {
 	return q.name.Kind == Local && q.name.Queue == q.unit.opts.DeadQueue
 }
 
-func (q *Queue) consumers() int { return len(q.plain) + len(q.selections.all) }
+func (q *Queue) consumers() int { return len(q.plain) + len(q.selections.all) - len(q.selections.idle) }
 
 // SetPolicy gives q the policy that the host would now answer with, without asking for that of every queue.
 func (tx *Tx) SetPolicy(q *Queue, p Policy) { q.setPolicy(p) }

@@ -2,17 +2,37 @@ package queue
 
 import (
 	"slices"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/message"
 )
+
+// Limits on the selections that a queue keeps after their consumers have closed.
+const (
+	maxIdleSelections = 16
+	maxIdleTime       = 10 * time.Minute
+)
+
+// A Condition chooses messages by something that is not indexed. Its zero value accepts all.
+type Condition struct {
+	// Accepts runs with the unit locked, must not keep the header, and must give the same answer each time. It sees a
+	// message once, and again only when that is returned or comes due.
+	Accepts func(*message.Header) bool
+	// Text is the same only for conditions that accept the same messages. A consumer goes on where an earlier one with
+	// its text left off, so a client that opens one for each message does not read the queue again each time.
+	Text string
+}
 
 // A selection is the part of a queue that one consumer has chosen. It has its own reader in each lane, so it looks at
 // a record that it does not want only once, however deep the queue is and whatever other consumers do.
 type selection struct {
 	consumer *Consumer
 	selector message.Selector
-	where    func(*message.Header) bool // nil accepts all that the selector matches
-	terms    []term                     // of the selector
+	where    Condition
+	terms    []term // of the selector
+
+	idleSince instant // when its last consumer closed
+	removed   bool
 
 	readers   [laneRanks]reader
 	freedKeys [laneRanks][]freedKey
@@ -27,7 +47,7 @@ type freedKey struct {
 
 func (s *selection) matches(r ref) bool {
 	r.header(&s.header)
-	return s.selector.Matches(&s.header) && (s.where == nil || s.where(&s.header))
+	return s.selector.Matches(&s.header) && (s.where.Accepts == nil || s.where.Accepts(&s.header))
 }
 
 // serve leases matching records, by priority, and reports whether it has looked at all that there is.
@@ -101,6 +121,38 @@ type selections struct {
 	byTerm    map[term][]*selection
 	unindexed []*selection    // those without terms
 	alerted   set[*selection] // those that may find something
+	idle      []*selection    // those whose consumers have closed, oldest first
+}
+
+// open returns the selection for the consumer of s: an idle one with the same condition, or else s.
+func (ss *selections) open(s *selection) *selection {
+	for i, idle := range slices.Backward(ss.idle) {
+		if idle.where.Text == s.where.Text && idle.selector == s.selector {
+			ss.idle = slices.Delete(ss.idle, i, i+1)
+			idle.consumer = s.consumer
+			ss.alerted.add(idle)
+			return idle
+		}
+	}
+	ss.add(s)
+	return s
+}
+
+// close keeps s up to date for a later consumer, unless an index would serve that as quickly.
+func (ss *selections) close(s *selection, now instant) {
+	if len(s.terms) > 0 {
+		ss.remove(s)
+		return
+	}
+	s.idleSince, ss.idle = now, append(ss.idle, s)
+	ss.trimIdle(now)
+}
+
+func (ss *selections) trimIdle(now instant) {
+	for len(ss.idle) > maxIdleSelections || len(ss.idle) > 0 && now.sub(ss.idle[0].idleSince) > maxIdleTime {
+		ss.remove(ss.idle[0])
+		ss.idle = slices.Delete(ss.idle, 0, 1)
+	}
 }
 
 func (ss *selections) add(s *selection) {
@@ -119,6 +171,7 @@ func (ss *selections) add(s *selection) {
 
 func (ss *selections) remove(s *selection) {
 	same := func(other *selection) bool { return other == s }
+	s.removed = true
 	delete(ss.all, s)
 	delete(ss.alerted, s)
 	for _, t := range s.terms {
@@ -178,7 +231,7 @@ func (ss *selections) reconsider(r ref) {
 }
 
 func (ss *selections) keyFreed(s *selection, key string, from address) {
-	if !s.consumer.closed {
+	if !s.removed {
 		freed := &s.freedKeys[from.lane.rank()]
 		*freed = append(*freed, freedKey{key, from.seq})
 		ss.alerted.add(s)

@@ -65,6 +65,57 @@ func TestOnlyAnOverdueMessageIsAStall(t *testing.T) {
 	equal(t, "stalled beside a due message", wait() > 0, true)
 }
 
+// ofType counts in asked how often it is shown a message.
+func ofType(name string, asked *int) Condition {
+	return Condition{Text: name, Accepts: func(h *message.Header) bool {
+		*asked++
+		return h.Type == name
+	}}
+}
+
+// A client that polls opens a consumer each time. What happens in between must not be missed.
+func TestAConditionGoesOnWhereItsLastConsumerLeftOff(t *testing.T) {
+	const depth = 5000
+	r, asked := newRig(t, ordered), 0
+	r.put(orders, message.Header{ID: "lent", Key: "k", Type: "a"}, message.Header{ID: "behind", Key: "k", Type: "a"})
+	r.pour(depth, 0, func(int) message.Header { return message.Header{Key: "other"} })
+	poll := func(name, want string, outcome message.Outcome) {
+		t.Helper()
+		c, err := r.queue(orders).ConsumeWhere(everything, ofType(name, &asked))
+		r.must(err)
+		r.must(r.settle(c, outcome, r.expect(c, want)...))
+		c.Close()
+	}
+	lender := r.consume(orders, message.Selector{ID: "lent"})
+	r.expect(lender, "lent#1")
+	poll("a", "", message.Ack)
+	lender.Close()
+	poll("a", "lent#1", message.Release)
+	poll("a", "lent#1", message.Ack)
+	poll("a", "behind#1", message.Ack)
+	r.put(orders, message.Header{ID: "new", Key: "a", Type: "a"}, message.Header{ID: "another", Key: "b", Type: "b"})
+	poll("a", "new#1", message.Ack)
+	if asked > depth+30 {
+		t.Fatalf("the condition was asked %d times about %d messages", asked, depth)
+	}
+	poll("b", "another#1", message.Ack)
+
+	kept := func() (consumers, selections int) {
+		q := r.queue(orders)
+		r.must(r.View(func(*ReadTx) { consumers, selections = q.consumers(), len(q.selections.all) }))
+		return consumers, selections
+	}
+	for i := range maxIdleSelections {
+		poll(fmt.Sprint(i), "", message.Ack)
+	}
+	equal(t, "consumers and selections", fmt.Sprint(kept()), fmt.Sprint(0, maxIdleSelections))
+	r.eventually("idle selections are dropped", func() bool {
+		r.advance(maxIdleTime)
+		_, selections := kept()
+		return selections == 0
+	})
+}
+
 func TestWaitingSelectorsDoNotRescan(t *testing.T) {
 	r := newRig(t, ordered, func(r *rig) { r.maxCached = 0 })
 	r.pour(20_000, 0, func(int) message.Header { return message.Header{Key: "hot"} })
@@ -74,10 +125,7 @@ func TestWaitingSelectorsDoNotRescan(t *testing.T) {
 
 	asked := 0
 	byKey := r.consume(orders, message.Selector{Key: "hot"})
-	byType, err := r.queue(orders).ConsumeWhere(everything, func(h *message.Header) bool {
-		asked++
-		return h.Type == "wanted"
-	})
+	byType, err := r.queue(orders).ConsumeWhere(everything, ofType("wanted", &asked))
 	r.must(err)
 	for _, c := range []*Consumer{byKey, byType} {
 		r.expect(c, "")
@@ -102,7 +150,7 @@ func TestPredicateKeepsOrderAmongItsOwnMessages(t *testing.T) {
 	for _, id := range []string{"a1", "b1", "a2", "b2", "a3"} {
 		r.put(orders, message.Header{ID: id, Key: "k"})
 	}
-	c, err := r.queue(orders).ConsumeWhere(everything, func(h *message.Header) bool { return h.ID[0] == 'a' })
+	c, err := r.queue(orders).ConsumeWhere(everything, Condition{Text: "a", Accepts: func(h *message.Header) bool { return h.ID[0] == 'a' }})
 	r.must(err)
 	r.must(r.settle(c, message.Retry, r.expect(c, "a1#1")...))
 	for _, want := range []string{"a1#2", "a2#1", "a3#1"} {
@@ -122,4 +170,16 @@ func TestExtendCountsNoAttempt(t *testing.T) {
 	r.expect(c, "")
 	r.advance(20 * time.Minute)
 	r.expect(c, "a#1")
+}
+
+func TestKeptLeasesLastUntilTheConsumerCloses(t *testing.T) {
+	r := newRig(t)
+	r.put(orders, message.Header{ID: "a"})
+	keeper, other := r.consume(orders, everything), r.consume(orders, everything)
+	keeper.KeepLeases()
+	r.expect(keeper, "a#1")
+	r.advance(24 * time.Hour)
+	r.expect(other, "")
+	keeper.Close()
+	r.expect(other, "a#1")
 }

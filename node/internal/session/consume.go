@@ -51,13 +51,16 @@ func (s *Session) Consume(r Reading) (Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c, s.keep(c)
+	return c, s.keep(c, r.KeepLeases)
 }
 
 // keep adds c to the session, or closes it.
-func (s *Session) keep(c *consumer) (err error) {
+func (s *Session) keep(c *consumer, keepLeases bool) (err error) {
 	if c.leases != nil {
 		c.leases.SetUser(s.user)
+		if keepLeases {
+			c.leases.KeepLeases()
+		}
 	}
 	s.mu.Lock()
 	switch {
@@ -84,14 +87,14 @@ func (s *Session) consumeQueue(r Reading, where *selector.Expression) (*consumer
 	c := &consumer{session: s, permitted: func() error { return s.mayUseQueue(s.service.router.View(), plan.Get, from.Address, "") }}
 	indexed := where.Narrow(r.Selector)
 	indexed.Private = from.token
-	var wanted func(*message.Header) bool // nil for all
+	wanted := queue.Condition{Text: where.String()}
 	if from.Address.Queue == plan.SysReplies {
-		wanted = func(h *message.Header) bool { return h.Private == from.token && where.Matches(h) }
+		wanted.Accepts = func(h *message.Header) bool { return h.Private == from.token && where.Matches(h) }
 	} else if where != nil {
-		wanted = where.Matches
+		wanted.Accepts = where.Matches
 	}
 	if r.Peek {
-		c.reader = newPeek(q, indexed, wanted, r.Retrying)
+		c.reader = newPeek(q, indexed, wanted.Accepts, r.Retrying)
 		return c, nil
 	}
 	c.leases, err = q.ConsumeWhere(indexed, wanted)

@@ -99,7 +99,7 @@ func (s *Session) subscribe(r Reading, where *selector.Expression) (Consumer, er
 		return nil, err
 	}
 	sub.reader = sub.inner
-	return sub, s.keep(sub.consumer)
+	return sub, s.keep(sub.consumer, r.KeepLeases)
 }
 
 func (s *Session) mayRead(patterns []string, group string) error {

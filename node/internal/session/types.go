@@ -75,7 +75,8 @@ type UploadRequest struct {
 
 // Reading says what a consumer reads: a queue, or else topic patterns.
 type Reading struct {
-	Where string // an expression of package selector; "" selects all
+	Where      string // an expression of package selector; "" selects all
+	KeepLeases bool   // they last until they are settled or the consumer closes, whatever ack_timeout is
 
 	Queue    string
 	Selector message.Selector
