@@ -105,7 +105,7 @@ func (m *Message) describe(h *message.Header) error {
 	*h = message.Header{
 		Priority: message.DefaultPriority, Transient: m.Transient, Size: int64(len(m.Body)), ID: m.ID, OwnID: m.ID != "",
 		TTL: m.TTL, Delay: m.Delay, Name: m.Name, Type: m.Type, Key: m.Key, Producer: m.Producer,
-		CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo, Receipt: m.Receipt, Topic: m.Topic,
+		CorrelationID: m.CorrelationID, ReplyTo: m.ReplyTo, Receipt: m.Receipt, Topic: m.Topic, SenderID: m.senderID,
 	}
 	if m.Priority != nil {
 		if *m.Priority < 0 || *m.Priority > message.MaxPriority {
@@ -148,6 +148,7 @@ func (c *Client) Request(ctx context.Context, m Message) (*Delivery, error) {
 	if m.CorrelationID == "" {
 		m.CorrelationID = rand.Text()
 	}
+	m.senderID = m.CorrelationID // Many JMS services answer under a request's message id, and not its correlation id.
 	r, err := c.OpenReceiver(ctx, m.ReplyTo, ReceiveOptions{Limit: 1, CorrelationID: m.CorrelationID})
 	if err != nil {
 		return nil, err

@@ -88,6 +88,8 @@ type Message struct {
 
 	// Progress is called on the putting goroutine while a large body is sent. The first call says where it resumes.
 	Progress func(sent, total int64)
+
+	senderID string // the id that AMQP receivers see
 }
 
 // A Delivery is a received message: bytes, a file, a group, or one member of a group.
@@ -112,7 +114,7 @@ type Delivery struct {
 	Producer        string
 	CorrelationID   string
 	ReplyTo         string
-	SenderID        string // the id that an AMQP client gave it
+	SenderID        string // the id that an AMQP client gave it, or the correlation id of a Request
 
 	File  *FileInfo   // set for a file
 	Group *GroupInfo  // set for a group and for its members

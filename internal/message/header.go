@@ -83,7 +83,7 @@ type Header struct {
 	Receipt         string // queue@node
 	Fields          []Field
 
-	SenderID  string // the id that an AMQP client gave it, which need not be unique
+	SenderID  string // its message id in AMQP, if the sender gave one; it need not be unique
 	Private   string // in sys.replies, the private queue that it is for
 	Publisher string // stands for the connection that published it, for subscribers that leave out their own
 

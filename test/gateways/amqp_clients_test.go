@@ -2,10 +2,8 @@ package gateways
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -41,11 +39,7 @@ func needsProton(t *testing.T) { rig.Needs(t, "python3-qpid-proton", python, "-c
 // with "! " asks the test to do something, and is answered on its input.
 func converse(t *testing.T, dir string, program ...string) (lines []string) {
 	hq, shop := gateways(t, amqpSites, "hq", "shop")
-	ctx, cancel := context.WithTimeout(t.Context(), 4*rig.Patience)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, program[0], append(program[1:], hq.address("amqp"), shop.address("amqp"))...)
-	var errs strings.Builder
-	cmd.Dir, cmd.Stderr, cmd.Env = dir, &errs, append(os.Environ(), "PYTHONUTF8=1")
+	cmd, stderr := clientCommand(t, dir, append(program, hq.address("amqp"), shop.address("amqp"))...)
 	in, err := cmd.StdinPipe()
 	rig.Must(t, err)
 	out, err := cmd.StdoutPipe()
@@ -59,7 +53,7 @@ func converse(t *testing.T, dir string, program ...string) (lines []string) {
 		}
 	}
 	if err := cmd.Wait(); err != nil || strings.Contains(fmt.Sprint(lines), "FAILED") {
-		t.Fatalf("%v\n%s\n%.8000s", err, strings.Join(lines, "\n"), errs.String())
+		t.Fatalf("%v\n%s\n%.8000s", err, strings.Join(lines, "\n"), stderr)
 	}
 	hq.rig().AwaitDepth("orders", 0)
 	return lines
@@ -78,6 +72,8 @@ func oblige(hq, shop door, request string) (answer string) {
 		rig.Must(t, nativePut(hq, client.Message{Queue: "orders", Body: []byte{0xff}}))
 		node.Run("put", "orders", "--file", "big.txt")
 		node.Run("put", "orders", "--group", "one", "two")
+	case "request with the command line":
+		return strings.Join(shop.rig().Run("request", "questions@hq", "tea", "--wait", "40s").Lines(), " ")
 	case "answer with the Go client":
 		questions, err := node.Dial().OpenReceiver(rig.Patient(t), "questions", client.ReceiveOptions{Where: "amount = 7"})
 		rig.Must(t, err)

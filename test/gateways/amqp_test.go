@@ -1,7 +1,6 @@
 package gateways
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -107,8 +106,7 @@ func amqpReceive(d door, from string, options amqp.ReceiverOptions) (bodies, err
 	}
 	r, err := p.NewReceiver(rig.Patient(d.t), from, &options)
 	return func() (string, error) {
-		ctx, cancel := context.WithTimeout(d.t.Context(), rig.Patience)
-		defer cancel()
+		ctx := rig.Patient(d.t)
 		m, err := r.Receive(ctx, nil)
 		if err != nil {
 			return "", err
@@ -206,6 +204,24 @@ func TestAMQPGroupsNeedCreditAndAcceptanceForEachMember(t *testing.T) {
 	node.AwaitDepth("orders", 0)
 }
 
+func TestAMQPReceiversGetAddressesThatTheyCanUse(t *testing.T) {
+	hq, _ := gateways(t, gatewayHQ, "hq")
+	p, private := hq.mustAMQP(), client.PrivateQueue()
+	prices := p.receiver("/topic/prices.*", amqp.ReceiverOptions{})
+	rig.Must(t, p.send("/topic/prices/eur", durable("1.08")))
+	if got := p.want(prices, "1.08", 0).Properties; got == nil || *got.To != "/topic/prices.eur" {
+		t.Fatalf("a subscriber to a pattern gets %+v", got)
+	}
+
+	request := durable("question")
+	request.Properties = &amqp.MessageProperties{ReplyTo: &private}
+	rig.Must(t, p.send("queue:///orders", request))
+	replyTo := *p.want(p.receiver("orders", amqp.ReceiverOptions{}), "question", 0).Properties.ReplyTo
+	rig.Mentions(t, replyTo, "sys.replies.") // and not the secret name
+	rig.Must(t, p.send(replyTo, durable("answer")))
+	p.want(p.receiver(private, amqp.ReceiverOptions{}), "answer", 0)
+}
+
 func TestAMQPOverTLSWithSmallFrames(t *testing.T) {
 	t.Parallel()
 	hq := door{t: t, network: rig.New(t, strings.Replace(gatewayHQ, "    queues:", "    tls: true\n    queues:", 1)), node: "hq"}
@@ -273,11 +289,20 @@ func TestOnlyItsOwnerRemovesOrReplacesASubscription(t *testing.T) {
 	rig.Mentions(t, fmt.Sprint(err), "conflict")
 	r, _, err := subscribe("other", "open.a")
 	rig.Must(t, err)
-	rig.Mentions(t, fmt.Sprint(r.Close(rig.Patient(t))), "denied")
+	rig.Must(t, r.Close(rig.Patient(t))) // It asks for the subscription's end, and go-amqp drops the refusal.
 
 	c, err := hq.as("app").native()
 	rig.Must(t, err)
 	s, err := c.Subscribe(rig.Patient(t), []string{"open.a"}, client.SubscribeOptions{Consumer: "till.prices"})
 	rig.Must(t, err)
 	bodies(func() (string, error) { return nativeNext(hq, s.Receiver) }).want(t, "the group", "kept")
+
+	rig.Must(t, s.Close())
+	r, _, err = subscribe("app", "open.a")
+	rig.Must(t, err)
+	rig.Must(t, r.Close(rig.Patient(t)))
+	r, p, err := subscribe("other", "open.b") // The name is free again.
+	rig.Must(t, err)
+	hq.as("root").publish("open.b", "new")
+	p.want(r, "new", 0)
 }

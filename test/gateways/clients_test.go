@@ -1,6 +1,7 @@
 package gateways
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,14 +26,21 @@ func needsNodeModules(t *testing.T) {
 		"node", "-e", "require('fs').accessSync('"+clientExamples+"/javascript/node_modules/rhea')")
 }
 
+// clientCommand allows a program the time for several waits, and for a slow start or a compiler before them.
+func clientCommand(t *testing.T, dir string, args ...string) (_ *exec.Cmd, stderr *strings.Builder) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*rig.Patience)
+	t.Cleanup(cancel)
+	cmd, stderr := exec.CommandContext(ctx, args[0], args[1:]...), new(strings.Builder)
+	cmd.Dir, cmd.Stderr, cmd.Env = dir, stderr, append(os.Environ(), "PYTHONUTF8=1", "no_proxy=127.0.0.1")
+	return cmd, stderr
+}
+
 func runClient(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(rig.Patient(t), args[0], args[1:]...)
-	var errs strings.Builder
-	cmd.Dir, cmd.Stderr, cmd.Env = dir, &errs, append(os.Environ(), "PYTHONUTF8=1", "no_proxy=127.0.0.1")
+	cmd, stderr := clientCommand(t, dir, args...)
 	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s%s", args[0], err, out, errs.String())
+		t.Fatalf("%s: %v\n%s%s", args[0], err, out, stderr)
 	}
 	return string(out)
 }
@@ -226,6 +234,7 @@ const bodies = [Buffer.from("路".repeat(100000)), Buffer.from([0, 255, 0, 10, 1
 const client = new Client({
   webSocketFactory: () => new WebSocket(url, ["v12.stomp"]),
   connectHeaders: { login: "app", passcode: "open sesame" },
+  heartbeatIncoming: 0, heartbeatOutgoing: 0, reconnectDelay: 0, // or a stalled machine would start it all again
   onStompError: (frame) => { console.log(frame.headers.code); client.deactivate(); },
   onConnect: () => {
     let n = 0;

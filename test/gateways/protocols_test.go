@@ -2,6 +2,7 @@ package gateways
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -108,14 +109,20 @@ func nativeGet(d door, queue string) (string, error) {
 	return nativeNext(d, r)
 }
 
+// patientHTTP limits each wait and not the whole request, because a stream of events lasts as long as its test.
+var patientHTTP = http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	return patient{conn}, err
+}}}
+
 func (d door) request(method, path, body string) (io.ReadCloser, error) {
-	r, err := http.NewRequestWithContext(rig.Patient(d.t), method, "http://"+d.address("http")+path, strings.NewReader(body))
+	r, err := http.NewRequestWithContext(d.t.Context(), method, "http://"+d.address("http")+path, strings.NewReader(body))
 	rig.Must(d.t, err)
 	r.Close = true
 	if d.user != "" {
 		r.SetBasicAuth(d.user, d.password)
 	}
-	answer, err := http.DefaultClient.Do(r)
+	answer, err := patientHTTP.Do(r)
 	rig.Must(d.t, err)
 	d.t.Cleanup(func() { answer.Body.Close() })
 	if answer.StatusCode >= 300 {

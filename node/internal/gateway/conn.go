@@ -71,6 +71,8 @@ type Conn struct {
 	expected chan expectation
 	warning  rate.Sometimes
 
+	transactionBytes int // of all that are open; the reader's own
+
 	greeting, silence, stall *time.Timer
 	maxSilence               time.Duration // of the current read; 0 is no limit
 
@@ -192,6 +194,31 @@ func (c *Conn) Login(user, password string) (err error) {
 
 // MaxBody returns the node's max_message_size.
 func (c *Conn) MaxBody() int { return int(c.Node.Sessions.Info().MaxMessageSize) }
+
+// GrowTransaction makes room for size more bytes in one of the client's open transactions, which share a limit.
+func (c *Conn) GrowTransaction(size int) error {
+	if err := c.Node.Sessions.CheckTransaction(c.transactionBytes + size); err != nil {
+		return err
+	}
+	if err := c.Memory.Reserve(c.Ctx, size); err != nil {
+		return err
+	}
+	c.transactionBytes += size
+	return nil
+}
+
+// EndTransaction frees the room of a transaction that had grown to size bytes.
+func (c *Conn) EndTransaction(size int) {
+	c.transactionBytes -= size
+	c.Memory.Release(size)
+}
+
+// ClearTemporary removes what the client has left in the private queue with this secret name.
+func (c *Conn) ClearTemporary(name string) {
+	if err := c.Session.ClearPrivate(name); err != nil {
+		c.Warn("the messages of a temporary queue stay until they expire", err)
+	}
+}
 
 // Warn logs what the protocol has no way to tell the client. A flood of warnings is thinned out.
 func (c *Conn) Warn(what string, cause error) {

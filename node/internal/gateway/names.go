@@ -10,15 +10,18 @@ import (
 	"github.com/postroad-mq/postroad/internal/names"
 )
 
-// Topic returns a topic whose levels a client may have parted with slashes.
-func Topic(name string) string { return strings.ReplaceAll(name, "/", ".") }
+// Topic returns a topic whose levels a client may have parted with slashes. One at either end means nothing.
+func Topic(name string) string { return strings.ReplaceAll(strings.Trim(name, "/"), "/", ".") }
 
 // Pattern is Topic for a subscription. It also knows other brokers' wildcards.
 func Pattern(name string) string {
 	levels := strings.Split(Topic(name), ".")
 	for i, level := range levels {
-		if level == ">" || level == "#" {
+		switch level {
+		case ">", "#":
 			levels[i] = "**"
+		case "+":
+			levels[i] = "*"
 		}
 	}
 	return strings.Join(levels, ".")

@@ -28,6 +28,9 @@ const (
 // NewPrivateQueue returns the secret name of a new private queue.
 func NewPrivateQueue() string { return privateName + rand.Text() }
 
+// IsPrivateQueue reports whether an address is such a secret name.
+func IsPrivateQueue(address string) bool { return strings.HasPrefix(address, privateName) }
+
 // A resolved queue is a destination, or with a token a private queue within it.
 type resolved struct {
 	plan.Destination

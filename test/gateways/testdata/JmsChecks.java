@@ -269,7 +269,7 @@ public class JmsChecks {
         Session transacted = session(hq, Session.SESSION_TRANSACTED);
         Topic news = here.createTopic("news/local");
         MessageConsumer others = here.createConsumer(news, "length < 5", true);
-        MessageConsumer all = transacted.createConsumer(here.createTopic("news.>"));
+        MessageConsumer all = transacted.createConsumer(here.createTopic("topic://news/+"));
         send(here, news, "own");
         send(there, news, "too long", "shop");
         same(expect(others, "shop").getJMSDestination(), news);
@@ -382,6 +382,18 @@ public class JmsChecks {
         ask("answer with the Go client");
         Message reply = expect(s.createConsumer(request.getJMSReplyTo()), "héllo 7");
         same(List.of(reply.getJMSCorrelationID(), reply.getJMSPriority()), List.of(request.getJMSMessageID(), 8));
+
+        Session service = session(hq, Session.AUTO_ACKNOWLEDGE);
+        service.createConsumer(service.createQueue("queue:///questions")).setMessageListener(question -> {
+            try {
+                Message answer = service.createTextMessage("no " + question.getBody(String.class));
+                answer.setJMSCorrelationID(question.getJMSMessageID());
+                service.createProducer(question.getJMSReplyTo()).send(answer);
+            } catch (JMSException failure) {
+                failure.printStackTrace();
+            }
+        });
+        same(ask("request with the command line"), "no tea");
     }
 
     public static class Relay {

@@ -26,18 +26,15 @@ const temporaryTopics = "temporary."
 // addressOf returns a client's address as a session takes it: a queue, or a topic after session.TopicPrefix.
 // isTopic decides where the address does not.
 func addressOf(address string, isTopic bool) string {
-	for _, prefix := range [...]string{"/queue/", "queue://"} {
+	for _, prefix := range [...]string{"/queue/", "queue:///", "queue://"} {
 		if queue, ok := strings.CutPrefix(address, prefix); ok {
 			return queue
 		}
 	}
-	for _, prefix := range [...]string{session.TopicPrefix, "topic://"} {
-		if topic, ok := strings.CutPrefix(address, prefix); ok {
-			return session.TopicPrefix + gateway.Topic(topic)
-		}
-	}
-	if isTopic && address != "" {
-		return session.TopicPrefix + gateway.Topic(address)
+	// Qpid JMS puts the node's prefix before any topic, even one that a program has written as a URI.
+	topic := strings.TrimPrefix(strings.TrimPrefix(address, session.TopicPrefix), "topic://")
+	if topic != address || isTopic && address != "" {
+		return session.TopicPrefix + gateway.Topic(topic)
 	}
 	return address
 }
@@ -65,9 +62,7 @@ func (c *connection) makeTemporary(e *endpoint, t *codec.Terminus) error {
 	t.Address, c.private[address] = address, name
 	e.release = func() {
 		delete(c.private, address)
-		if err := c.Session.ClearPrivate(name); err != nil {
-			c.Warn("the messages of a temporary queue stay until they expire", err)
-		}
+		c.ClearTemporary(name)
 	}
 	return nil
 }

@@ -38,7 +38,7 @@ type Server struct {
 func (s *Server) Serve(conn *gateway.Conn) error {
 	c := &connection{
 		Conn: conn, server: s, frames: codec.FrameReader{In: conn.In, MaxBytes: maxFrameBytes}, answers: newAnswers(conn),
-		sessions: map[uint16]*amqpSession{}, private: map[string]string{}, transactions: newTransactions(),
+		sessions: map[uint16]*amqpSession{}, private: map[string]string{}, transactions: map[string]*transaction{},
 	}
 	return c.Run(c.serve, c.writeRefusal)
 }
@@ -50,17 +50,18 @@ type connection struct {
 	stage   stage // guarded by the lock for writing
 
 	// The rest is the reader's own, though others may read what the handshake has set.
-	frames       codec.FrameReader
-	containerID  string
-	product      string // the client's library
-	publisher    string // stands for containerID in publications
-	maxFrame     int    // that may be sent
-	freeClientID func() // nil unless containerID is claimed
-	sessions     map[uint16]*amqpSession
-	links        int
-	private      map[string]string // the private names of its temporary queues, by their addresses
-	transactions *transactions
-	accepted     acceptances
+	frames          codec.FrameReader
+	containerID     string
+	product         string // the client's library
+	publisher       string // stands for containerID in publications
+	maxFrame        int    // that may be sent
+	freeClientID    func() // nil unless containerID is claimed
+	sessions        map[uint16]*amqpSession
+	links           int
+	private         map[string]string       // the private names of its temporary queues, by their addresses
+	transactions    map[string]*transaction // the open ones
+	lastTransaction uint64
+	accepted        acceptances
 }
 
 var errClosed = errors.New("the client closed the connection")
@@ -78,9 +79,12 @@ func (c *connection) serve() error {
 		return errors.Join(err, c.Send(frame(0, codec.Close{})))
 	}
 	c.End(err)
-	c.endSessions(!errors.Is(context.Cause(c.Ctx), context.Canceled)) // it is not the client's fault if the node stops
+	c.endSessions(!c.nodeStops())
 	return err
 }
+
+// nodeStops reports whether the connection has ended through no fault of the client's.
+func (c *connection) nodeStops() bool { return errors.Is(context.Cause(c.Ctx), context.Canceled) }
 
 func (c *connection) endSessions(crashed bool) {
 	for _, s := range c.sessions {

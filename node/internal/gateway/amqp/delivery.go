@@ -52,7 +52,7 @@ func (d *delivery) forgetLocked() bool {
 	l, limited := d.sender, len(d.sender.deliveries) > maxUnsettled-maxAsked
 	d.settled = true
 	delete(l.deliveries, d.tag)
-	if !l.done {
+	if !l.stopped {
 		l.copies.Release(d.copyBytes)
 	}
 	if limited {
@@ -164,7 +164,7 @@ func (s *amqpSession) disposition(f *codec.Frame) error {
 		return nil
 	}
 	c := s.conn
-	t := c.transactions.open[theirs.State.Transaction]
+	t := c.transactions[theirs.State.Transaction]
 	if t == nil && theirs.State.Transaction != "" { // It has been rolled back, or was never declared.
 		outcome = message.Retry
 	}

@@ -59,6 +59,10 @@ func putOf(m *codec.Message, to, publisher string, now time.Time) (p session.Put
 	if replyTo := properties[codec.ReplyTo].Text(); replyTo != "" {
 		h.ReplyTo = addressOf(replyTo, annotatedAsTopic(m.Annotations, annotationReplyTo))
 	}
+	if session.IsPrivateQueue(h.ReplyTo) { // Its name is a secret. Receivers get the address that the session makes of it.
+		properties[codec.ReplyTo] = nil
+		m.Properties = properties.Encode()
+	}
 	if text := properties[codec.ContentType].Text(); text != "" {
 		h.Fields = append(h.Fields, message.Field{Name: contentType, Value: text, Type: message.TypeText})
 	}

@@ -2,6 +2,7 @@ package amqp
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"math"
 	"strings"
@@ -32,16 +33,15 @@ type outgoing struct {
 func (m *outgoing) encode() (io.Reader, int64, error) {
 	h := m.header
 	sections, form, fromAMQP := restore(h)
-	if !fromAMQP {
+	var err error
+	if fromAMQP {
+		sections.Properties, err = m.withAddresses(sections.Properties)
+	} else {
 		sections = foreignSections(h)
-		text, err := m.isText()
-		if err != nil {
-			return nil, 0, err
-		} else if text {
-			form = formString
-		}
-	} else if h.ReplyTo != "" && h.Origin != m.node {
-		sections.Properties = withReplyTo(sections.Properties, h.ReplyTo)
+		form, err = m.foreignForm()
+	}
+	if err != nil {
+		return nil, 0, err
 	}
 	head := m.appendHeader(make([]byte, 0, 128+len(h.Parts)))
 	head = codec.AppendSection(head, codec.IsMessageAnnotations, sections.Annotations)
@@ -100,21 +100,26 @@ func (m *outgoing) appendHeader(b []byte) []byte {
 	return header.Bool(false).Uint(uint32(max(m.entry.Attempts-1, 0))).End()
 }
 
-// withReplyTo replaces an address for replies that meant something only at the sender's node.
-func withReplyTo(section codec.Value, replyTo string) codec.Value {
+// withAddresses returns an AMQP sender's properties with what a receiver lacks in them: the topic, which a subscriber to
+// a pattern cannot know, and an address for replies that holds at this node.
+func (m *outgoing) withAddresses(section codec.Value) (codec.Value, error) {
+	h := m.header
+	if h.Topic == "" && h.ReplyTo == "" {
+		return section, nil
+	}
 	properties, err := codec.ReadProperties(section)
 	if err != nil {
-		return section
+		return nil, err
 	}
-	list := codec.BeginPlainList(nil)
-	for i, value := range properties {
-		if i == codec.ReplyTo {
-			list.String(replyTo)
-		} else {
-			list.Value(value)
-		}
+	if h.Topic != "" && properties[codec.To].IsNull() {
+		properties.SetString(codec.To, session.TopicPrefix+h.Topic)
+		section = properties.Encode()
 	}
-	return list.End()
+	if h.ReplyTo != "" && (h.Origin != m.node || properties[codec.ReplyTo].IsNull()) {
+		properties.SetString(codec.ReplyTo, h.ReplyTo)
+		section = properties.Encode()
+	}
+	return section, nil
 }
 
 // foreignSections returns the annotations and properties of a message that came by another protocol.
@@ -134,7 +139,7 @@ func foreignSections(h *message.Header) (m codec.Message) {
 	}
 
 	list := codec.BeginPlainList(nil)
-	addID(&list, h.ID)
+	addID(&list, cmp.Or(h.SenderID, h.ID))
 	list.Null().OptionalString(to).OptionalString(validText(h.Type)).OptionalString(h.ReplyTo)
 	addID(&list, h.CorrelationID)
 	// The end of its life is left to the header's ttl, so that no client drops it because of its own clock.
@@ -213,6 +218,14 @@ func (m *outgoing) appendApplicationProperties(b []byte, kept codec.Value, fromA
 		all.String(ownPrefix + "group_index").Long(int64(m.index)).String(ownPrefix + "group_count").Long(int64(m.whole.Members))
 	}
 	return all.End()
+}
+
+func (m *outgoing) foreignForm() (bodyForm, error) {
+	text, err := m.isText()
+	if text {
+		return formString, err
+	}
+	return formData, err
 }
 
 // isText reports whether a body from another protocol arrives as a string: it is no file, no content type says

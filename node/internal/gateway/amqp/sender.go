@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -23,8 +22,8 @@ const (
 	maxUnsettled = session.MaxPrefetch - 2*maxAsked
 )
 
-// A sender is a link on which the client receives. It turns the link's credit into that of a consumer, and keeps the
-// consumer's leases alive for as long as the link lasts.
+// A sender is a link on which the client receives. It turns the link's credit into that of a consumer, whose leases
+// last as long as the link.
 type sender struct {
 	*endpoint
 	consumer   session.Consumer
@@ -83,16 +82,7 @@ func (l *sender) start() error {
 		l.consumer.Close()
 		return l.sendDetach(true, err)
 	})
-	l.keepLeases()
 	return c.Flush()
-}
-
-// keepLeases renews the consumer's leases until it is closed, after which its lease time is 0.
-func (l *sender) keepLeases() {
-	if lease := l.consumer.LeaseTime(); lease > 0 {
-		l.consumer.Extend()
-		time.AfterFunc(min(lease/3, idleTime), l.keepLeases)
-	}
 }
 
 // flow takes the client's credit.
@@ -221,6 +211,7 @@ func (l *sender) stop(crashed bool) {
 	s := l.session
 	s.mu.Lock()
 	l.stopped, l.credit, l.draining, l.returned = true, 0, false, nil
+	l.copies.Close()
 	l.askLocked()
 	for id, d := range s.unsettled {
 		if d.sender == l {
@@ -252,10 +243,7 @@ func (l *sender) stop(crashed bool) {
 func (l *sender) closeIfUnused() {
 	l.session.mu.Lock()
 	unused := l.stopped && l.enlisted == 0 && !l.done
-	if unused {
-		l.done = true
-		l.copies.Close()
-	}
+	l.done = l.done || unused
 	l.session.mu.Unlock()
 	if unused {
 		l.consumer.Close()

@@ -73,6 +73,7 @@ func (s *amqpSession) attachSender(e *endpoint, theirs, ours *codec.Attach) (sta
 func (c *connection) readingOf(source *codec.Terminus, link *codec.Attach) (r session.Reading, err error) {
 	address := addressOf(source.Address, isTopic(source))
 	pattern, topic := strings.CutPrefix(address, session.TopicPrefix)
+	r.KeepLeases = true
 	r.Where, err = c.filterOf(source.Filters, topic)
 	if err != nil {
 		return r, err

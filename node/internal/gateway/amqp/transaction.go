@@ -14,15 +14,7 @@ import (
 // maxTransactions leaves room for each session to declare its next before it has discharged its last.
 const maxTransactions = 2 * maxSessions
 
-// transactions are the open ones of a connection, which are kept in memory. They are the reader's own.
-type transactions struct {
-	open  map[string]*transaction
-	last  uint64
-	bytes int // of all together
-}
-
-func newTransactions() *transactions { return &transactions{open: map[string]*transaction{}} }
-
+// A transaction is kept in memory. While it is open, it is the reader's own.
 type transaction struct {
 	coordinator *receiver
 	puts        []session.Put
@@ -61,36 +53,31 @@ func (c *connection) coordinate(coordinator *receiver, a answer, request codec.V
 }
 
 func (c *connection) declare(coordinator *receiver, globalID codec.Value) (id string, err error) {
-	all := c.transactions
 	if !globalID.IsNull() {
 		return "", withCondition(conditionNotImplemented,
 			fault.New(fault.Invalid, "the node has no distributed (XA) transactions").WithRemedy("use a local one"))
-	} else if len(all.open) == maxTransactions {
+	} else if len(c.transactions) == maxTransactions {
 		return "", fault.New(fault.Full, "one connection may have %d transactions open", maxTransactions).
 			WithRemedy("commit or roll back some")
 	}
-	all.last++
-	id = strconv.FormatUint(all.last, 10)
-	all.open[id] = &transaction{coordinator: coordinator}
+	c.lastTransaction++
+	id = strconv.FormatUint(c.lastTransaction, 10)
+	c.transactions[id] = &transaction{coordinator: coordinator}
 	return id, nil
 }
 
 // grow makes room for one more part of a transaction.
 func (c *connection) grow(t *transaction, size int) error {
-	if err := c.Node.Sessions.CheckTransaction(c.transactions.bytes + size); err != nil {
-		return err
-	}
-	if err := c.Memory.Reserve(c.Ctx, size); err != nil {
+	if err := c.GrowTransaction(size); err != nil {
 		return err
 	}
 	t.bytes += size
-	c.transactions.bytes += size
 	return nil
 }
 
 // putInTransaction keeps a put for the commit. A client does not wait for the answer, so a refusal fails that too.
 func (c *connection) putInTransaction(id string, put *session.Put, refusal error) error {
-	t := c.transactions.open[id]
+	t := c.transactions[id]
 	if t == nil {
 		return errNoTransaction
 	}
@@ -115,23 +102,14 @@ func (c *connection) settleInTransaction(t *transaction, planned plannedOutcome)
 	}
 }
 
-// take removes a transaction from the open ones. It returns nil if there is none with the id.
-func (c *connection) take(id string) *transaction {
-	t := c.transactions.open[id]
-	if t != nil {
-		delete(c.transactions.open, id)
-		c.transactions.bytes -= t.bytes
-	}
-	return t
-}
-
 func (c *connection) discharge(a answer, id string, rollBack bool) {
-	t := c.take(id)
+	t := c.transactions[id]
 	if t == nil {
 		c.answers.expect(a)(errNoTransaction)
 		return
 	}
-	defer c.Memory.Release(t.bytes)
+	delete(c.transactions, id)
+	defer c.EndTransaction(t.bytes)
 	if rollBack {
 		t.finish(false)
 		c.answers.expect(a)(nil)
@@ -186,17 +164,28 @@ func (t *transaction) finish(committed bool) {
 			d.settle(planned.outcome, planned.reason, nil)
 		}
 	}
+	t.letGo()
+}
+
+// letGo lets the consumers of the transaction's deliveries close.
+func (t *transaction) letGo() {
 	for _, planned := range t.outcomes {
 		planned.delivery.leave(t)
 	}
 }
 
-// rollBackAll ends the transactions that a coordinator has declared.
+// rollBackAll ends the transactions that a coordinator has declared. If the node is stopping, that costs no attempt.
 func (c *connection) rollBackAll(coordinator *receiver) {
-	for id, t := range c.transactions.open {
-		if t.coordinator == coordinator {
-			c.take(id).finish(false)
-			c.Memory.Release(t.bytes)
+	for id, t := range c.transactions {
+		if t.coordinator != coordinator {
+			continue
+		}
+		delete(c.transactions, id)
+		c.EndTransaction(t.bytes)
+		if c.nodeStops() {
+			t.letGo()
+		} else {
+			t.finish(false)
 		}
 	}
 }

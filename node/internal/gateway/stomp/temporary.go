@@ -47,8 +47,6 @@ func (c *connection) expectReplies(replyTo string) error {
 // clearTemporaries removes the replies that the client has left.
 func (c *connection) clearTemporaries() {
 	for _, name := range c.temporaries {
-		if err := c.Session.ClearPrivate(name); err != nil {
-			c.Warn("the messages of a temporary queue stay until they expire", err)
-		}
+		c.ClearTemporary(name)
 	}
 }

@@ -45,14 +45,7 @@ func (c *connection) addToTransaction(f *frame, size int, add func(*transaction)
 	if err != nil {
 		return err
 	}
-	total := size
-	for _, open := range c.transactions {
-		total += open.bytes
-	}
-	if err := c.Node.Sessions.CheckTransaction(total); err != nil {
-		return err
-	}
-	if err := c.Memory.Reserve(c.Ctx, size); err != nil {
+	if err := c.GrowTransaction(size); err != nil {
 		return err
 	}
 	t.bytes += size
@@ -68,7 +61,7 @@ func (c *connection) finish(f *frame) error {
 		return err
 	}
 	delete(c.transactions, f.get("transaction"))
-	defer c.Memory.Release(t.bytes)
+	defer c.EndTransaction(t.bytes)
 	if f.command == "ABORT" {
 		c.answer(f)(nil)
 		return nil

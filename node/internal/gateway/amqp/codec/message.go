@@ -90,3 +90,17 @@ func ReadProperties(v Value) (p Properties, err error) {
 	}
 	return p, f.Err()
 }
+
+// SetString sets the field at a place.
+func (p *Properties) SetString(place int, text string) {
+	p[place] = append(AppendStringHead(nil, len(text)), text...)
+}
+
+// Encode returns the content of that section.
+func (p *Properties) Encode() Value {
+	list := BeginPlainList(nil)
+	for _, value := range p {
+		list.Value(value)
+	}
+	return list.End()
+}
