@@ -105,6 +105,18 @@ func TestHandlerKeepsItsLeaseAndStalePrefetchGoesBack(t *testing.T) {
 	}
 }
 
+func TestASlowConsumerGetsItsPrefetchInOrder(t *testing.T) {
+	ctx, c, _ := setup(t)
+	r := must(c.OpenReceiver(ctx, "short", client.ReceiveOptions{}))
+	for i, body := range []string{"first", "second"} {
+		putAll(ctx, c, "short", body)
+		waitFor(ctx, func() bool { return r.Buffered() > i })
+		time.Sleep(2 * shortLease / 5) // The consumer's other work, after which only the first is stale.
+	}
+	check(wantNext(ctx, t, r, "first", 1).Ack(ctx))
+	check(wantNext(ctx, t, r, "second", 1).Ack(ctx))
+}
+
 func TestLeaseTimesOutWithoutExtension(t *testing.T) {
 	ctx, c, _ := setup(t)
 	putAll(ctx, c, "short", "m")

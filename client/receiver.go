@@ -271,14 +271,17 @@ func (r *Receiver) next(ctx context.Context, wait bool) (*Delivery, error) {
 	}
 }
 
-// dropStale gives back the prefetched messages at the front that have expired, or have a quarter of their lease left.
+// dropStale gives back the prefetched messages at the front that have expired. If one has only a quarter of its lease
+// left, it goes back with all that are behind it, which would otherwise overtake it.
 func (r *Receiver) dropStale(s *stream) {
 	var tags []uint64
+	stale := false
 	for len(r.buffer) > 0 {
 		d := r.buffer[0]
 		waited := time.Since(d.arrived)
 		expired := d.TTL > 0 && d.Dead == nil && d.age+waited >= d.TTL
-		if !expired && (d.stream.lease == 0 || waited < d.stream.lease-d.stream.lease/4) {
+		stale = stale || d.stream.lease > 0 && waited >= d.stream.lease-d.stream.lease/4
+		if !expired && !stale {
 			break
 		}
 		if d.stream == s {
