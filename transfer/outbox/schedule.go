@@ -71,3 +71,19 @@ func (s *schedule) scanned(start time.Time) {
 
 // scanSoon asks for a scan, because a file has changed in a way that no stamp shows.
 func (s *schedule) scanSoon() { s.scanAt = s.stampsAt }
+
+// A hold is the wait of a ready file for an older one to settle. It is bounded, because a writer may keep an old time on
+// its file for as long as it writes.
+type hold struct{ since, until time.Time }
+
+// lasts starts the hold if need be, and reports whether it goes on. Its time runs from the next look at the folder: an
+// older file that has just changed, be it only in its permissions, begins to settle only when it is seen again.
+func (h *hold) lasts(now, looked time.Time, settle time.Duration) bool {
+	switch {
+	case h.since.IsZero():
+		h.since = now
+	case h.until.IsZero() && looked.After(h.since):
+		h.until = now.Add(2 * settle)
+	}
+	return h.until.IsZero() || !looked.After(h.until)
+}

@@ -23,8 +23,8 @@ type sender struct {
 	late     *lateWrites
 	sent     *sentList // nil until the first round has loaded it
 
-	backlog   bool      // the last round left files that were ready
-	heldSince time.Time // since when a ready file has waited for an older one to settle
+	backlog bool // the last round left files that were ready
+	hold    hold
 
 	failures problems.Groups // of single files
 	refusal  error           // why the queue does not take the next file
@@ -152,7 +152,7 @@ func (s *sender) send(ctx context.Context, r remover) error {
 		case f.failure != nil && start.Before(f.failure.retryAt):
 			continue
 		}
-		held = unsettled && s.holdBack(start)
+		held = unsettled && s.hold.lasts(start, s.schedule.looked, s.opts.Settle)
 		if held {
 			break
 		}
@@ -166,7 +166,7 @@ func (s *sender) send(ctx context.Context, r remover) error {
 		}
 	}
 	if !held {
-		s.heldSince = time.Time{}
+		s.hold = hold{}
 	}
 	if err := b.finish(ctx); err != nil {
 		return err
@@ -179,15 +179,6 @@ func (s *sender) send(ctx context.Context, r remover) error {
 // folder, since the scan that found the file may have missed an older one that was written while it ran.
 func (s *sender) settled(f *file, now time.Time) bool {
 	return s.schedule.looked.After(f.since) && (s.opts.ReadySuffix != "" || now.Sub(f.since) >= s.opts.Settle)
-}
-
-// holdBack reports whether a ready file should go on waiting for an older one to settle. The wait is bounded, because
-// a writer may keep an old time on its file for as long as it writes.
-func (s *sender) holdBack(now time.Time) bool {
-	if s.heldSince.IsZero() {
-		s.heldSince = now
-	}
-	return !s.schedule.looked.After(s.heldSince.Add(2 * s.opts.Settle))
 }
 
 // review drops the files that have gone from among the first n, and collects the failures of the rest.
