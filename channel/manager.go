@@ -272,3 +272,11 @@ func (m *Manager) Transfers() []admin.Transfer {
 	}
 	return rows
 }
+
+// Interrupted lists the bodies that were partly sent to a peer when a session ended. They may have gone since.
+func (m *Manager) Interrupted(peer string) []admin.Transfer {
+	if p := m.neighbour(peer); p != nil {
+		return p.snapshot.Load().interrupted
+	}
+	return nil
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,6 +50,8 @@ type peer struct {
 
 // A snapshot is what other goroutines see of a peer. It is replaced, never changed.
 type snapshot struct {
+	interrupted []admin.Transfer // of the last session that ended in the middle of sending bodies
+
 	state          State
 	since          time.Time
 	lastError      string
@@ -356,6 +359,7 @@ func (p *peer) status() admin.Channel {
 	if refusal := p.refusal.Load(); refusal != nil {
 		row.LastError = *refusal
 	}
+	row.PausedByPeer = row.State == Down.String() && strings.Contains(row.LastError, reasonPaused(p.name))
 	if s := v.current; s != nil {
 		stats := s.link.Stats()
 		row.SentBytes += stats.SentBytes

@@ -124,6 +124,9 @@ func (p *peer) endSession(reason string) *session {
 	stats := s.link.Stats()
 	p.update(func(v *snapshot) {
 		v.sent, v.received, v.current = v.sent+stats.SentBytes, v.received+stats.ReceivedBytes, nil
+		if len(s.interrupted) > 0 {
+			v.interrupted = s.interrupted
+		}
 	})
 	return s
 }

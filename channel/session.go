@@ -2,6 +2,7 @@ package channel
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,8 @@ type session struct {
 	grown   map[flow.Source]struct{} // flows with new messages that the sender has yet to hear of
 
 	ended chan struct{} // closed when no flow is attached and no intake is in use
+
+	interrupted []admin.Transfer // the bodies that were partly sent; set before ended is closed
 }
 
 func (m *Manager) newSession(peer string, h *handshake) *session {
@@ -83,6 +86,7 @@ func (s *session) send(flows []*queue.Flow) {
 		s.calls.pump()
 		select {
 		case <-s.link.Done():
+			s.interrupted = slices.DeleteFunc(s.sender.Transfers(), func(t admin.Transfer) bool { return t.Done == 0 })
 			return
 		case <-s.link.Wake():
 		case <-s.sending.wake:

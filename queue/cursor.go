@@ -68,6 +68,9 @@ func (c *Cursor) Passed(p Place) bool { return c.at[p.rank] > p.seq }
 // Pass moves the cursor to just after p.
 func (c *Cursor) Pass(p Place) { c.at[p.rank] = p.seq + 1 }
 
+// MoveTo moves the cursor to just before p.
+func (c *Cursor) MoveTo(p Place) { c.at[p.rank] = p.seq }
+
 // Reached reports whether the cursor is at or after other in every lane.
 func (c *Cursor) Reached(other *Cursor) bool {
 	for rank, at := range other.at {

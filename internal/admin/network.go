@@ -51,8 +51,9 @@ type Channel struct {
 	// These count everything on the line, at the IP level. SentBytes and ReceivedBytes count the frames alone.
 	WireSentBytes     int64 `json:"wire_sent_bytes"`
 	WireReceivedBytes int64 `json:"wire_received_bytes"`
-	SavedBytes        int64 `json:"saved_bytes"`            // by deltas, in both directions
-	MissedCalls       int   `json:"missed_calls,omitempty"` // of an on-demand peer, once they are too many
+	SavedBytes        int64 `json:"saved_bytes"`              // by deltas, in both directions
+	MissedCalls       int   `json:"missed_calls,omitempty"`   // of an on-demand peer, once they are too many
+	PausedByPeer      bool  `json:"paused_by_peer,omitempty"` // that is why it is down
 }
 
 // Route is a row of `route ls`.
@@ -79,4 +80,6 @@ type Hop struct {
 	Node    string  `json:"node"`
 	Seconds float64 `json:"seconds"` // round trip from the tracing node
 	Error   string  `json:"error,omitempty"`
+	// Problem is what the previous node says of its channel to one that did not answer.
+	Problem *Problem `json:"problem,omitempty"`
 }

@@ -19,7 +19,7 @@ var (
 	MoveQueue    = Op[Move, Count]{Name: "queue.move", Changes: true}
 
 	// Find returns stored messages. Without a selector it needs a queue, and browses it.
-	Find = Op[Search, []message.View]{Name: "find"}
+	Find = Op[Search, []Found]{Name: "find"}
 	// Peek returns a page of what `get --peek` prints.
 	Peek = Op[PeekSearch, PeekPage]{Name: "queue.peek"}
 
@@ -50,7 +50,8 @@ type Status struct {
 type Problem struct {
 	What    string `json:"what"`
 	Remedy  string `json:"remedy"`
-	Blocked bool   `json:"blocked"` // messages are held up by it
+	Blocked bool   `json:"blocked"`        // messages are held up by it
+	Peer    string `json:"peer,omitempty"` // the node whose absence is the problem, if one's is
 }
 
 // Unit describes one store.
@@ -98,6 +99,11 @@ type Selection struct {
 	Queue string `json:"queue"`
 	message.Selector
 	message.ExactSelector
+
+	Ref    string `json:"ref,omitempty"`    // of one Found message
+	Reason string `json:"reason,omitempty"` // of dead letters, in full
+	For    string `json:"for,omitempty"`    // where dead letters were going, as they name it
+	AsOf   string `json:"as_of,omitempty"`  // from DeadCounts
 }
 
 // Move sends the selected messages to another destination.

@@ -9,16 +9,24 @@ import (
 var (
 	// GetSurvey gathers the state of the whole network over the channels that are up. It wakes no idle channel.
 	GetSurvey = Op[None, Survey]{Name: "survey"}
-	// ListEvents returns the latest RecentEvents in sys.events, newest first.
-	ListEvents = Op[None, []event.Event]{Name: "event.ls"}
+	// ListEvents returns the latest events in sys.events that match, newest first.
+	ListEvents = Op[EventSearch, []event.Event]{Name: "event.ls"}
 )
 
 const (
 	// SurveyLife is how long a node gives the same survey to all who ask.
 	SurveyLife = time.Second
-	// RecentEvents is the most that ListEvents returns.
+	// RecentEvents is how many ListEvents returns if the search names no limit.
 	RecentEvents = 200
 )
+
+// EventSearch matches the events that have a text, in any case, and lie between two times or at one of them.
+type EventSearch struct {
+	Text  string    `json:"text,omitempty"`
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	Limit int       `json:"limit,omitempty"`
+}
 
 // Survey is the network as one node sees it.
 type Survey struct {
@@ -51,6 +59,8 @@ type Node struct {
 	Name   string `json:"name"`
 	Parent string `json:"parent,omitempty"`
 	State  string `json:"state"`
+	// Unasked says that the survey ran out of time before this node's turn. Its channel is up, and it has no Holdings.
+	Unasked bool `json:"unasked,omitempty"`
 	// These are for a node that is not up. One beyond a metered channel has LastSeenSeconds too, as the age of its Holdings.
 	Behind          string  `json:"behind,omitempty"`            // the first node on the way that did not answer either
 	LastSeenSeconds float64 `json:"last_seen_seconds,omitempty"` // ago; absent if no running node remembers it
@@ -79,6 +89,7 @@ type Link struct {
 	To           string    `json:"to"`
 	State        string    `json:"state"` // that of a Channel, or LinkUnknown
 	SinceSeconds float64   `json:"since_seconds,omitempty"`
+	PausedAt     string    `json:"paused_at,omitempty"` // the end at which it is to be resumed
 	Transport    string    `json:"transport,omitempty"`
 	RTTSeconds   float64   `json:"rtt_seconds,omitempty"`
 	LastError    string    `json:"last_error,omitempty"`

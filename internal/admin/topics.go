@@ -18,6 +18,7 @@ const GroupAddress = "#group/"
 // TopicSearch asks for at most Limit topics (default 1,000, at most 10,000) that match Pattern (default: all).
 type TopicSearch struct {
 	Pattern string `json:"pattern,omitempty"`
+	Text    string `json:"text,omitempty"`  // a part of the name, in any case
 	After   string `json:"after,omitempty"` // the last name of the previous page
 	Limit   int    `json:"limit,omitempty"`
 }

@@ -22,9 +22,10 @@ type Transfer struct {
 	Peer           string  `json:"peer"`
 	Direction      string  `json:"direction"` // in or out
 	Size           int64   `json:"size"`
-	Done           int64   `json:"done"` // bytes, including those of earlier attempts
-	BytesPerSecond float64 `json:"bytes_per_second"`
-	SavedBytes     int64   `json:"saved_bytes"` // of Done, those that a delta makes needless
+	Done           int64   `json:"done"`             // bytes, including those of earlier attempts
+	BytesPerSecond float64 `json:"bytes_per_second"` // over the last few seconds
+	Waits          string  `json:"waits,omitempty"`  // why it is not moving
+	SavedBytes     int64   `json:"saved_bytes"`      // of Done, those that a delta makes needless
 
 	IDBase64   message.Base64 `json:"id_base64,omitempty"`
 	NameBase64 message.Base64 `json:"name_base64,omitempty"`

@@ -21,22 +21,25 @@ const (
 
 // browse visits the matching messages of the queues until visit returns false.
 func browse(queues []*queue.Queue, s message.Selector, visit func(*queue.Queue, *queue.Stored) bool) error {
-	more := true
 	for _, q := range queues {
-		var cursor queue.Cursor
-		for finished := false; more && !finished; {
-			err := q.Unit().View(func(tx *queue.ReadTx) {
-				finished = tx.Browse(q, &cursor, s, func(m *queue.Stored) bool {
-					more = visit(q, m)
-					return more
-				})
-			})
-			if err != nil {
-				return err
-			}
+		if finished, err := browseFrom(q, &queue.Cursor{}, s, func(m *queue.Stored) bool { return visit(q, m) }); !finished {
+			return err
 		}
 	}
 	return nil
+}
+
+// browseFrom is browse from a cursor in one queue. It reports whether it came to the end.
+func browseFrom(q *queue.Queue, cursor *queue.Cursor, s message.Selector, visit func(*queue.Stored) bool) (finished bool, err error) {
+	for more := true; more && !finished && err == nil; {
+		err = q.Unit().View(func(tx *queue.ReadTx) {
+			finished = tx.Browse(q, cursor, s, func(m *queue.Stored) bool {
+				more = visit(m)
+				return more
+			})
+		})
+	}
+	return finished && err == nil, err
 }
 
 // checkAllInService fails if a search cannot have covered every unit.
@@ -60,13 +63,22 @@ func nonEmpty(set *units.Set, wanted func(queue.Name) bool) (queues []*queue.Que
 	return queues
 }
 
-func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, error) {
-	found, bytes, limit := []message.View{}, 0, cmp.Or(s.Limit, defaultFound)
+func (o *queueOps) find(ctx context.Context, s admin.Search) ([]admin.Found, error) {
+	var named []*queue.Queue
+	var err error
+	if s.Queue != "" {
+		named, err = o.withCopies(s.Queue)
+	}
+	only, badFilter := newFilter(s.Selection, named...)
+	if err := cmp.Or(err, badFilter); err != nil {
+		return nil, err
+	}
+	found, bytes, limit := []admin.Found{}, 0, cmp.Or(s.Limit, defaultFound)
 	add := func(q *queue.Queue, m *queue.Stored) bool {
-		if m.Confirmed || m.Header.Custody.Role.IsControl() {
+		if m.Confirmed || m.Header.Custody.Role.IsControl() || !only.takes(q, m) {
 			return true
 		}
-		view := message.NewView(q.Name().Queue, &m.Header, &m.Entry)
+		view := describe(q, m)
 		if q.Name().Kind == queue.Topic {
 			view.Queue = o.broker.Unsent().Awaiting(q, m.Logged())
 		}
@@ -81,8 +93,7 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 	case s.Limit < 0 || s.Limit > maxFound:
 		return nil, fault.New(fault.Invalid, "the limit must lie between 1 and %d", maxFound)
 	case s.Queue != "":
-		queues, err := o.withCopies(s.Queue)
-		err = cmp.Or(err, browse(queues, s.Selector, add))
+		err = browse(named, s.Selector, add)
 		return found, err
 	case s.Selector == message.Selector{}:
 		return nil, fault.New(fault.Invalid, "name an id, key, name or correlation id to look for, or a queue to browse")
@@ -98,7 +109,7 @@ func (o *queueOps) find(ctx context.Context, s admin.Search) ([]message.View, er
 	isOrdinary := func(n queue.Name) bool {
 		return n.Kind != queue.Topic && n.Kind != queue.Group && n.Kind != queue.Custody
 	}
-	err := browse(nonEmpty(o.units, isOrdinary), s.Selector, add)
+	err = browse(nonEmpty(o.units, isOrdinary), s.Selector, add)
 	// In the same way, a message moves from its send queue into custody.
 	isCopies := func(n queue.Name) bool { return n.Kind == queue.Custody }
 	if err == nil && len(found) < limit && len(nonEmpty(o.units, isCopies)) > 0 {

@@ -45,7 +45,7 @@ func Register(mux admin.Mux, p Parts) {
 	}
 	handleStatus(mux, p.Calls, health)
 	list(mux, admin.ListQueues, health.queues)
-	admin.ListEvents.Handle(mux, func(context.Context, admin.None) ([]event.Event, error) { return recentEvents(p.Units) })
+	admin.ListEvents.Handle(mux, func(_ context.Context, s admin.EventSearch) ([]event.Event, error) { return searchEvents(p.Units, s) })
 	admin.GetSurvey.Handle(mux, newSurveyor(p.Links, p.Calls, health.status).survey)
 
 	queues := &queueOps{router: p.Router, units: p.Units, broker: p.Broker, events: p.Events}
@@ -61,11 +61,20 @@ func Register(mux admin.Mux, p Parts) {
 	})
 	admin.Peek.Handle(mux, (&peeker{router: p.Router, units: p.Units}).peek)
 
+	browser := browser{lookUp: queues.lookUp}
+	admin.Browse.Handle(mux, browser.page)
+	admin.ReadMessage.Handle(mux, browser.read)
+	admin.CountDead.Handle(mux, browser.countDead)
+	registerPages(mux)
+
 	prepared := &preparedOps{units: p.Units, sessions: p.Sessions}
 	admin.ListPrepared.Handle(mux, prepared.list)
 	admin.DecidePrepared.Handle(mux, prepared.decide)
 
-	transfers := &transferOps{self: p.Router.Self, units: p.Units, channels: p.Channels, unsent: p.Broker.Unsent(), events: p.Events}
+	transfers := &transferOps{
+		router: p.Router, units: p.Units, channels: p.Channels, unsent: p.Broker.Unsent(), events: p.Events,
+		rates: &rateMeter{moving: p.Channels.Transfers}, queues: health.queues,
+	}
 	admin.ListTransfers.Handle(mux, transfers.list)
 	admin.CancelTransfer.Handle(mux, transfers.cancel)
 
@@ -76,7 +85,7 @@ func Register(mux admin.Mux, p Parts) {
 	admin.ReleaseChannel.Handle(mux, channels.release)
 
 	list(mux, admin.ListRoutes, func() []admin.Route { return listRoutes(p.Links.Routes()) })
-	admin.Trace.Handle(mux, newTracer(p.Links, p.Calls).trace)
+	admin.Trace.Handle(mux, newTracer(p.Links, p.Calls, health.listChannels).trace)
 	admin.ListClusters.Handle(mux, func(ctx context.Context, _ admin.None) ([]admin.Member, error) {
 		return p.Clusters.Members(ctx), nil
 	})

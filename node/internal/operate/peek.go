@@ -47,6 +47,10 @@ func (p *peeker) peek(_ context.Context, s admin.PeekSearch) (page admin.PeekPag
 	if err != nil {
 		return page, err
 	}
+	only, err := newFilter(s.Selection, at.queue)
+	if err != nil {
+		return page, err
+	}
 	type peeked struct {
 		header message.Header
 		entry  message.Entry
@@ -62,7 +66,7 @@ func (p *peeker) peek(_ context.Context, s admin.PeekSearch) (page admin.PeekPag
 		err = at.queue.Unit().View(func(tx *queue.ReadTx) {
 			finished = tx.Browse(at.queue, &at.cursor, s.Selector, func(m *queue.Stored) bool {
 				room := hasRoom()
-				if room && m.DueIn <= 0 {
+				if room && m.DueIn <= 0 && only.takes(at.queue, m) {
 					e := m.Entry
 					e.Record, e.Attempts = slices.Clone(e.Record), e.Attempts+1
 					found = append(found, peeked{m.Header, e})

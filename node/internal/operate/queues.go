@@ -112,10 +112,13 @@ func SetPaused(ctx context.Context, queues []*queue.Queue, paused bool) error {
 }
 
 // discard removes the matching messages of the queues.
-func discard(ctx context.Context, queues []*queue.Queue, s message.Selector) (admin.Count, error) {
-	var count admin.Count
+func discard(ctx context.Context, queues []*queue.Queue, s admin.Selection) (count admin.Count, err error) {
+	only, err := newFilter(s, queues...)
+	if err != nil {
+		return count, err
+	}
 	for _, q := range queues {
-		n, err := q.Sweep(ctx, s, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+		n, err := only.sweep(ctx, q, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
 			if !m.Confirmed {
 				tx.AuditMessage(audit.Purged, &m.Header, m.Address(), admin.WhoFrom(ctx).User, "")
 			}
@@ -139,10 +142,10 @@ func (o *queueOps) purge(ctx context.Context, s admin.Selection) (admin.Count, e
 	if err != nil {
 		return admin.Count{}, err
 	}
-	count, err := discard(ctx, queues, s.Selector)
+	count, err := discard(ctx, queues, s)
 	// A neighbouring broker's send queue holds only the start of its backlog.
 	for more := count; err == nil && more.Messages > 0 && o.broker.Unsent().Fill(s.Queue); count.Messages += more.Messages {
-		more, err = discard(ctx, queues, s.Selector)
+		more, err = discard(ctx, queues, s)
 	}
 	if count.Messages > 0 {
 		who := admin.WhoFrom(ctx)
@@ -166,10 +169,14 @@ func (o *queueOps) redrive(ctx context.Context, s admin.Selection) (count admin.
 	if err != nil {
 		return count, err
 	}
+	selected, err := newFilter(s, dead)
+	if err != nil {
+		return count, err
+	}
 	// A dead letter that cannot go stays, and the others go on.
 	var stayed int64
 	var firstErr error
-	count.Messages, err = dead.Sweep(ctx, s.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+	count.Messages, err = selected.sweep(ctx, dead, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
 		if only != "" && m.For != only {
 			return false, nil
 		}
@@ -244,6 +251,10 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 	if err != nil {
 		return admin.Count{}, err
 	}
+	only, err := newFilter(move.Selection, queues...)
+	if err != nil {
+		return admin.Count{}, err
+	}
 	var count admin.Count
 	var bound, copies int64
 	var peer, node string
@@ -251,7 +262,7 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 		if o.leadsTo(q, &to) {
 			continue // a name can stand for both what a reload has left behind and what took its place
 		}
-		n, err := q.Sweep(ctx, move.Selector, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
+		n, err := only.sweep(ctx, q, func(tx *queue.Tx, m *queue.Stored) (bool, error) {
 			if m.Confirmed || m.Header.Custody.Role.IsControl() {
 				return false, nil
 			}

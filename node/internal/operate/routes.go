@@ -24,15 +24,26 @@ func listRoutes(routes *linkstate.Routes) []admin.Route {
 
 var askNextHop = call.Method[admin.Target, admin.Target]{Name: "next_hop"}
 
+// askWhyDown asks what is wrong with a node's channel to a neighbour.
+var askWhyDown = call.Method[admin.Target, problems]{Name: "why_down"}
+
 // A tracer follows the way to a node as each node on it sees it.
 type tracer struct {
 	links *linkstate.State
 	calls *call.Exchange
 }
 
-func newTracer(links *linkstate.State, calls *call.Exchange) *tracer {
+func newTracer(links *linkstate.State, calls *call.Exchange, channels func() []admin.Channel) *tracer {
 	t := &tracer{links: links, calls: calls}
 	askNextHop.Handle(calls, t.answerNextHop)
+	askWhyDown.Handle(calls, func(_ context.Context, _ call.Caller, peer admin.Target) (found problems, _ error) {
+		for _, c := range channels() {
+			if c.Peer == peer.Node {
+				found.ofChannel(links.Routes().Self, c, 0)
+			}
+		}
+		return found, nil
+	})
 	return t
 }
 
@@ -59,9 +70,25 @@ func (t *tracer) trace(ctx context.Context, target admin.Target) ([]admin.Hop, e
 		next, err := askNextHop.Call(ctx, t.calls.To(at).Waking(), target)
 		hop := admin.Hop{Node: at, Seconds: time.Since(began).Seconds()}
 		if err != nil {
-			hop.Error = err.Error()
+			hop.Error, hop.Problem = err.Error(), t.whyDown(ctx, hops, at)
 		}
 		hops, at = append(hops, hop), next.Node
 	}
 	return hops, nil
+}
+
+// whyDown returns what the last of the hops says of its channel to node, or nil. The earlier release says nothing.
+func (t *tracer) whyDown(ctx context.Context, hops []admin.Hop, node string) *admin.Problem {
+	if len(hops) == 0 {
+		return nil
+	}
+	before := hops[len(hops)-1].Node
+	found, err := askWhyDown.Call(ctx, t.calls.To(before), admin.Target{Node: node})
+	if err != nil || len(found) == 0 {
+		return nil
+	}
+	if before != hops[0].Node {
+		found[0].Remedy = admin.RemedyAt(found[0].Remedy, before)
+	}
+	return &found[0]
 }

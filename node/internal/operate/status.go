@@ -54,7 +54,7 @@ func (o *health) status() admin.Status {
 		found.ofQueue(r)
 	}
 	for _, c := range channels {
-		found.ofChannel(c, waiting[c.Peer])
+		found.ofChannel(s.Node, c, waiting[c.Peer])
 	}
 	if o.identity != nil {
 		s.CertExpires = o.identity.Certificate().NotAfter
@@ -111,6 +111,11 @@ type problems []admin.Problem
 
 func (p *problems) add(blocked bool, what, remedy string) {
 	*p = append(*p, admin.Problem{What: what, Remedy: remedy, Blocked: blocked})
+}
+
+// addAbsent adds a problem that is the absence of another node.
+func (p *problems) addAbsent(peer string, blocked bool, what, remedy string) {
+	*p = append(*p, admin.Problem{What: what, Remedy: remedy, Blocked: blocked, Peer: peer})
 }
 
 // sentence makes one of an error's text. Names are case-sensitive, so only an opening article gets a capital.
@@ -179,7 +184,7 @@ func (p *problems) ofQueue(r *row) {
 	}
 }
 
-func (p *problems) ofChannel(c admin.Channel, waiting int64) {
+func (p *problems) ofChannel(self string, c admin.Channel, waiting int64) {
 	holding := ""
 	if waiting > 0 {
 		holding = fmt.Sprintf(", with %s waiting", messages(waiting))
@@ -192,7 +197,12 @@ func (p *problems) ofChannel(c admin.Channel, waiting int64) {
 				fmt.Sprintf("Check that %s is running and can dial. Messages go on by themselves when it calls.", c.Peer))
 		}
 	case channel.Down.String():
-		p.add(waiting > 0, sentence(fmt.Sprintf("The channel to %s has been down for %s%s: %s",
+		if c.PausedByPeer {
+			p.add(waiting > 0, fmt.Sprintf("The channel to %s has been paused at %[1]s for %s%s.", c.Peer, since, holding),
+				fmt.Sprintf("Only %s can open it. Run `postroad channel resume %s --at %[1]s`, or the same without --at at %[1]s.", c.Peer, self))
+			return
+		}
+		p.addAbsent(c.Peer, waiting > 0, sentence(fmt.Sprintf("The channel to %s has been down for %s%s: %s",
 			c.Peer, since, holding, cmp.Or(c.LastError, "it has not called"))),
 			fmt.Sprintf("Check that %s is running and can be reached. Messages go on by themselves when it is back.", c.Peer))
 	case channel.Paused.String():

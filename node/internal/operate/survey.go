@@ -3,6 +3,7 @@ package operate
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -15,8 +16,12 @@ import (
 )
 
 const (
-	surveyCalls   = 32 // at once: half of what a channel serves
-	answerTimeout = 2 * time.Second
+	surveyCalls  = 512 // at once
+	channelCalls = 32  // at once on one channel: half of what it serves
+	// A node has answerTimeout to answer, and so many round trips of the way to it.
+	answerTimeout     = 2 * time.Second
+	roundTripsAllowed = 3
+
 	surveyTimeout = 10 * time.Second
 	maxRateGap    = time.Minute
 
@@ -44,6 +49,7 @@ type end struct {
 	State         string        `json:"state"`
 	SinceSeconds  float64       `json:"since"`
 	Overdue       bool          `json:"overdue,omitempty"` // the peer has stopped calling
+	PausedByPeer  bool          `json:"paused_by_peer,omitempty"`
 	Transport     string        `json:"transport,omitempty"`
 	RTTSeconds    float64       `json:"rtt,omitempty"`
 	LastError     string        `json:"error,omitempty"`
@@ -77,7 +83,7 @@ func summarize(status admin.Status) summary {
 	s.Deepest = s.Deepest[:min(len(s.Deepest), maxSummaryQueues)]
 	for _, c := range status.Channels {
 		e := end{State: c.State, SinceSeconds: c.SinceSeconds, SentBytes: c.SentBytes, ReceivedBytes: c.ReceivedBytes, Backlog: backlogs[c.Peer]}
-		e.Overdue = c.MissedCalls > 0
+		e.Overdue, e.PausedByPeer = c.MissedCalls > 0, c.PausedByPeer
 		if c.State == channel.Up.String() {
 			e.Transport, e.RTTSeconds = c.Transport, c.RTTSeconds
 		} else if c.State == channel.Down.String() {
@@ -93,6 +99,7 @@ type round struct {
 	at       time.Time
 	answers  map[string]*summary
 	failures map[string]error // of the nodes that were asked in vain
+	unasked  map[string]bool  // connected nodes for which no time was left
 }
 
 // A surveyor runs one survey at a time, and remembers what the next one needs.
@@ -144,31 +151,39 @@ func (s *surveyor) gather(ctx context.Context, network *plan.Network, self strin
 		mu     sync.Mutex // guards r and asked
 		wg     sync.WaitGroup
 		visit  func(node string, path surveyPath)
-		r      = round{answers: map[string]*summary{}, failures: map[string]error{}}
+		r      = round{answers: map[string]*summary{}, failures: map[string]error{}, unasked: map[string]bool{}}
 		asked  = map[string]bool{self: true}
 		places = make(chan struct{}, surveyCalls)
 	)
 	visit = func(node string, path surveyPath) {
+		path.places <- struct{}{}
 		places <- struct{}{}
-		ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+		patience := answerTimeout + roundTripsAllowed*path.roundTrip
+		own, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()
-		answer, err := path.ask(ctx, s.calls, node)
+		answer, err := path.ask(own, s.calls, node)
 		<-places
+		<-path.places
 		mu.Lock()
 		defer mu.Unlock()
-		if err != nil {
+		switch {
+		case err == nil:
+			r.answers[node] = &answer
+		case ctx.Err() != nil && node != self:
+			r.unasked[node] = true
+		case own.Err() != nil:
+			r.failures[node] = fmt.Errorf("no answer came within %s", patience.Round(100*time.Millisecond))
+		default:
 			r.failures[node] = err
-			return
 		}
-		r.answers[node] = &answer
 		for _, peer := range network.Neighbours(node) {
-			if !asked[peer] && answer.Ends[peer].State == channel.Up.String() {
+			if e := answer.Ends[peer]; !asked[peer] && e.State == channel.Up.String() {
 				asked[peer] = true
-				wg.Go(func() { visit(peer, path.through(node, answer.Ends[peer], network.Channel(node, peer).Metered)) })
+				wg.Go(func() { visit(peer, path.through(node, e, network.Channel(node, peer).Metered)) })
 			}
 		}
 	}
-	visit(self, surveyPath{})
+	visit(self, surveyPath{places: make(chan struct{}, 1)})
 	wg.Wait()
 	r.at = time.Now()
 	return r

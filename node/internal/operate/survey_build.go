@@ -1,8 +1,6 @@
 package operate
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -62,9 +60,13 @@ func (p *surveyBuilder) node(of *plan.Node, path []string) admin.Node {
 		n.Holdings, n.LastSeenSeconds, p.seen[n.Name] = answer.Holdings, answer.AgeSeconds, p.at
 		return n
 	}
+	if p.unasked[n.Name] {
+		n.Unasked = true
+		return n
+	}
 	n.State = admin.NodeUnreachable
 	for i := 1; i < len(path); i++ {
-		if e := p.end(path[i-1], path[i]); e.State == channel.Idle.String() && !e.Overdue {
+		if e := p.end(path[i-1], path[i]); e.State == channel.Idle.String() && !e.Overdue || p.unasked[path[i]] {
 			n.State = admin.NodeIdle
 		}
 		if p.answers[path[i]] == nil {
@@ -108,10 +110,14 @@ func (p *surveyBuilder) link(c *plan.Channel) admin.Link {
 		From: c.From, To: c.To, State: e.State, SinceSeconds: e.SinceSeconds, Transport: e.Transport, RTTSeconds: e.RTTSeconds,
 		LastError: e.LastError, Forward: admin.Direction{Backlog: from.Backlog}, Back: admin.Direction{Backlog: to.Backlog},
 	}
-	switch e.State {
-	case "":
+	switch {
+	case from.State == channel.Paused.String() || to.PausedByPeer:
+		l.State, l.PausedAt, l.LastError = channel.Paused.String(), c.From, ""
+	case to.State == channel.Paused.String() || from.PausedByPeer:
+		l.State, l.PausedAt, l.LastError = channel.Paused.String(), c.To, ""
+	case e.State == "":
 		l.State = admin.LinkUnknown
-	case channel.Up.String():
+	case e.State == channel.Up.String():
 		var ok bool
 		l.Forward.BytesPerSecond, l.Back.BytesPerSecond, ok = p.rates(c.From, c.To)
 		if !ok {
@@ -152,15 +158,15 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 					"`postroad status` shows them all.")
 			}
 		} else if err := p.failures[n.Name]; err != nil && n.State == admin.NodeUnreachable {
-			cause := err.Error()
-			if errors.Is(err, context.DeadlineExceeded) {
-				cause = "no answer came within " + answerTimeout.String()
-			}
-			found.add(false, sentence(fmt.Sprintf("%s is connected but did not report: %s", n.Name, cause)),
+			found.addAbsent(n.Name, false, sentence(fmt.Sprintf("%s is connected but did not report: %v", n.Name, err)),
 				"If this lasts, look at the load and the log of "+n.Name+".")
 		}
+		if n.Name == p.self && len(p.unasked) > 0 {
+			found.add(false, fmt.Sprintf("The survey's %s ran out before %d connected nodes had answered.", surveyTimeout, len(p.unasked)),
+				"Their problems and messages are missing here. Ask at their relay for those.")
+		}
 		if behind := hidden[n.Name]; len(behind) > 0 {
-			found.add(false, fmt.Sprintf("What lies behind %s cannot be seen from %s: %s.", n.Name, p.self, some(behind)),
+			found.addAbsent(n.Name, false, fmt.Sprintf("What lies behind %s cannot be seen from %s: %s.", n.Name, p.self, some(behind)),
 				fmt.Sprintf("Bring %s back first. A node that is cut off goes on working, and keeps what it sends.", n.Name))
 		}
 		for _, problem := range found {

@@ -59,8 +59,8 @@ func (s *Session) backup(ctx context.Context, w io.Writer) error {
 	return queue.Backup(ctx, w, s.service.dir, s.service.units.All())
 }
 
-// follow runs the two operations with which any user can see whether a message has left the node: finding it by its
-// id, and listing why queues wait. Both show only the user's queues, and nothing of a message but where it is.
+// follow runs the operations that need no admin, within the user's grants. Any user can see whether a message has left
+// the node, by finding its id and by listing why queues wait. One who may get from a queue may also look into it.
 func (s *Session) follow(ctx context.Context, call admin.Caller, name string, args []byte, refusal error) ([]byte, error) {
 	v := s.service.router.View()
 	user, _ := s.lookUp(v)
@@ -85,13 +85,36 @@ func (s *Session) follow(ctx context.Context, call admin.Caller, name string, ar
 			return nil, refusal
 		}
 		found, err := admin.Find.Call(ctx, call, byID)
-		return shown(found, err, func(m message.View) (message.View, bool) {
-			return message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead},
+		return shown(found, err, func(m admin.Found) (admin.Found, bool) {
+			return admin.Found{View: message.View{ID: m.ID, Queue: m.Queue, Dead: m.Dead}},
 				uses(m.Queue) || m.Dead != nil && uses(m.Dead.Queue) || publishes(m.Topic)
 		})
 	case admin.ListQueues.Name:
 		queues, err := admin.ListQueues.Call(ctx, call, admin.None{})
 		return shown(queues, err, func(q admin.Queue) (admin.Queue, bool) { return q, uses(q.Name) })
+	case admin.PageQueues.Name:
+		own := admin.Mux{}
+		admin.PageQueues.Handle(own, func(ctx context.Context, search admin.PageSearch) (admin.Page[admin.Queue], error) {
+			queues, err := admin.ListQueues.Call(ctx, s.Admin, admin.None{})
+			if err != nil {
+				return admin.Page[admin.Queue]{}, err
+			}
+			return admin.PageOfQueues(queues, search)
+		})
+		return own.Call(ctx, name, args)
+	case admin.Browse.Name, admin.ReadMessage.Name:
+		var named admin.QueueName
+		if json.Unmarshal(args, &named) != nil {
+			return nil, refusal
+		}
+		from, err := v.Destination(named.Queue)
+		if err != nil || from.Address.Node != v.Self.Name {
+			return nil, refusal
+		}
+		if err := s.mayUseQueue(v, plan.Get, from.Address, ""); err != nil {
+			return nil, err
+		}
+		return call(ctx, name, args)
 	}
 	return nil, refusal
 }

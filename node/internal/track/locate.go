@@ -45,7 +45,7 @@ func Answer(calls *call.Exchange, view func() *router.View, ops admin.Caller) {
 			return h, fault.New(fault.Denied, "%s tells only its managing node what it holds", v.Self.Name)
 		}
 		found, err := admin.Find.Call(ctx, ops, admin.Search{Selection: admin.Selection{Selector: message.Selector{ID: string(q.ID)}}})
-		h.Holds = slices.ContainsFunc(found, func(m message.View) bool { return m.Dead == nil })
+		h.Holds = slices.ContainsFunc(found, func(m admin.Found) bool { return m.Dead == nil })
 		if err != nil || !h.Holds {
 			return h, err
 		}

@@ -46,7 +46,9 @@ func listTopics(l *Log, search admin.TopicSearch) (rows []admin.Topic) {
 		more = false
 		l.Unit().ViewIfOpen(func(tx *queue.ReadTx) {
 			more = !l.latest.walk(tx, []string{search.Pattern}, &search.After, new(tx.End(l.store.queue)), func(m queue.Logged) bool {
-				rows = append(rows, describeTopic(l.positions, m))
+				if admin.HasText(search.Text, m.Topic()) {
+					rows = append(rows, describeTopic(l.positions, m))
+				}
 				return true
 			})
 		})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
 )
@@ -50,6 +51,20 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("%q is not a time; write 2026-12-25T08:30:00Z, \"2026-12-25 08:30\", or 2h for that long ago", text)
 }
 
+// SelectionFlags adds the options that pick stored messages. It returns a function that gives the selection from a queue.
+func SelectionFlags(cmd *cobra.Command) func(queue string) admin.Selection {
+	var s admin.Selection
+	selector, flags := SelectorFlags(cmd), cmd.Flags()
+	flags.StringVar(&s.Ref, "ref", "", "only the one copy with this `REF`, from find --json")
+	flags.StringVar(&s.Reason, "reason", "", "only dead letters whose reason is exactly this `TEXT`")
+	flags.StringVar(&s.For, "for", "", "only dead letters that were for this `QUEUE`, as find names it")
+	return func(queue string) admin.Selection {
+		selection := s
+		selection.Queue, selection.Selector = queue, *selector
+		return selection
+	}
+}
+
 // SelectorFlags adds the options that pick messages.
 func SelectorFlags(cmd *cobra.Command) *message.Selector {
 	s, flags := &message.Selector{}, cmd.Flags()
@@ -59,8 +74,8 @@ func SelectorFlags(cmd *cobra.Command) *message.Selector {
 	flags.StringVar(&s.CorrelationID, "correlation-id", "", "only messages with this correlation `ID`")
 	// An unset variable in a script must not turn "this one" into "all".
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		for _, name := range []string{"id", "key", "name", "correlation-id"} {
-			if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+		for _, name := range []string{"id", "key", "name", "correlation-id", "ref", "reason", "for"} {
+			if flag := flags.Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
 				return fmt.Errorf("--%s is empty, and would select every message", name)
 			}
 		}

@@ -26,16 +26,16 @@ func FindCommand(tty *terminal.Terminal) *cobra.Command {
 		Long:    "Show the node's stored messages that match, in QUEUE or in every queue. The exit code is 4 if none does.",
 		Example: "  postroad find --key order-17\n  postroad find sys.dead",
 	}
-	only := command.SelectorFlags(cmd)
+	only := command.SelectionFlags(cmd)
 	limit := cmd.Flags().IntP("count", "n", 100, "show at most `N` messages, up to 1000")
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if len(args) == 0 && *only == (message.Selector{}) {
+		if len(args) == 0 && only("").Selector == (message.Selector{}) {
 			return fmt.Errorf("find needs --id, --key or a queue")
 		}
 		return command.ArgCount(0, 1)(cmd, args)
 	}
 	return command.Operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
-		search := admin.Search{Selection: admin.Selection{Selector: *only}, Limit: *limit}
+		search := admin.Search{Selection: only(""), Limit: *limit}
 		if len(args) > 0 {
 			search.Queue = args[0]
 		}
@@ -54,7 +54,7 @@ func FindCommand(tty *terminal.Terminal) *cobra.Command {
 	})
 }
 
-func foundCells(m message.View) []string {
+func foundCells(m admin.Found) []string {
 	var content string
 	switch {
 	case m.File != nil:

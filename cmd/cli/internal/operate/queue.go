@@ -94,9 +94,9 @@ func selectionCommand(tty *terminal.Terminal, use, short, done string, least, mo
 	run func(context.Context, admin.Caller, admin.Selection, []string) (admin.Count, error),
 ) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: command.ArgCount(least, most)}
-	only := command.SelectorFlags(cmd)
+	only := command.SelectionFlags(cmd)
 	return command.Operation(cmd, func(ctx context.Context, call admin.Caller, args []string) error {
-		selection := admin.Selection{Queue: plan.SysDead, Selector: *only}
+		selection := only(plan.SysDead)
 		if len(args) > 0 {
 			selection.Queue = args[0]
 		}

@@ -47,7 +47,9 @@ func TraceCommand(tty *terminal.Terminal) *cobra.Command {
 				return []string{h.Node, terminal.FormatSeconds(h.Seconds), h.Error}
 			})
 			for _, hop := range hops {
-				if hop.Error != "" {
+				if hop.Problem != nil {
+					return fmt.Errorf("the trace ends at %s: %s\n%s %s", hop.Node, hop.Error, hop.Problem.What, hop.Problem.Remedy)
+				} else if hop.Error != "" {
 					return fmt.Errorf("the trace ends at %s: %s", hop.Node, hop.Error)
 				}
 			}

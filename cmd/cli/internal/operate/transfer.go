@@ -21,6 +21,9 @@ func transferCells(t admin.Transfer) []string {
 		rate = names.FormatSize(int64(t.BytesPerSecond)) + "/s"
 		left = terminal.FormatSeconds(float64(t.Size-t.Done) / t.BytesPerSecond)
 	}
+	if t.Waits != "" {
+		left = t.Waits
+	}
 	done := fmt.Sprintf("%.0f%%", 100*float64(t.Done)/float64(max(t.Size, 1)))
 	return []string{
 		t.IDBase64.Or(t.ID), t.NameBase64.Or(t.Name), t.Destination, t.Direction, t.Peer, names.FormatSize(t.Size), done, rate, left,

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -17,12 +18,19 @@ import (
 const maxArgumentBytes = 64 << 10
 
 func (s *server) whoami(c *call) error {
+	isAdmin := c.session.CheckAdmin() == nil
 	return writeJSON(c.w, http.StatusOK, struct {
 		Node  string `json:"node"`
 		User  string `json:"user"`
 		Admin bool   `json:"admin"`
 		Audit bool   `json:"audit,omitempty"` // the user is no admin, and may read the audit trail
-	}{s.Sessions.Info().Node, c.session.User(), c.session.CheckAdmin() == nil, c.session.CheckAdmin() != nil && c.session.MayAudit()})
+
+		ManagedFrom   string  `json:"managed_from,omitempty"`
+		UptimeSeconds float64 `json:"uptime_seconds"`
+	}{
+		s.Sessions.Info().Node, c.session.User(), isAdmin, !isAdmin && c.session.MayAudit(),
+		s.View().ManagedFrom, time.Since(s.began).Seconds(),
+	})
 }
 
 type operation struct {

@@ -45,8 +45,7 @@ func (s *server) handler(route route) http.HandlerFunc {
 		w.Header().Set("Cache-Control", "no-store")
 		var err error
 		if !route.public {
-			user, password, _ := r.BasicAuth()
-			c.session, err = s.Sessions.Open(c.ctx, session.Login{User: user, Password: password, Remote: r.RemoteAddr})
+			c.session, err = s.Sessions.Open(c.ctx, s.tickets.loginOf(r))
 		}
 		if err == nil {
 			err = route.handle(c)

@@ -51,6 +51,7 @@ func (s *server) routes() []route {
 		withQuery("POST /v1/leases/{lease}/release", settleQuery{}, s.settle(message.Release)),
 
 		{pattern: "GET /v1/whoami", handle: s.whoami},
+		{pattern: "POST /v1/ticket", handle: s.tickets.issue},
 		{pattern: "GET /v1/admin", handle: s.listOperations},
 		{pattern: "GET /v1/admin/{operation}", handle: s.operate},
 		{pattern: "POST /v1/admin/{operation}", handle: s.operate},

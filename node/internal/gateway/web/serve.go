@@ -43,6 +43,8 @@ type server struct {
 	Server
 	mux     *http.ServeMux
 	leases  leases
+	tickets tickets
+	began   time.Time
 	metrics http.Handler
 	running sync.WaitGroup // connections and handlers
 }
@@ -53,7 +55,7 @@ type connKey struct{}
 // Serve answers requests on port, and closes that when ctx ends.
 // It returns once every connection is closed and every lease has ended.
 func (parts Server) Serve(ctx context.Context, port *accept.Port) {
-	s := &server{Server: parts, mux: http.NewServeMux(), metrics: metrics.Handler(parts.Ops)}
+	s := &server{Server: parts, mux: http.NewServeMux(), tickets: newTickets(), began: time.Now(), metrics: metrics.Handler(parts.Ops)}
 	s.addRoutes()
 	hs := &http.Server{
 		Handler: s, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,

@@ -24,14 +24,23 @@ type rememberedRequest struct {
 
 // A surveyPath is what a survey knows of the channels on its way to a node.
 type surveyPath struct {
+	channels  int
+	roundTrip time.Duration
+	places    chan struct{} // for the calls on the first channel
+
 	beforeMetered string  // the node at the near end of the first metered one, if there is one
 	upSeconds     float64 // how long all from there on have been up, at most maxRememberedSeconds
 }
 
 // through returns the path that goes on from node over one of its channels.
 func (p surveyPath) through(node string, e end, metered bool) surveyPath {
+	if p.channels == 0 {
+		p.places = make(chan struct{}, channelCalls)
+	}
+	p.channels++
+	p.roundTrip += time.Duration(e.RTTSeconds * float64(time.Second))
 	if p.beforeMetered == "" && metered {
-		p = surveyPath{node, maxRememberedSeconds}
+		p.beforeMetered, p.upSeconds = node, maxRememberedSeconds
 	}
 	p.upSeconds = min(p.upSeconds, e.SinceSeconds)
 	return p
