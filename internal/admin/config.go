@@ -11,9 +11,17 @@ var (
 	ConfigStatus  = Op[None, []revision.Report]{Name: "config.status"}
 	ConfigHistory = Op[None, []revision.Entry]{Name: "config.history"}
 	ShowConfig    = Op[RevisionNumber, ConfigFile]{Name: "config.show"}
+	// PageConfig is a page of ConfigStatus, with the nodes that are not current first.
+	PageConfig = Op[RowSearch, ConfigPage]{Name: "config.page"}
 	// LatestConfig returns what the next revision is to follow.
 	LatestConfig = Op[None, ConfigBase]{Name: "config.latest"}
 )
+
+// ConfigPage is some nodes' reports.
+type ConfigPage struct {
+	Nodes []revision.Report `json:"nodes"`
+	RowCounts
+}
 
 // PackedRevision is a signed revision, as revision.Pack returns it without a base.
 type PackedRevision struct {

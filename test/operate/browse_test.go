@@ -22,20 +22,20 @@ func TestOneOfTwoDeadLettersWithOneID(t *testing.T) {
 	_, nodes := rig.StartAll(t, oneNode, "hq")
 	hq := nodes[0]
 	for _, group := range []string{"tills", "labels"} {
-		hq.Try(nil, "sub", "prices.*", "--consumer", group, "--all")
+		hq.Try(nil, "sub", "prices.*", "--consumer", group, "--retries", "0", "--all")
 	}
 	hq.Run("pub", "prices.tea", "3")
 	for _, group := range []string{"tills", "labels"} {
-		hq.Run("sub", "prices.*", "--consumer", group, "--reject", "-n", "1")
+		hq.Try(nil, "sub", "prices.*", "--consumer", group, "--retries", "0", "--exec", "exit 1", "-n", "1")
 	}
 	hq.AwaitDepth("sys.dead", 2)
 	both := rig.Ask(hq, admin.Find, admin.Search{Selection: deadLetters})
 	if both[0].ID != both[1].ID {
 		t.Fatalf("the letters do not share an id: %+v", both)
 	}
-	hq.Run("queue", "purge", "sys.dead", "--ref", both[0].Ref, "--yes")
-	hq.Try(nil, "queue", "purge", "sys.dead", "--ref", both[0].Ref, "--yes")
-	rig.Refused(t, hq.Try(nil, "queue", "purge", "sys.dead", "--ref", "zz", "--yes"), 1, "is not the ref")
+	hq.Run("queue", "purge", "sys.dead", "--ref", both[0].Ref)
+	hq.Try(nil, "queue", "purge", "sys.dead", "--ref", both[0].Ref)
+	rig.Refused(t, hq.Try(nil, "queue", "purge", "sys.dead", "--ref", "zz"), 1, "is not the ref")
 	if left := rig.Ask(hq, admin.Find, admin.Search{Selection: deadLetters}); len(left) != 1 || left[0].Ref != both[1].Ref {
 		t.Fatalf("what is left is %+v", left)
 	}

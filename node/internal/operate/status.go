@@ -199,7 +199,7 @@ func (p *problems) ofChannel(self string, c admin.Channel, waiting int64) {
 	case channel.Down.String():
 		if c.PausedByPeer {
 			p.add(waiting > 0, fmt.Sprintf("The channel to %s has been paused at %[1]s for %s%s.", c.Peer, since, holding),
-				fmt.Sprintf("Only %s can open it. Run `postroad channel resume %s --at %[1]s`, or the same without --at at %[1]s.", c.Peer, self))
+				fmt.Sprintf("Only %s can open it. On its own machine, run `postroad channel resume %s --at %[1]s`.", c.Peer, self))
 			return
 		}
 		p.addAbsent(c.Peer, waiting > 0, sentence(fmt.Sprintf("The channel to %s has been down for %s%s: %s",
