@@ -115,8 +115,12 @@ func (p *parser) checkQueue(n *plan.Network, node *plan.Node, q *plan.Queue) {
 	}
 	p.checkUnit(n, &q.Unit)
 	p.checkNodePatterns(n, q.AcceptFrom)
-	for _, e := range q.Expect {
-		p.checkNodePatterns(n, e.From)
+	for i := range q.Expect {
+		from := &q.Expect[i].From
+		p.checkNodePatterns(n, *from)
+		if len(*from) == 0 && !p.refused[from] && p.source[from] != nil {
+			p.fail(p.at(from), `from names no sender; write nodes, or "*" for all`)
+		}
 	}
 	if q.RetryDelay > q.MaxRetryDelay && !p.refused[&q.MaxRetryDelay] && p.source[&q.RetryDelay] != nil {
 		p.fail(p.at(&q.RetryDelay), "retry_delay %v is longer than max_retry_delay %v; raise that too", q.RetryDelay, q.MaxRetryDelay)

@@ -27,12 +27,20 @@ var expectationShape = startingFrom(func(e *plan.Expectation) { e.Name, e.Zone.L
 	key("name", "The file's name, in which * stands for any text.",
 		checked(checkExpectedName, "sales-*.csv"), func(e *plan.Expectation) *string { return &e.Name }),
 	required(key("by", "The time of day by which it must have arrived.",
-		scalar(textual("06:00"), parseClock), func(e *plan.Expectation) *time.Duration { return &e.By })),
+		scalar(textual("06:00"), parseDeadline), func(e *plan.Expectation) *time.Duration { return &e.By })),
 	key("days", "The days on which it is due. Without them, every day.",
 		listOf(scalar(textual(weekdays...), parseWeekday)), func(e *plan.Expectation) *[]time.Weekday { return &e.Days }),
 	key("timezone", "The time zone of by and days.",
 		scalar(textual("Local", "UTC", "Asia/Shanghai"), parseZone), func(e *plan.Expectation) **time.Location { return &e.Zone.Location }),
 ))
+
+// parseDeadline refuses 24:00, which parseClock would make the start of the same day.
+func parseDeadline(text string) (time.Duration, error) {
+	if strings.HasPrefix(strings.TrimSpace(text), "24") {
+		return 0, fmt.Errorf(`%q is no time of the day itself; write "23:59" for its end`, text)
+	}
+	return parseClock(text)
+}
 
 func checkExpectedName(text string) error {
 	if text == "" || strings.ContainsAny(text, "?[{") {

@@ -69,11 +69,11 @@ nodes:
         custody: false              # true: the origin keeps a copy until this queue has it; {keep: 24h}: and for so long after
         delta: false                # true: a large file travels as its difference from an earlier version
         audit: false                # true: record byte messages in the audit trail, as files always are
-        expect:                     # example; a sender whose file has not arrived by then is a problem in `status`
-          - {from: "role:shop", name: "sales-*.csv", by: "06:00", days: [mon, tue, wed, thu, fri, sat], timezone: Local}
         on_expiry: drop             # or dead_letter
         accept_from: ["*"]          # origin nodes, by name, pattern or role:NAME
       uploads:
+        expect:                     # example; a sender whose file has not arrived by then is a problem in `status`
+          - {from: "role:branch", name: "sales-*.csv", by: "06:00", days: [mon, tue, wed, thu, fri, sat], timezone: Local}
         inbox:                      # writes arriving files to a folder; `inbox: in/hq` is short for it
           dir: in/hq                # example
           path: "{name}"            # also {origin}, {date}, {put_date}, {id}
@@ -160,3 +160,4 @@ users:                              # example; without users, client listeners m
       - {get: "reports@role:branch"}
       - {pub: "prices.**", as: "PID_shop_*"}
       - {sub: "news.*", as: "CID_shop_*"}
+      - {read: audit}               # or metrics; it permits nothing else

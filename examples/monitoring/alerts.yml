@@ -64,6 +64,12 @@ groups:
         annotations:
           summary: "Unit {{ $labels.unit }} of {{ $labels.node }} holds dead letters."
           remedy: "See why with `postroad get --peek`, and then redrive or purge them."
+      - alert: PostroadSenderLate
+        expr: postroad_expect_late > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} at {{ $labels.node }} lacks the file of {{ $value }} expected senders."
+          remedy: "`postroad expect ls --state late` names them."
       - alert: PostroadConsumerFallingBehind
         expr: postroad_consumer_lag > 10000 and deriv(postroad_consumer_lag[15m]) >= 0
         for: 15m

@@ -37,6 +37,9 @@ func scraped(t *testing.T, moreQueues int) string {
 	admin.ListConsumers.Handle(ops, func(context.Context, admin.None) ([]admin.Consumer, error) {
 		return []admin.Consumer{{Name: "billing", Lag: 3}}, nil
 	})
+	admin.CountLate.Handle(ops, func(context.Context, admin.None) ([]admin.LateCount, error) {
+		return []admin.LateCount{{Queue: "sales", Late: 1}}, nil
+	})
 	w := httptest.NewRecorder()
 	Handler(ops).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	if w.Code != http.StatusOK {

@@ -16,6 +16,10 @@ import (
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
+func described[A, R any](op admin.Op[A, R]) route {
+	return route{pattern: "GET /v1/admin/" + op.Name, query: reflect.TypeFor[A]()}
+}
+
 func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 	var doc struct {
 		Paths map[string]map[string]struct {
@@ -36,7 +40,11 @@ func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 			t.Errorf("%s: the document has %v, the code %v", what, documented, real)
 		}
 	}
-	for _, r := range new(server).routes() {
+	// These are served by the route for any operation, and have a description of their own.
+	operations := []route{
+		described(admin.ListAudit), described(admin.VerifyAudit), described(admin.Track), described(admin.ListExpected),
+	}
+	for _, r := range append(new(server).routes(), operations...) {
 		method, path, _ := strings.Cut(r.pattern, " ")
 		op, ok := doc.Paths[path][strings.ToLower(method)]
 		delete(doc.Paths[path], strings.ToLower(method))
@@ -56,7 +64,7 @@ func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 			t.Errorf("%s: a part of the path is not described", r.pattern)
 		}
 		if r.query != nil {
-			same(r.pattern, query, r.query)
+			same(r.pattern, slices.DeleteFunc(query, func(name string) bool { return name == "at" || name == "at_wait" }), r.query)
 		}
 	}
 	for path, left := range doc.Paths {
@@ -67,6 +75,10 @@ func TestOpenAPIAgreesWithTheRoutes(t *testing.T) {
 	for name, of := range map[string]reflect.Type{
 		"Message": reflect.TypeFor[delivery](), "Member": reflect.TypeFor[member](), "BatchItem": reflect.TypeFor[batchItem](),
 		"Refusal": reflect.TypeFor[refusal](), "Confirmation": reflect.TypeFor[confirmation](), "Operation": reflect.TypeFor[operation](),
+		"AuditPage": reflect.TypeFor[admin.AuditPage](), "AuditRecord": reflect.TypeFor[admin.AuditRecord](),
+		"AuditVerdict": reflect.TypeFor[admin.AuditVerdict](), "AuditFinding": reflect.TypeFor[admin.AuditFinding](),
+		"Tracking": reflect.TypeFor[admin.Tracking](), "Destination": reflect.TypeFor[admin.Destination](),
+		"ExpectPage": reflect.TypeFor[admin.ExpectPage](), "Expected": reflect.TypeFor[admin.Expected](),
 	} {
 		same(name, slices.Collect(maps.Keys(doc.Components.Schemas[name].Properties)), of)
 	}

@@ -66,6 +66,12 @@ func setValue(v reflect.Value, text string) error {
 	if !utf8.ValidString(text) {
 		return errors.New("it must be UTF-8")
 	}
+	if at, ok := v.Addr().Interface().(*time.Time); ok {
+		if at.UnmarshalText([]byte(text)) != nil {
+			return errors.New("it must be a time such as 2026-12-25T08:30:00Z, with any + written as %2B")
+		}
+		return nil
+	}
 	if own, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		return own.UnmarshalText([]byte(text))
 	}
