@@ -8,6 +8,7 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/expect"
@@ -41,8 +42,11 @@ func (n *instance) buildAudit(committed wake.Signal) *auditing {
 	track.Answer(n.calls, n.router.View, n.ops.Call)
 
 	verify := func(ctx context.Context, _ admin.None) (admin.AuditVerdict, error) { return trail.Verify(ctx, a.parts) }
+	list := func(ctx context.Context, s admin.AuditSearch) (admin.AuditPage, error) {
+		return trail.List(ctx, a.parts, s)
+	}
 	admin.VerifyAudit.Handle(n.ops, afterCollecting(a.keeper, verify))
-	admin.ListAudit.Handle(n.ops, afterCollecting(a.keeper, a.parts.Archive.List))
+	admin.ListAudit.Handle(n.ops, afterCollecting(a.keeper, list))
 	admin.Track.Handle(n.ops, afterCollecting(a.keeper, track.Tracker{View: n.router.View, Archive: a.parts.Archive, Calls: n.calls}.Track))
 	admin.ListExpected.Handle(n.ops, afterCollecting(a.keeper, a.expected.List))
 	admin.CountLate.Handle(n.ops, a.expected.Late)
@@ -52,9 +56,19 @@ func (n *instance) buildAudit(committed wake.Signal) *auditing {
 // afterCollecting has an operation see all that this node has confirmed so far.
 func afterCollecting[A, R any](k *trail.Keeper, run func(context.Context, A) (R, error)) func(context.Context, A) (R, error) {
 	return func(ctx context.Context, args A) (R, error) {
-		_ = k.Collect(ctx) // a unit that is out of service keeps its records, and the others can still be read
+		if err := k.Collect(ctx); err != nil { // the records of the other units can still be read
+			k.Log.Debug("audit records stay in their unit for now", "cause", err)
+		}
 		return run(ctx, args)
 	}
+}
+
+// recordRollout records an event of the rollout, and gives the trail those that change the node's network file.
+func (n *instance) recordRollout(e event.Event) {
+	if r, ok := trail.RevisionRecord(e); ok {
+		n.audit.keeper.Record(r)
+	}
+	n.events.Record(e)
 }
 
 // openWay is a trail.Way.

@@ -86,7 +86,7 @@ func (r feedRouter) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry,
 			return err
 		}
 	}
-	return r.Router.Forward(tx, to, e, header)
+	return r.Router.Forward(tx, to, e, header, func() {}) // its publication is its put
 }
 
 // callChannels is the channels as call.Channels.

@@ -36,6 +36,6 @@ func (n *instance) resume(own *plan.Network, opts Options) (start *rollout.Start
 func (n *instance) newRollout(start *rollout.Start) *rollout.Rollout {
 	return rollout.New(start, rollout.Parts{
 		Unit: n.units.Default, Channels: n.channels, Calls: n.calls, Routes: n.links, Identity: n.identity,
-		Network: func() *plan.Network { return n.router.View().Network }, Apply: n.apply, Event: n.events.Record, Log: n.log,
+		Network: func() *plan.Network { return n.router.View().Network }, Apply: n.apply, Event: n.recordRollout, Log: n.log,
 	})
 }

@@ -19,7 +19,7 @@ func (b *Broker) RegisterOperations(mux admin.Mux) {
 		return b.groups.List(), nil
 	})
 	admin.RemoveConsumer.Handle(mux, func(ctx context.Context, c admin.ConsumerName) (admin.None, error) {
-		return admin.None{}, b.groups.Remove(ctx, c.Name, User{Admin: true})
+		return admin.None{}, b.groups.Remove(ctx, c.Name, User{Name: admin.WhoFrom(ctx).User, Admin: true})
 	})
 	admin.RewindConsumer.Handle(mux, func(ctx context.Context, r admin.Rewind) (admin.None, error) {
 		seconds := max(min(r.AgoSeconds, message.MaxDuration.Seconds()), -1)

@@ -47,8 +47,11 @@ func (n *notes) read(key string) (value []byte, ended bool) {
 	stored, damage := n.table.get(key)
 	if damage != nil {
 		n.damaged.add(key)
-		n.reportDamage(fmt.Sprintf("the note %q is lost, so messages that it guarded may be repeated: %v",
-			key[len(n.prefix):], damage))
+		format := "the note %q is lost, so messages that it guarded may be repeated: %v"
+		if n.prefix == auditPrefix {
+			format = "the row %q of the audit trail is lost, and `postroad audit verify` says if records are: %v"
+		}
+		n.reportDamage(fmt.Sprintf(format, key[len(n.prefix):], damage))
 	}
 	if stored == nil {
 		return nil, false

@@ -94,6 +94,7 @@ type AuditRecord struct {
 	Number uint64 `json:"number"` // in the chain of that unit at Node
 
 	ExactNames
+	DetailBase64 message.Base64 `json:"detail_base64,omitempty"`
 }
 
 // ExactNames holds the twins of an id and a name that are not UTF-8.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"reflect"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 )
@@ -60,7 +61,7 @@ func (g *Gate) Handler(name string) (Handler, bool) {
 // Run runs an operation for someone who may administer the node.
 func (g *Gate) Run(ctx context.Context, who Who, name string, args []byte) ([]byte, error) {
 	result, err := g.ops.Call(context.WithValue(ctx, whoKey{}, who), name, args)
-	r := newRecord(who, name, args, err)
+	r := g.newRecord(who, name, args, err)
 	r.Result = result
 	// What this node does not know may be known to the one that it was sent to.
 	if handler, known := g.ops[r.Operation]; handler.Changes || !known && r.At != "" || errors.Is(err, fault.Denied) {
@@ -76,15 +77,32 @@ func (g *Gate) Note(who Who, name string, err error) {
 
 // Refuse records that an operation was not permitted, and returns the refusal.
 func (g *Gate) Refuse(who Who, name string, args []byte, refusal error) error {
-	g.record(newRecord(who, name, args, refusal))
+	g.record(g.newRecord(who, name, args, refusal))
 	return refusal
 }
 
 // newRecord describes RunAt by the operation that it carries.
-func newRecord(who Who, name string, args []byte, err error) Record {
+func (g *Gate) newRecord(who Who, name string, args []byte, err error) Record {
 	var remote Remote
 	if name == RunAt.Name && json.NewDecoder(bytes.NewReader(args)).Decode(&remote) == nil {
-		return Record{Who: who, At: remote.Node, Operation: remote.Operation, Args: remote.Args, Err: err}
+		return Record{Who: who, At: remote.Node, Operation: remote.Operation, Args: g.asUnderstood(remote.Operation, remote.Args), Err: err}
 	}
-	return Record{Who: who, Operation: name, Args: args, Err: err}
+	return Record{Who: who, Operation: name, Args: g.asUnderstood(name, args), Err: err}
+}
+
+// asUnderstood returns arguments without the spaces and repeated keys that could push the real ones out of a record.
+func (g *Gate) asUnderstood(name string, args []byte) []byte {
+	handler, known := g.ops[name]
+	if !known || handler.Args == nil {
+		return args
+	}
+	value := reflect.New(handler.Args).Interface()
+	if json.NewDecoder(bytes.NewReader(args)).Decode(value) != nil {
+		return args
+	}
+	understood, err := json.Marshal(value)
+	if err != nil {
+		return args
+	}
+	return understood
 }

@@ -52,6 +52,14 @@ func records(t *testing.T, n *rig.Node, flags ...string) []admin.AuditRecord {
 	return decode[[]admin.AuditRecord](t, n.Run(append([]string{"audit", "ls", "--json"}, flags...)...))
 }
 
+// last returns the last of some records, or an empty one.
+func last(records []admin.AuditRecord) (r admin.AuditRecord) {
+	if len(records) > 0 {
+		r = records[len(records)-1]
+	}
+	return r
+}
+
 func same(got, want []string) error {
 	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		return fmt.Errorf("got %q, want %q", got, want)
@@ -122,6 +130,13 @@ func TestAFileIsRecordedFromOutboxToInbox(t *testing.T) {
 	}
 	rig.Mentions(t, hq.Run("audit", "verify").Out, "4 chains: intact")
 	rig.Refused(t, hq.Try(nil, "audit", "ls", "--event", "lnded"), 1, "no event", "landed")
+	rig.Refused(t, hq.Try(nil, "audit", "ls", "--node", "shpo"), 1, "unknown node", "shop")
+	rig.Refused(t, shop.Try(nil, "audit", "ls", "--node", "hq"), 1, "does not get the records of hq", "ask hq")
+	if status, body := get(t, "http://"+network.Address("HTTP")+"/v1/admin/audit.ls?since=2020-01-01", ""); status != http.StatusBadRequest {
+		t.Errorf("HTTP gave %d: %s", status, body)
+	} else {
+		rig.Mentions(t, body, "a time such as")
+	}
 	rig.Refused(t, hq.Try(nil, "audit", "ls", "--name", ""), 2, "every record")
 	rig.Refused(t, hq.Try(nil, "audit", "ls", "--since", "soon"), 2, "not a time")
 }
@@ -148,7 +163,7 @@ func TestByteMessagesAreRecordedOnlyWhereAsked(t *testing.T) {
 	awaitTrack(t, hq, []string{"bad"}, 0, "hq orders arrived")
 	hq.Run("queue", "move", "orders", "spare")
 	awaitTrack(t, hq, []string{"bad"}, 0, "hq spare arrived")
-	hq.Run("queue", "purge", "spare", "--yes")
+	hq.Run("queue", "purge", "spare")
 	rig.Mentions(t, awaitTrack(t, hq, []string{"bad"}, 0, "hq spare dead")[0].Reason, "purged it at hq")
 
 	shop.PutLines("plain@hq", []string{"a", "b"}, "--group", "--id", "both")

@@ -35,9 +35,10 @@ func TestUsersAreNamedAndGrantsOnlyRead(t *testing.T) {
 	hq.Run(as("till", "get", "orders")...)
 	awaitRecords(t, hq, as("auditor", "--by", "till"), "hq put orders", "hq consumed orders")
 
-	hq.Run(as("alice", "queue", "purge", "sys.events", "--yes")...)
+	hq.Run(as("alice", "queue", "purge", "sys.events")...)
 	hq.Run(as("alice", "queue", "pause", "orders")...)
 	hq.Run(as("alice", "queue", "resume", "orders")...)
+	hq.Run(as("alice", "put", "orders", "x")...)
 	hq.Run(as("alice", "queue", "move", "orders", "spare")...)
 	hq.Run(as("alice", "backup", "hq.bak")...)
 	for kind, text := range map[string]string{"purged": "sys.events", "paused": "orders", "resumed": "orders", "moved": "to spare", "backup": "backup"} {
@@ -45,7 +46,7 @@ func TestUsersAreNamedAndGrantsOnlyRead(t *testing.T) {
 			t.Errorf("the event %s names the user %q", kind, user)
 		}
 	}
-	rig.Refused(t, hq.Try(nil, as("auditor", "queue", "purge", "orders", "--yes")...), 1, "may not")
+	rig.Refused(t, hq.Try(nil, as("auditor", "queue", "purge", "orders")...), 1, "may not")
 	hq.Run(as("alice", "queue", "pause", "sales@hq", "--at", "shop", "--at-wait", "40s")...)
 	rig.Until(t, func() error {
 		var got []string
@@ -57,6 +58,12 @@ func TestUsersAreNamedAndGrantsOnlyRead(t *testing.T) {
 			"hq alice backup true true", "hq auditor queue.purge false true", "hq alice queue.pause true true", "shop alice queue.pause true true",
 		})
 	})
+
+	hq.Run(as("alice", "pub", "news", "x")...)
+	hq.Run(as("alice", "topic", "purge", "news")...)
+	if user := awaitEvent(t, hq, "purged", "history of news", as("alice")...); user != "alice" {
+		t.Errorf("the purge of a topic names the user %q", user)
+	}
 
 	hq.Run(as("auditor", "audit", "verify")...)
 	hq.Run(as("auditor", "expect", "ls")...)

@@ -56,7 +56,7 @@ func (d deadline) file() string {
 }
 
 func (d deadline) missed(senders []string) string {
-	return fmt.Sprintf("%s has had no %s from %s, which is late: it was due by %s", d.queue, d.file(), list(senders), d.due)
+	return fmt.Sprintf("%s has a late sender: no %s from %s, due by %s", d.queue, d.file(), list(senders), d.due)
 }
 
 func isLate(r admin.Expected) bool { return r.State == admin.ExpectLate }

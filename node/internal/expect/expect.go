@@ -17,6 +17,9 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/trail"
 )
 
+// archiveLag is how long an alarm waits after a deadline, for the record of a file that came just in time.
+const archiveLag = time.Second
+
 var states = []string{admin.ExpectReceived, admin.ExpectWaiting, admin.ExpectLate}
 
 // A Watch knows what has come for the node's own queues and, at the managing node, for all. It is safe for concurrent use.
@@ -35,7 +38,7 @@ type Watch struct {
 type rule struct {
 	*plan.Expectation
 	queue    plan.Address
-	arrivals map[string][]time.Time
+	arrivals map[string][]arrival
 }
 
 // NewWatch returns the watch of the node self.
@@ -51,7 +54,7 @@ func (w *Watch) load(network *plan.Network) {
 		}
 		for _, q := range node.Queues {
 			for i := 0; i < len(q.Expect) && !q.IsRemote(); i++ {
-				r := &rule{Expectation: &q.Expect[i], queue: plan.Address{Queue: q.Name, Node: node.Name}, arrivals: map[string][]time.Time{}}
+				r := &rule{Expectation: &q.Expect[i], queue: plan.Address{Queue: q.Name, Node: node.Name}, arrivals: map[string][]arrival{}}
 				for _, sender := range network.Nodes {
 					if network.MatchNode(r.From, sender.Name) {
 						r.arrivals[sender.Name] = nil
@@ -102,24 +105,24 @@ func (w *Watch) rows(ctx context.Context, now time.Time) (rows []admin.Expected,
 
 // note keeps at most two arrivals of each minute, which is all that judge can tell apart.
 func (r *rule) note(e *trail.Entry) {
-	times, expected := r.arrivals[e.Origin]
+	known, expected := r.arrivals[e.Origin]
 	if !expected || e.Node != r.queue.Node || r.Name != "*" && !trail.MatchName(r.Name, e.Name) {
 		return
 	}
-	i, _ := slices.BinarySearchFunc(times, e.Time.Add(time.Millisecond), time.Time.Compare)
-	if i < 2 || times[i-2].Before(e.Time.Truncate(time.Minute)) {
-		r.arrivals[e.Origin] = slices.Insert(times, i, e.Time)
+	i, _ := slices.BinarySearchFunc(known, e.Time.Add(time.Millisecond), func(a arrival, t time.Time) int { return a.at.Compare(t) })
+	if i < 2 || known[i-2].at.Before(e.Time.Truncate(time.Minute)) {
+		r.arrivals[e.Origin] = slices.Insert(known, i, arrival{at: e.Time, put: time.UnixMilli(e.PutAt)})
 	}
 }
 
 func (r *rule) appendRows(rows []admin.Expected, s *schedule, self string) []admin.Expected {
-	for sender, times := range r.arrivals {
-		for len(times) > 0 && times[0].Before(s.opens[0]) {
-			times = times[1:]
+	for sender, recent := range r.arrivals {
+		for len(recent) > 0 && recent[0].at.Before(s.opens[0]) {
+			recent = recent[1:]
 		}
-		r.arrivals[sender] = times
+		r.arrivals[sender] = recent
 		row := admin.Expected{Queue: strings.TrimSuffix(r.queue.String(), "@"+self), Node: sender, Name: r.Name}
-		row.Due, row.State, row.Received = s.judge(times)
+		row.Due, row.State, row.Received = s.judge(recent)
 		row.Received = row.Received.UTC()
 		rows = append(rows, row)
 	}
@@ -159,8 +162,8 @@ func (w *Watch) Late(ctx context.Context, _ admin.None) ([]admin.LateCount, erro
 	return counts, err
 }
 
-// ownRows leaves out the queues of other nodes, which raise their own alarms.
+// ownRows is what alarms go by. It leaves out the queues of other nodes, which raise their own.
 func (w *Watch) ownRows(ctx context.Context) ([]admin.Expected, error) {
-	rows, err := w.rows(ctx, time.Now())
+	rows, err := w.rows(ctx, time.Now().Add(-archiveLag))
 	return slices.DeleteFunc(rows, func(r admin.Expected) bool { return strings.Contains(r.Queue, "@") }), err
 }

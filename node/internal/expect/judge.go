@@ -1,6 +1,7 @@
 package expect
 
 import (
+	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -9,6 +10,12 @@ import (
 
 // lateTime is for how long after a deadline a file is taken to be for that one, and not for the next.
 const lateTime = 6 * time.Hour
+
+// An arrival is a file that has come.
+type arrival struct {
+	at  time.Time // by the clock of the queue's node
+	put time.Time // by the sender's, which may be wrong
+}
 
 // A schedule is the deadlines of one expectation around a moment.
 type schedule struct {
@@ -40,9 +47,9 @@ func startOfDay(t time.Time) time.Time {
 
 func sameDay(a, b time.Time) bool { return startOfDay(a).Equal(startOfDay(b.In(a.Location()))) }
 
-// judge returns the state of a sender whose files arrived at these times, which are in order.
+// judge returns the state of a sender with these arrivals, which are in order.
 // A row is about today's deadline, or the next if today has none. But a sender stays late until its file comes.
-func (s *schedule) judge(arrivals []time.Time) (due time.Time, state string, received time.Time) {
+func (s *schedule) judge(arrivals []arrival) (due time.Time, state string, received time.Time) {
 	lastToday := sameDay(s.now, s.due[last])
 	forLast, forNext := s.received(last, arrivals), s.received(next, arrivals)
 	switch {
@@ -57,28 +64,26 @@ func (s *schedule) judge(arrivals []time.Time) (due time.Time, state string, rec
 }
 
 // received returns when the file for the ith deadline came, on time or not, or the zero time.
-func (s *schedule) received(i int, arrivals []time.Time) time.Time {
-	// The first file soon after a missed deadline is the late one, and does not count for the next as well.
-	owed := s.due[i-1].After(s.began) && !s.cameBetween(s.opens[i-1], s.opens[i], arrivals)
-	for _, at := range arrivals {
+func (s *schedule) received(i int, arrivals []arrival) time.Time {
+	// The file that makes up for a missed deadline does not count for the next as well.
+	owed := s.due[i-1].After(s.began) && !cameBetween(s.opens[i-1], s.opens[i], arrivals)
+	for _, a := range arrivals {
 		switch {
-		case at.Before(s.opens[i]):
-		case owed && soonAfter(s.due[i-1], at):
+		case a.at.Before(s.opens[i]):
+		case owed && s.canBeFor(i-1, a):
 			owed = false
-		case i == next || soonAfter(s.due[i], at):
-			return at
+		case i == next || s.canBeFor(i, a):
+			return a.at
 		}
 	}
 	return time.Time{}
 }
 
-func soonAfter(due, at time.Time) bool { return at.Before(due.Add(lateTime)) || sameDay(due, at) }
+// canBeFor reports whether a file is early enough for the ith deadline: it came soon after, or was only held up.
+func (s *schedule) canBeFor(i int, a arrival) bool {
+	return a.at.Before(s.due[i].Add(lateTime)) || sameDay(s.due[i], a.at) || a.put.Before(s.opens[i+1])
+}
 
-func (s *schedule) cameBetween(from, until time.Time, arrivals []time.Time) bool {
-	for _, at := range arrivals {
-		if !at.Before(from) && at.Before(until) {
-			return true
-		}
-	}
-	return false
+func cameBetween(from, until time.Time, arrivals []arrival) bool {
+	return slices.ContainsFunc(arrivals, func(a arrival) bool { return !a.at.Before(from) && a.at.Before(until) })
 }

@@ -126,9 +126,11 @@ func (s *State) update(down []string) {
 	s.down = down
 	// A leaf has nothing to add to what its one neighbour says, but must withdraw what it said before it became one.
 	// If copies are kept for it, their origins must hear of each start, after which it may lack some.
+	// So must the nodes whose audit records it gathers.
 	hasKeep := slices.ContainsFunc(routes.Network.Node(s.self).Queues, func(q *plan.Queue) bool { return q.Custody.Keep > 0 })
+	tellsOfStart := hasKeep || routes.Network.ManagedFrom == s.self
 	isLeaf := len(routes.Network.ChannelsOf(s.self)) <= 1
-	if !isLeaf && (changed || !advertised) || changed && len(own.Down) > 0 || hasKeep && !advertised {
+	if !isLeaf && (changed || !advertised) || changed && len(own.Down) > 0 || tellsOfStart && !advertised {
 		s.advertise(s.version + 1)
 	}
 	s.computeRoutes(routes.Network, routes.Trust)

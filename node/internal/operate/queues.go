@@ -180,11 +180,9 @@ func (o *queueOps) redrive(ctx context.Context, s admin.Selection) (count admin.
 		if only != "" && m.For != only {
 			return false, nil
 		}
-		err := o.sendAgain(tx, m)
+		err := o.sendAgain(tx, m, admin.WhoFrom(ctx).User)
 		if err != nil {
 			stayed, firstErr = stayed+m.Header.Count(), cmp.Or(firstErr, err)
-		} else {
-			tx.AuditMessage(audit.Redriven, &m.Header, m.For, admin.WhoFrom(ctx).User, "")
 		}
 		return err == nil, nil
 	})
@@ -222,9 +220,13 @@ func (o *queueOps) placeAgain(tx *queue.Tx, m *queue.Stored) (*queue.Queue, erro
 	return o.router.Place(tx, &to, &m.Header), nil
 }
 
-func (o *queueOps) sendAgain(tx *queue.Tx, m *queue.Stored) error {
+func (o *queueOps) sendAgain(tx *queue.Tx, m *queue.Stored, user string) error {
 	if _, prepared := session.TopicOf(m.For); prepared {
-		return o.broker.Commit(tx, new(revived(m)), &m.Header)
+		err := o.broker.Commit(tx, new(revived(m)), &m.Header)
+		if err == nil {
+			tx.AuditMessage(audit.Redriven, &m.Header, "", user, "")
+		}
+		return err
 	}
 	q, err := o.placeAgain(tx, m)
 	if err != nil {
@@ -233,6 +235,7 @@ func (o *queueOps) sendAgain(tx *queue.Tx, m *queue.Stored) error {
 	if err := tx.Admit(q, queue.LoadOf(&m.Header, len(m.Record)), queue.StepDelivery); err != nil {
 		return err
 	}
+	tx.AuditMessage(audit.Redriven, &m.Header, m.For, user, "")
 	tx.Append(q, new(revived(m)), &m.Header)
 	return nil
 }
@@ -279,9 +282,8 @@ func (o *queueOps) move(ctx context.Context, move admin.Move) (admin.Count, erro
 			if m.Dead != "" {
 				e = revived(m)
 			}
-			err := o.router.Forward(tx, &to, e, m.Header)
+			err := o.router.Forward(tx, &to, e, m.Header, func() { auditMove(tx, m, to.Address.String(), admin.WhoFrom(ctx).User) })
 			if err == nil {
-				auditMove(tx, m, to.Address.String(), admin.WhoFrom(ctx).User)
 				tx.Withdraw(m)
 			}
 			return err == nil, err

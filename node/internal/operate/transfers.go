@@ -130,7 +130,8 @@ func (o *transferOps) cancel(ctx context.Context, m admin.MessageID) (count admi
 		count.Messages += queued.Messages
 	}
 	if count.Messages > 0 {
-		o.events.Record(event.Event{Kind: event.Purged, Text: fmt.Sprintf("an operator cancelled the transfer of %q", m.ID)})
+		who := admin.WhoFrom(ctx)
+		o.events.Record(event.Event{Kind: event.Purged, User: who.User, Text: fmt.Sprintf("%s cancelled the transfer of %q", who.Name(), m.ID)})
 	}
 	if count.Messages > 0 || err != nil {
 		return count, err

@@ -55,7 +55,8 @@ func (r *Router) Place(tx *queue.Tx, to *plan.Destination, h *message.Header) *q
 
 // Forward appends a stored message for another destination than it set out for. If it leaves this node it does so
 // as this node's own, because peers accept an origin only from the side on which that origin lies.
-func (r *Router) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, h message.Header) error {
+// record is called once the message has room, so that its audit record comes before that of the arrival.
+func (r *Router) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, h message.Header, record func()) error {
 	message.Restamp(&e, &h, message.Stamp{}) // its number was for the other destination
 	q := r.Place(tx, to, &h)
 	if h.Origin != r.Self && to.Address.Node != r.Self && q.Name().Kind == queue.Send {
@@ -69,6 +70,7 @@ func (r *Router) Forward(tx *queue.Tx, to *plan.Destination, e message.Entry, h 
 	if err := tx.Admit(q, queue.LoadOf(&h, len(e.Record)), queue.StepTransit); err != nil {
 		return err
 	}
+	record()
 	tx.Append(q, &e, &h)
 	return nil
 }

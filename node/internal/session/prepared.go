@@ -91,10 +91,10 @@ func (s *Session) decide(tx *queue.Tx, m *queue.Stored, commit bool) error {
 		if err != nil {
 			return err
 		}
-		if err := r.Forward(tx, &to, message.Entry{Record: m.Record, Age: m.Age}, m.Header); err != nil {
+		record := func() { s.auditPut(tx, &m.Header, to.Address) }
+		if err := r.Forward(tx, &to, message.Entry{Record: m.Record, Age: m.Age}, m.Header, record); err != nil {
 			return err
 		}
-		s.auditPut(tx, &m.Header, to.Address)
 	} else if m.Header.OwnID {
 		queue.IDTable.Delete(tx.Notes(false), idKey(m.For, m.Header.ID)) // it was never put, so it may be put again
 	}

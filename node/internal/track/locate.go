@@ -4,9 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/call"
@@ -19,7 +18,10 @@ import (
 // The trail has no record of a message's passing, so the nodes on its way are asked whether they hold it.
 var askHolder = call.Method[question, holding]{Name: "audit.holding"}
 
-const askTime = 3 * time.Second // for all nodes together
+const (
+	askTime   = 3 * time.Second       // for all nodes together
+	maxAsking = 4 * admin.MaxParallel // nodes at once
+)
 
 type question struct {
 	ID   []byte   `json:"id"`
@@ -87,18 +89,19 @@ func locate(ctx context.Context, view *router.View, calls *call.Exchange, rows [
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTime)
 	defer cancel()
-	var asking errgroup.Group
-	asking.SetLimit(4 * admin.MaxParallel)
+	var asking sync.WaitGroup
+	slots := make(chan struct{}, maxAsking)
 	for node, s := range stops {
 		if manages || node == view.Self.Name {
-			asking.Go(func() error {
+			slots <- struct{}{}
+			asking.Go(func() {
 				h, err := askHolder.Call(ctx, calls.To(node), question{[]byte(rows[0].ID), s.next})
 				s.holding, s.answered = h, err == nil
-				return nil
+				<-slots
 			})
 		}
 	}
-	_ = asking.Wait() // none fails
+	asking.Wait()
 	for r, way := range ways {
 		r.WaitsAt, r.Reason = explain(r, way, stops, manages)
 	}
@@ -125,7 +128,7 @@ func explain(r *row, way []string, stops map[string]*stop, manages bool) (waitsA
 	case len(rest) == 0 && r.Node == "":
 		return waitsAt, "no member of the cluster has reported it yet"
 	case len(rest) == 0 && len(r.brokers) > 0:
-		return waitsAt, "it is in the topic's log there, and its queue has not reported it: that may be full, or newer than it"
+		return waitsAt, "the node has it, and has not reported it in the queue; the queue may be full, or have subscribed too late"
 	case len(rest) == 0:
 		return waitsAt, "it is there, and its record is on the way"
 	case silent >= 0 && !manages:

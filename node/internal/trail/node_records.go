@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/audit"
@@ -42,14 +43,18 @@ func (k *Keeper) Stopped() {
 	})
 }
 
-// maxArgumentBytes keeps whole files, such as a pushed one with its password hashes, out of the trail.
-const maxArgumentBytes = 1000
+// RevisionRecord returns the record of an event that tells what became of the node's network file, if e is one.
+// What a neighbour offered in vain never was the node's.
+func RevisionRecord(e event.Event) (r audit.Record, ok bool) {
+	kinds := []event.Kind{event.Reloaded, event.RevisionApplied, event.RevisionRefused, event.RevisionRolledBack}
+	return audit.Record{Event: audit.Revision, Detail: e.Text}, e.Peer == "" && slices.Contains(kinds, e.Kind)
+}
 
 // OperationRecord returns the record of an operation.
 func OperationRecord(op admin.Record) audit.Record {
-	r := audit.Record{Event: audit.Operation, User: op.User, Address: op.Address, Operation: op.Operation, Outcome: "done", Detail: string(op.Args)}
-	if len(op.Args) > maxArgumentBytes {
-		r.Detail = fmt.Sprintf("(%d bytes of arguments)", len(op.Args))
+	r := audit.Record{Event: audit.Operation, User: op.User, Address: op.Address, Operation: op.Operation, Outcome: "done"}
+	if op.Operation != admin.PushConfig.Name { // a pushed file has password hashes, which are not for an auditor
+		r.Detail = string(op.Args)
 	}
 	if op.Err != nil {
 		r.Outcome = op.Err.Error()
@@ -65,10 +70,17 @@ func OperationRecord(op admin.Record) audit.Record {
 
 // OperationEvent returns the event of an operation that this node has done, if it has one. A purge makes its own.
 func OperationEvent(op admin.Record) (e event.Event, ok bool) {
+	if op.Err != nil || op.At != "" {
+		return e, false
+	}
+	if op.Operation == admin.Backup {
+		return event.Event{Kind: event.Backup, User: op.User, Text: op.Name() + " made a backup"}, true
+	}
 	var args struct{ Queue, Peer, To string }
-	var count admin.Count
-	// An operation that succeeded had readable arguments, and one without a count leaves it 0.
-	_, _ = json.Unmarshal(op.Args, &args), json.Unmarshal(op.Result, &count)
+	var count admin.Count // it stays 0 if the result has none
+	if json.Unmarshal(op.Args, &args) != nil || json.Unmarshal(op.Result, &count) != nil {
+		return e, false
+	}
 	var did string
 	switch op.Operation {
 	case admin.PauseQueue.Name:
@@ -80,12 +92,13 @@ func OperationEvent(op admin.Record) (e event.Event, ok bool) {
 	case admin.ResumeChannel.Name:
 		e.Kind, did = event.Resumed, "resumed the channel to "+args.Peer
 	case admin.MoveQueue.Name:
+		if count.Messages == 0 {
+			return e, false
+		}
 		e.Kind, did = event.Moved, fmt.Sprintf("moved %d from %s to %s", count.Messages, args.Queue, args.To)
 	case admin.ReleaseChannel.Name:
 		e.Kind, did = event.Released, fmt.Sprintf("released %d that were bound to %s", count.Messages, args.Peer)
-	case admin.Backup:
-		e.Kind, did = event.Backup, "made a backup"
 	}
 	e.User, e.Queue, e.Peer, e.Text = op.User, args.Queue, args.Peer, op.Name()+" "+did
-	return e, did != "" && op.Err == nil && op.At == ""
+	return e, did != ""
 }

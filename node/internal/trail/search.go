@@ -2,21 +2,13 @@ package trail
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/audit"
-	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
-)
-
-const (
-	pageTime  = 2 * time.Second // after which a search gives what it has
-	pageBytes = 96 << 10        // of records, so that their JSON fits a call between nodes however it is escaped
 )
 
 // An Entry is a record in the archive.
@@ -33,7 +25,8 @@ func (e *Entry) View() admin.AuditRecord {
 		Time: e.Time.UTC(), Received: e.Received.UTC(), Node: e.Node, Event: string(e.Event), Unit: e.Unit, Number: e.Number,
 		ID: e.ID, Origin: e.Origin, Queue: strings.TrimSuffix(e.Queue, "@"+e.Node), Topic: e.Topic, Name: e.Name,
 		User: e.User, Address: e.Address, Operation: e.Operation, Outcome: e.Outcome, Detail: e.Detail,
-		ExactNames: admin.ExactNames{IDBase64: message.Exact(e.ID), NameBase64: message.Exact(e.Name)},
+		ExactNames:   admin.ExactNames{IDBase64: message.Exact(e.ID), NameBase64: message.Exact(e.Name)},
+		DetailBase64: message.Exact(e.Detail),
 	}
 	if e.ID != "" {
 		v.Size = new(e.Size)
@@ -121,75 +114,4 @@ func (a *Archive) Follow(ctx context.Context, q Query, c *Cursor, visit func(*En
 		c.block = max(c.block, end)
 	}
 	return err
-}
-
-// A place is where a page ends: a block, and how many of its records have been passed.
-type place struct {
-	block  uint64
-	passed int
-}
-
-func (p place) String() string { return fmt.Sprintf("%d.%d", p.block, p.passed) }
-
-func parsePlace(text string) (p place, err error) {
-	if _, err := fmt.Sscanf(text, "%d.%d", &p.block, &p.passed); err != nil || p.passed < 0 || p.String() != text {
-		return p, fault.New(fault.Invalid, "%q is not the end of a page", text).WithRemedy("give the `next` of the page before")
-	}
-	return p, nil
-}
-
-func checkEvent(event string) error {
-	var known []string
-	for _, e := range audit.Events {
-		known = append(known, string(e))
-	}
-	if event == "" || slices.Contains(known, event) {
-		return nil
-	}
-	return fault.New(fault.Invalid, "there is no event %q", event).WithRemedy("use one of %s", strings.Join(known, ", "))
-}
-
-// List is admin.ListAudit.
-func (a *Archive) List(ctx context.Context, search admin.AuditSearch) (admin.AuditPage, error) {
-	page := admin.AuditPage{Records: []admin.AuditRecord{}}
-	limit, err := admin.PageLimit(search.Limit)
-	if err == nil {
-		err = checkEvent(search.Event)
-	}
-	q := Query{
-		ID: search.ID, Name: search.Name, Node: search.Node, User: search.User, Event: audit.Event(search.Event),
-		Since: search.Since, Until: search.Until, NewestFirst: search.NewestFirst,
-	}
-	s, after := q.blocks(), place{}
-	if err == nil && search.After != "" {
-		after, err = parsePlace(search.After)
-		if s.backward {
-			s.end = after.block + 1
-		} else {
-			s.first = after.block
-		}
-	}
-	if err != nil {
-		return page, err
-	}
-	bytes, deadline := 0, time.Now().Add(pageTime)
-	err = a.eachBlock(ctx, s, func(n uint64, block *audit.Block) bool {
-		skip := 0
-		if n == after.block {
-			skip = after.passed
-		}
-		more := q.eachIn(block, skip, func(e *Entry, passed int) bool {
-			if len(page.Records) == limit || bytes >= pageBytes {
-				page.Next = place{n, passed - 1}.String()
-				return false
-			}
-			page.Records, bytes = append(page.Records, e.View()), bytes+len(block.Run.Records[e.Number-block.Run.From.Next])
-			return true
-		})
-		if more && time.Now().After(deadline) {
-			page.Next, more = place{n, len(block.Run.Records)}.String(), false
-		}
-		return more
-	})
-	return page, err
 }

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/selector"
@@ -208,6 +210,7 @@ func (g *group) empty(ctx context.Context) error {
 					if tx.Full() {
 						return false
 					}
+					tx.AuditMessage(audit.Purged, &m.Header, m.Address(), admin.WhoFrom(ctx).User, "")
 					tx.Remove(m)
 					return true
 				})

@@ -190,7 +190,7 @@ func (gs *Groups) matchLocked(r *Request) (*group, error) {
 	if err := g.checkSame(r); err == nil || !r.Replace || !g.removableBy(r.By) || g.status().members > 0 {
 		return g, err
 	}
-	return nil, gs.removeLocked(gs.parts.Workers.Context(), g, "a subscriber with another topic or selector")
+	return nil, gs.removeLocked(gs.parts.Workers.Context(), g, "a subscriber with another topic or selector", "")
 }
 
 // endIfIdleLocked removes a temporary group that has no members. If that fails, the next start tries again.
@@ -253,20 +253,18 @@ func (gs *Groups) Remove(ctx context.Context, name string, by User) error {
 				name, g.status().members).WithRemedy("stop them first")
 		}
 	}
-	if by.Name != "" {
-		return gs.removeLocked(ctx, g, "user "+by.Name)
-	}
-	return gs.removeLocked(ctx, g, "an operator")
+	return gs.removeLocked(ctx, g, admin.Who{User: by.Name}.Name(), by.Name)
 }
 
-func (gs *Groups) removeLocked(ctx context.Context, g *group, who string) error {
+// removeLocked tells of the removal as who did it, and names the user if that is known.
+func (gs *Groups) removeLocked(ctx context.Context, g *group, who, user string) error {
 	gs.parts.Logs.Settle()
 	lag := g.describe().Lag
 	if err := g.erase(ctx); err != nil {
 		return err
 	}
 	gs.dropLocked(g)
-	gs.parts.Record(event.Event{Kind: event.Purged, Queue: Address + g.name,
+	gs.parts.Record(event.Event{Kind: event.Purged, Queue: Address + g.name, User: user,
 		Text: fmt.Sprintf("%s removed consumer group %s, with %d messages that it had not had", who, g.name, lag)})
 	return nil
 }

@@ -87,8 +87,9 @@ func (s *Set) Purge(ctx context.Context, p admin.TopicPattern) (count admin.Coun
 		}
 	}
 	if count.Messages > 0 {
-		s.record(event.Event{Kind: event.Purged, Queue: p.Pattern,
-			Text: fmt.Sprintf("an operator purged %d from the history of %s", count.Messages, p.Pattern)})
+		who := admin.WhoFrom(ctx)
+		s.record(event.Event{Kind: event.Purged, Queue: p.Pattern, User: who.User,
+			Text: fmt.Sprintf("%s purged %d from the history of %s", who.Name(), count.Messages, p.Pattern)})
 	}
 	return count, err
 }

@@ -1,8 +1,10 @@
 package topiclog
 
 import (
+	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -192,23 +194,30 @@ func (r *retention) passed(tx *queue.Tx, p *position, m queue.Logged) {
 
 // retire removes a publication, and counts it as missed by the readers that have yet to come to it, except taker.
 func (r *retention) retire(tx *queue.Tx, m queue.Logged, taker *position) {
-	r.countMissed(m, taker)
+	if r.countMissed(m, taker) {
+		var h message.Header
+		m.Header(&h)
+		tx.AuditMessage(audit.Expired, &h, "", "", "a full topic dropped it before every reader had it")
+	}
 	r.latest.keep(tx, m)
 	tx.Drop(m)
 }
 
-func (r *retention) countMissed(m queue.Logged, taker *position) {
+// countMissed reports whether a durable reader misses the publication.
+func (r *retention) countMissed(m queue.Logged, taker *position) (dropped bool) {
 	for p := range r.positions.needing(m) {
 		switch {
 		case p == taker:
 		case p.reader.durable():
 			r.positions.subtract(p, m)
 			r.countDropped(p.reader, m.Count())
+			dropped = true
 		default:
 			p.reader.Miss(m.Count())
 			p.reader.wake.Notify()
 		}
 	}
+	return dropped
 }
 
 func (r *retention) countDropped(reader *Reader, messages int64) {

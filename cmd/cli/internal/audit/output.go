@@ -1,10 +1,10 @@
 package audit
 
 import (
-	"bufio"
 	"cmp"
 	"encoding/csv"
 	"encoding/json"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,33 +27,33 @@ func newOutput(tty *terminal.Terminal, asCSV bool) output {
 	case asCSV:
 		return &csvOutput{w: csv.NewWriter(tty.Stdout)}
 	case tty.JSON:
-		return &jsonOutput{w: bufio.NewWriter(tty.Stdout), before: "["}
+		return &jsonOutput{w: tty.Stdout, before: "["}
 	}
 	return &tableOutput{tty: tty}
 }
 
 // A jsonOutput prints one array.
 type jsonOutput struct {
-	w      *bufio.Writer // it keeps its first error for Flush
-	before string        // the next record
+	w      io.Writer
+	before string // the next record
 }
 
 func (o *jsonOutput) write(records []admin.AuditRecord) error {
+	var page []byte
 	for _, r := range records {
 		text, err := json.Marshal(r)
 		if err != nil {
 			return err
 		}
-		_, _ = o.w.WriteString(o.before)
-		_, _ = o.w.Write(text)
-		o.before = ","
+		page, o.before = append(append(page, o.before...), text...), ","
 	}
-	return o.w.Flush()
+	_, err := o.w.Write(page)
+	return err
 }
 
 func (o *jsonOutput) close() error {
-	_, _ = o.w.WriteString(strings.TrimPrefix(o.before, ",") + "]\n")
-	return o.w.Flush()
+	_, err := io.WriteString(o.w, strings.TrimPrefix(o.before, ",")+"]\n")
+	return err
 }
 
 // tableRows is how many rows are aligned together.
@@ -83,12 +83,12 @@ func (o *tableOutput) close() error {
 }
 
 func tableCells(r admin.AuditRecord) []string {
-	size, detail := "", r.Detail
+	size, detail := "", r.DetailBase64.Or(r.Detail)
 	if r.Size != nil {
 		size = names.FormatSize(*r.Size)
 	}
 	if r.Operation != "" {
-		detail = strings.TrimSpace(r.Operation+" "+r.Detail) + ": " + r.Outcome
+		detail = strings.TrimSpace(r.Operation+" "+detail) + ": " + r.Outcome
 	}
 	return []string{
 		localTime(r.Time), r.Node, r.Event, r.IDBase64.Or(r.ID), cmp.Or(r.Queue, r.Topic), r.NameBase64.Or(r.Name), size, r.User, detail,
@@ -105,14 +105,14 @@ func localTime(t time.Time) string {
 var csvHeading = strings.Fields("time received node event id origin queue topic name size blake3 user address operation outcome detail unit number")
 
 type csvOutput struct {
-	w      *csv.Writer // it keeps its first error for Error
+	w      *csv.Writer
 	headed bool
 }
 
 func (o *csvOutput) write(records []admin.AuditRecord) error {
+	var rows [][]string
 	if !o.headed {
-		o.headed = true
-		_ = o.w.Write(csvHeading)
+		rows, o.headed = append(rows, csvHeading), true
 	}
 	for _, r := range records {
 		size := ""
@@ -121,15 +121,15 @@ func (o *csvOutput) write(records []admin.AuditRecord) error {
 		}
 		cells := []string{
 			r.Time.Format(time.RFC3339Nano), r.Received.Format(time.RFC3339Nano), r.Node, r.Event, r.IDBase64.Or(r.ID), r.Origin, r.Queue, r.Topic,
-			r.NameBase64.Or(r.Name), size, r.BLAKE3, r.User, r.Address, r.Operation, r.Outcome, r.Detail, r.Unit, strconv.FormatUint(r.Number, 10),
+			r.NameBase64.Or(r.Name), size, r.BLAKE3, r.User, r.Address, r.Operation, r.Outcome, r.DetailBase64.Or(r.Detail),
+			r.Unit, strconv.FormatUint(r.Number, 10),
 		}
 		for i := range cells {
 			cells[i] = asText(cells[i])
 		}
-		_ = o.w.Write(cells)
+		rows = append(rows, cells)
 	}
-	o.w.Flush()
-	return o.w.Error()
+	return o.w.WriteAll(rows)
 }
 
 func (o *csvOutput) close() error { return o.write(nil) }

@@ -88,8 +88,11 @@ func printTracking(tty *terminal.Terminal, t admin.Tracking) error {
 	err := terminal.PrintTable(tty, t.Destinations, "NODE QUEUE STATE TIME WAITS_AT REASON", func(d admin.Destination) []string {
 		return []string{d.Node, d.Queue, d.State, localTime(d.Time), d.WaitsAt, d.Reason}
 	})
+	if sum(t.States) == 0 {
+		tty.Notef("It has no destination: no entry of `subscriptions` wants it, and no consumer group has reported it.")
+	}
 	if pending := t.States[admin.TrackPending]; err == nil && pending > 0 {
-		return exit.Errorf(exit.Fewer, "it is pending at %d of %s", pending, terminal.Plural(sum(t.States), "destination"))
+		return exit.Errorf(exit.Fewer, "pending: %d of %s", pending, terminal.Plural(sum(t.States), "destination"))
 	}
 	return err
 }
