@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/test/rig"
@@ -24,7 +25,8 @@ var pushRows = []row{
 }
 
 // pushToStar runs a hub in its own process, and the spokes under `postroad up`. After a first push, which carries the
-// certificates, it times one that adds a queue at every spoke. The bytes are all that crosses the lines meanwhile.
+// certificates, it times one that adds a queue at every spoke. The longer that takes, the more heartbeats fall
+// into it, so the bytes and the CPU time are those beyond what the idle network uses in the same time.
 func pushToStar(name string, size int) side {
 	return side{name, func(t *trial) figures {
 		spokes := t.scaled(size)
@@ -51,9 +53,19 @@ func pushToStar(name string, size int) side {
 		push()
 
 		n.WriteAs("network.yaml", strings.Replace(text, "    queues:\n", "    queues:\n      returns: {}\n", 1))
-		bytes, cpu := onTheLines(), cpuSeconds(hub.PID())
-		got := figures{"seconds": seconds(push)}
-		got["cpu"], got["kilobytes"] = cpuSeconds(hub.PID())-cpu, float64(onTheLines()-bytes)/1000/float64(spokes)
+		costOf := func(work func()) figures {
+			bytes, cpu := onTheLines(), cpuSeconds(hub.PID())
+			cost := figures{"seconds": seconds(work)}
+			cost["cpu"], cost["kilobytes"] = cpuSeconds(hub.PID())-cpu, float64(onTheLines()-bytes)/1000/float64(spokes)
+			return cost
+		}
+		got := costOf(push)
+		settle := func() { t.pause(time.Duration(t.scaled(3000)) * time.Millisecond) }
+		settle()
+		idle := costOf(settle)
+		for _, figure := range []string{"cpu", "kilobytes"} {
+			got[figure] -= idle[figure] * got["seconds"] / idle["seconds"]
+		}
 		for i := range spokes {
 			if !slices.ContainsFunc(rig.Ask(n.Node(fmt.Sprint("spoke", i)), admin.ListQueues, admin.None{}), func(q admin.Queue) bool { return q.Name == "returns" }) {
 				t.Fatalf("spoke%d lacks the new queue", i)

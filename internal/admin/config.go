@@ -34,7 +34,7 @@ type ConfigBase struct {
 	OwnFile []byte `json:"own_file,omitempty"`
 }
 
-// RevisionNumber names a revision. 0 is the newest, or the node's own file if there is none.
+// RevisionNumber names a revision. 0 is the newest at the managing node, and otherwise the file that the node runs.
 type RevisionNumber struct {
 	Revision uint64 `json:"revision"`
 }

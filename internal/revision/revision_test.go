@@ -26,7 +26,7 @@ func sample(nodes int) Revision {
 	random, text := rand.NewChaCha8([32]byte{}), []byte("nodes:\n")
 	for i := range nodes {
 		m := Member{Name: fmt.Sprintf("shop%04d", i), Certificate: make([]byte, 450)}
-		random.Read(m.Certificate)
+		_, _ = random.Read(m.Certificate) // It cannot fail.
 		r.Members, text = append(r.Members, m), fmt.Appendf(text, "  %s: {role: shop}\n", m.Name)
 	}
 	r.Files = []File{{Serial: 2, Time: r.Time, Text: text, Digest: "d", Logins: []Login{{"ann", "hash"}}}}

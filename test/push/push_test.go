@@ -60,6 +60,7 @@ func TestAnEditAtTheSiteLastsUntilTheNextPush(t *testing.T) {
 	rig.Must(t, os.Chtimes(d.Path(shop.File), time.Time{}, time.Now().Add(time.Minute)))
 	shop.Run("reload")
 	d.await(0, revision.Drifted, "a")
+	rig.Mentions(t, shop.Run("config", "show").Out, "local:")
 	rig.Restart(shop)
 	shop.AwaitChannel("hq", "up")
 	if !hasQueue(shop, "local") {
@@ -93,6 +94,9 @@ func TestAPushToSomeNodesLeavesTheOthers(t *testing.T) {
 	d.await(1, revision.Current, "hq", "b")
 	if !hasQueue(d.Node("a"), "second") || !hasQueue(d.Node("b"), "first") || hasQueue(d.Node("b"), "second") {
 		t.Error("a node runs the wrong file")
+	}
+	if strings.Contains(d.Node("b").Run("config", "show").Out, "second") {
+		t.Error("a site shows a file that it does not run")
 	}
 	rig.Mentions(t, httpGet(t, d.Address("web"), "/v1/admin/config.history"), `"revision":2`)
 	d.edit("  b: {", "  c: {role: shop, client: $c}\n  b: {")

@@ -69,12 +69,16 @@ func (o *operations) latest(context.Context, admin.None) (base admin.ConfigBase,
 	return base, err
 }
 
+// show without a number returns the latest file at the managing node, and at any other the one that it runs.
 func (o *operations) show(_ context.Context, args admin.RevisionNumber) (admin.ConfigFile, error) {
-	serial, text := args.Revision, o.network().Text
-	if serial == 0 {
+	network := o.network()
+	serial, text := args.Revision, network.Text
+	if serial == 0 && network.ManagedFrom == o.self {
 		serial = o.archive.serial()
 	}
-	if serial > 0 {
+	if serial == 0 {
+		serial = network.Revision
+	} else {
 		s, err := o.archive.find(serial)
 		if err != nil {
 			return admin.ConfigFile{}, err

@@ -96,7 +96,8 @@ func (d *draft) readFiles(own []byte) error {
 		}
 		loaded, err := config.Parse(d.network.File, f.Text)
 		if err != nil {
-			return fmt.Errorf("this release cannot read the file that the network runs now; upgrade it: %v", err)
+			// Wrapped, it would be printed as mistakes in the operator's own file.
+			return fmt.Errorf("this release cannot read the file that the network runs now; upgrade it: %s", err.Error())
 		}
 		d.files[f.Serial] = plan.Open(loaded)
 	}

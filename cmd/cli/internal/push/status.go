@@ -61,7 +61,7 @@ func historyCommand(tty *terminal.Terminal) *cobra.Command {
 func showCommand(tty *terminal.Terminal) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "show [REVISION]",
-		Short:   "Print the network file of a revision (default: the latest)",
+		Short:   "Print the network file of a revision (default: the latest, or at a site the one it runs)",
 		Example: "  postroad config show 7 > network.yaml   # and push that, to go back to it",
 		Args:    command.ArgCount(0, 1),
 	}
