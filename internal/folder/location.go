@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/zeebo/blake3"
 
@@ -15,6 +16,9 @@ import (
 
 // movedName is the file by which an operator says that a folder has left its disk for good.
 const movedName = ".postroad-moved"
+
+// writingMount is held while a mount point is stored, since inboxes that share a folder share that file.
+var writingMount sync.Mutex
 
 // A Location is a folder that a node uses for years, and opens afresh for each piece of work because applications may
 // replace it.
@@ -58,6 +62,8 @@ func (l Location) checkMount() error {
 	if err := durable.MkdirAll(l.StateDir, 0o700); err != nil {
 		return err
 	}
+	writingMount.Lock()
+	defer writingMount.Unlock()
 	return durable.WriteFile(state, []byte(mount), 0o600)
 }
 
