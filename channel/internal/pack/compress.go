@@ -49,7 +49,7 @@ func (p *Packer) choose() (codecID, plugins.Codec) {
 	if p.config.Plugin != nil {
 		id, fixed = pluginID, true
 	}
-	if fixed {
+	if fixed && (id != zstdID || !p.config.Metered) {
 		return id, p.codec(id)
 	}
 	p.mu.Lock()

@@ -45,7 +45,7 @@ type Config struct {
 	Compression string        // auto, zstd, s2 or none; for packing only
 	Plugin      plugins.Codec // takes the place of Compression
 	Cipher      cipher.AEAD   // may be nil
-	Metered     bool          // bytes cost more than time, so auto uses stronger levels of zstd and never gives it up
+	Metered     bool          // bytes cost more than time, so auto and zstd use a stronger level, and never give it up
 	Now         func() time.Time
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -116,6 +117,25 @@ func TestAutoFollowsTheLink(t *testing.T) {
 	} {
 		if got := send(c.d, time.Millisecond, c.waiting, c.left); got != c.want {
 			t.Errorf("after %s with waits of %s: codec %d, want %d", c.d, c.waiting, got, c.want)
+		}
+	}
+}
+
+func TestAMeteredChannelCompressesHarderAndNeverStops(t *testing.T) {
+	var table []byte
+	for r := rand.New(rand.NewPCG(1, 1)); len(table) < 64<<10; {
+		table = fmt.Appendf(table, "%d,%s,EUR\n", r.IntN(500), []string{"fresh milk", "rye bread", "ground coffee"}[r.IntN(3)])
+	}
+	usual := len(packer(t, "zstd", false).Pack(slices.Clone(table)))
+	for _, compression := range []string{"auto", "zstd"} {
+		p := packer(t, compression, false)
+		p.config.Metered = true
+		if got := len(p.Pack(slices.Clone(table))); got >= usual {
+			t.Errorf("%s gives %d bytes, and %d if it is not metered", compression, got, usual)
+		}
+		p.autoCodec = autoCodec{step: len(autoSteps) - 1, until: p.config.Now().Add(autoHold)}
+		if got := len(p.Pack(slices.Clone(table))); got != usual {
+			t.Errorf("short of processor time, %s gives %d bytes, want %d", compression, got, usual)
 		}
 	}
 }
