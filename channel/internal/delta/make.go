@@ -13,7 +13,9 @@ const (
 	minInStepBytes = 12
 	// A copy under doubtfulBytes from elsewhere may be a chance likeness, so the search stays on the place before it too.
 	doubtfulBytes = 128
-	maxSkip       = 31
+	// Where nothing matches, the search lengthens its step after every patientStrides of the index, up to maxSkip bytes.
+	patientStrides = 8
+	maxSkip        = 31
 
 	samples = 128
 	// minHits is how many of the samples must be in the base.
@@ -113,7 +115,7 @@ func (m *matcher) match(section []byte, start int64) []run {
 		r, ok := m.runAt(section, start, at)
 		if !ok {
 			// The longer nothing matches, the more is skipped. An odd step still meets every place of the index.
-			at += min(1+(at-literalFrom)>>12<<1, maxSkip)
+			at += min(1+2*((at-literalFrom)/(patientStrides*int(m.index.stride))), maxSkip)
 			continue
 		}
 		m.add(section, start, r)

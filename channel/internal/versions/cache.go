@@ -84,9 +84,9 @@ func (c *Cache) lock() {
 		var v version
 		var keptAt int64
 		var hash []byte
-		_, unknown := fmt.Sscanf(file.Name(), versionName, &keptAt, &v.series.Family, &v.series.Name, &hash)
+		_, errName := fmt.Sscanf(file.Name(), versionName, &keptAt, &v.series.Family, &v.series.Name, &hash)
 		info, err := file.Info()
-		if unknown != nil || err != nil || len(hash) != len(v.hash) {
+		if errName != nil || err != nil || len(hash) != len(v.hash) {
 			c.note(os.Remove(filepath.Join(c.dir, file.Name())))
 			continue
 		}

@@ -111,12 +111,30 @@ func (c *Cache) makeOnce(ctx context.Context, p pair, base *os.File, targetPath 
 			return Delta{}, err
 		}
 	}
+	c.addDelta(p, made)
+	return made, nil
+}
+
+// addDelta records the outcome for a pair that has none. The caller has the target's turn.
+func (c *Cache) addDelta(p pair, d Delta) {
 	c.lock()
 	defer c.mu.Unlock()
-	c.byPair[p] = c.deltas.PushBack(&madeDelta{made, p, time.Now()})
-	c.bytes += made.Size
+	c.byPair[p] = c.deltas.PushBack(&madeDelta{d, p, time.Now()})
+	c.bytes += d.Size
 	c.trim(time.Now())
-	return made, nil
+}
+
+// keepDelta keeps a delta that has given its target, so that a relay passes it on and need not make it again.
+func (c *Cache) keepDelta(d Delta, target message.Hash, path string) {
+	p := pair{d.Base, target}
+	if _, ok := c.made(p); ok {
+		return
+	}
+	if err := os.Link(path, c.deltaPath(p)); err != nil {
+		c.note(err)
+		return
+	}
+	c.addDelta(p, d)
 }
 
 func (c *Cache) write(ctx context.Context, p pair, baseFile *os.File, targetPath string) (Delta, error) {
@@ -186,8 +204,13 @@ func (c *Cache) Apply(ctx context.Context, s *spool.Spool, peer string, d Delta,
 	}
 	if errors.Is(err, spool.ErrMismatch) || errors.Is(err, delta.ErrMalformed) {
 		c.forget(d.Base)
+		err = fmt.Errorf("the earlier version at this node is probably damaged, and was removed: %w", err)
 	}
-	return pin, err == nil, err
+	if err != nil {
+		return nil, false, err
+	}
+	c.keepDelta(d, h.Hash, s.Path(d.Hash))
+	return pin, true, nil
 }
 
 func (c *Cache) applyTo(ctx context.Context, out io.Writer, baseHash message.Hash, deltaPath string, size int64) error {

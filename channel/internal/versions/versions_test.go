@@ -156,6 +156,10 @@ func TestADeltaIsMadeOnceAndGivesItsFileOrAnError(t *testing.T) {
 		t.Fatalf("built %t: %v", built, err)
 	}
 
+	if kept, _ := to.made(pair{base, target.Hash}); kept != d {
+		t.Errorf("a relay would make the delta again: it has %+v", kept)
+	}
+
 	must(0, os.Remove(to.spool.Path(target.Hash)))
 	path, _ := to.find(base)
 	must(0, os.WriteFile(path, edition(2, 1), 0o600))
