@@ -45,14 +45,6 @@ type sessionDeltas struct {
 	savedBytes *atomic.Int64 // the peer's count
 }
 
-// newSessionDeltas returns nil unless both ends have the feature.
-func (m *Manager) newSessionDeltas(ctx context.Context, peer string, x *exchange) *sessionDeltas {
-	if !x.peerHas(featureDelta) {
-		return nil
-	}
-	return &sessionDeltas{ctx, m, peer, &(*m.peers.Load())[peer].savedBytes}
-}
-
 // series returns the series of a message for an address, and whether the network file asks for deltas of it.
 func (d *sessionDeltas) series(to string, h *message.Header) (versions.Series, bool) {
 	if h.Kind == message.Group || !d.manager.network.Load().WantsDeltas(to, h.Topic) {

@@ -57,7 +57,7 @@ func (m *Manager) runLocal() {
 
 func (m *Manager) localSession(l *link.Link) *session {
 	plain, _ := pack.New(pack.Config{Compression: "none"}) // only a cipher can be unfit
-	s := m.newSession(m.opts.Self, &handshake{exchange: exchange{link: l}, out: plain, in: plain})
+	s := m.newSession(m.opts.Self, new(peerHistory), &handshake{exchange: exchange{link: l}, out: plain, in: plain})
 	s.configure(plan.NewChannel(m.opts.Self, m.opts.Self), plan.NoCap, time.Now())
 	return s
 }

@@ -2,9 +2,11 @@ package channel
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -33,6 +35,7 @@ func (in *offerIntake) Reserve(m *queue.Incoming, missing int64) (needed bool, e
 	}
 	in.relay = in.intake.Relay(held)
 	in.store.offered.hold(in.offerKey(m), func() { in.Intake.Cancel(held) })
+	in.store.history.offeredParts.add(m.Header.Hash)
 	return true, nil
 }
 
@@ -68,4 +71,35 @@ func (r *offeredRoom) releaseLocked(key offerKey) {
 		delete(r.cancels, key)
 		cancel()
 	}
+}
+
+// offeredParts are the last bodies that a peer has offered, and whose messages have yet to follow. A relay holds no
+// message for them, so it says Drained whenever the hop before it is down. Their parts must outlast that, or each cut
+// there would start this hop again from nothing.
+type offeredParts struct {
+	mu     sync.Mutex     // guards hashes
+	hashes []message.Hash // oldest first
+}
+
+func (p *offeredParts) add(hash message.Hash) {
+	p.remove(hash)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.hashes = append(p.hashes[max(0, len(p.hashes)+1-maxRelays):], hash)
+}
+
+func (p *offeredParts) remove(hash message.Hash) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.hashes = slices.DeleteFunc(p.hashes, func(other message.Hash) bool { return other == hash })
+}
+
+// names returns what the spool calls the parts.
+func (p *offeredParts) names() (names []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, hash := range p.hashes {
+		names = append(names, hash.String())
+	}
+	return names
 }

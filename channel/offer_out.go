@@ -28,8 +28,8 @@ func (o *offer) Ack(uint64)          {}
 func (o *offer) SetBlocked(string)   {}
 func (o *offer) Detach()             { o.ended.Store(true) }
 
-// Holds stays true, because a message that is withdrawn would have the peer discard what it has of the body.
-func (o *offer) Holds(uint64) bool { return true }
+// Holds is false once this node has discarded its part of the body, so that the peer does so too.
+func (o *offer) Holds(uint64) bool { return !o.body.follower.Discarded() }
 
 func (o *offer) Abandon(_ uint64, _ string, done func(error)) {
 	o.ended.Store(true)

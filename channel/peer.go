@@ -27,10 +27,10 @@ const (
 // A peer is the channel to one neighbour. One goroutine makes all its decisions; others post to it.
 type peer struct {
 	*mailbox
-	manager    *Manager
-	name       string
-	meter      link.Meter
-	savedBytes atomic.Int64 // by deltas, in both directions
+	manager *Manager
+	name    string
+	meter   link.Meter
+	history peerHistory
 
 	channel       atomic.Pointer[plan.Channel] // nil if the network no longer has it
 	paused        atomic.Bool
@@ -349,7 +349,7 @@ func (p *peer) status() admin.Channel {
 	row := admin.Channel{
 		Peer: p.name, State: v.state.String(), LastError: v.lastError, SinceSeconds: time.Since(v.since).Seconds(),
 		SentBytes: v.sent, ReceivedBytes: v.received, WireSentBytes: wire.Sent, WireReceivedBytes: wire.Received,
-		SavedBytes: p.savedBytes.Load(),
+		SavedBytes: p.history.savedBytes.Load(),
 	}
 	if p.paused.Load() {
 		row.State = Paused.String()

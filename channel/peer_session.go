@@ -65,11 +65,16 @@ func (p *peer) startSession(h *handshake) error {
 		answer.send(h.link)
 	}
 	h.link.SlowHeartbeat(h.heartbeat())
-	s := m.newSession(p.name, h)
+	s := m.newSession(p.name, &p.history, h)
 	p.dialAt = time.Now().Add(probeEvery)
 	p.applySettings(s, channel, s.began)
 	p.refusal.Store(nil)
-	p.update(func(v *snapshot) { v.lastError, v.current, v.features = "", s, h.theirs.Features })
+	p.update(func(v *snapshot) {
+		v.lastError, v.current, v.features = "", s, h.theirs.Features
+		if old != nil && old.theirs.Process != h.theirs.Process {
+			v.since = s.began // the peer has restarted between two heartbeats
+		}
+	})
 	p.session.Store(s) // before the flows are listed, so that none which grows is missed
 	m.opts.Host.Greeted(p.name, Hello{Store: h.theirs.Store, Starts: h.theirs.Starts, Process: h.theirs.Process})
 	was := p.snapshot.Load().state

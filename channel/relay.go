@@ -81,26 +81,11 @@ func (rs *relays) serve(stop <-chan struct{}, key relayKey, hops []*hop) {
 	defer follower.Close()
 	r := &relay{body: &arrivingBody{spool: key.spool, follower: follower}, hops: map[hopKey]*hop{}}
 	defer r.endOffers()
-	ticker := time.NewTicker(relayEvery)
-	defer ticker.Stop()
-	for arriving := true; arriving; {
-		r.update(rs.takeAdded(key), time.Now())
-		select {
-		case <-ticker.C:
-		case <-follower.Ended():
-			arriving = false
-		case <-stop:
-			arriving = false
-		}
-	}
+	r.offerWhileArriving(stop, func() []*hop { return rs.takeAdded(key) })
 	rs.remove(key)
-	// The offers of a whole body go on until their messages take over.
-	for r.update(nil, time.Now()); follower.Finished() && r.offering(); r.update(nil, time.Now()) {
-		select {
-		case <-ticker.C:
-		case <-stop:
-			return
-		}
+	// The offers of a whole body last until their messages take over, and those of a discarded one until they are withdrawn.
+	if follower.Finished() || follower.Discarded() {
+		r.awaitOffers(stop)
 	}
 }
 
@@ -137,13 +122,39 @@ type relay struct {
 	grewAt time.Time
 }
 
-// update tells the sessions of new bytes. Each session gets one offer for each hop, and none again if it declines.
-func (r *relay) update(added []*hop, now time.Time) {
-	for _, h := range added {
-		if r.hops[h.hopKey] == nil { // a message that was offered to this node is announced again by its own flow
-			r.hops[h.hopKey] = h
+// offerWhileArriving returns when the part has ended. added returns the hops that have come since it was last called.
+func (r *relay) offerWhileArriving(stop <-chan struct{}, added func() []*hop) {
+	for {
+		for _, h := range added() {
+			if r.hops[h.hopKey] == nil { // a message that was offered to this node is announced again by its own flow
+				r.hops[h.hopKey] = h
+			}
+		}
+		r.update(time.Now())
+		select {
+		case <-time.After(relayEvery):
+		case <-r.body.follower.Ended():
+			return
+		case <-stop:
+			return
 		}
 	}
+}
+
+// awaitOffers returns when no offer is left.
+func (r *relay) awaitOffers(stop <-chan struct{}) {
+	for r.offering() {
+		r.update(time.Now())
+		select {
+		case <-time.After(relayEvery):
+		case <-stop:
+			return
+		}
+	}
+}
+
+// update tells the sessions of new bytes. Each session gets one offer for each hop, and none again if it declines.
+func (r *relay) update(now time.Time) {
 	arrived := r.body.follower.Prefix()
 	if r.body.arrived.Swap(arrived) == arrived {
 		if now.Sub(r.grewAt) > relayPatience {
@@ -157,7 +168,7 @@ func (r *relay) update(added []*hop, now time.Time) {
 		if s == nil || !s.peerHas(featureOffers) {
 			continue
 		}
-		if (h.offer == nil || h.offer.session != s) && !r.body.follower.Finished() {
+		if (h.offer == nil || h.offer.session != s) && !r.body.follower.Finished() && !r.body.follower.Discarded() {
 			h.offer = &offer{id: h.flow, entry: h.entry, body: r.body, session: s}
 		}
 		if h.offering() {

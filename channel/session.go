@@ -43,10 +43,10 @@ type session struct {
 	interrupted []admin.Transfer // the bodies that were partly sent; set before ended is closed
 }
 
-func (m *Manager) newSession(peer string, h *handshake) *session {
+func (m *Manager) newSession(peer string, history *peerHistory, h *handshake) *session {
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &session{
-		store: m.newStore(ctx, peer, &h.exchange), cancelJobs: cancel,
+		store: m.newStore(ctx, peer, history, &h.exchange), cancelJobs: cancel,
 		handshake: h, peer: peer, began: time.Now(), sending: newLoop(), receiving: newLoop(),
 		answers: make(chan *frame.Frame, answerBacklog), grown: map[flow.Source]struct{}{}, ended: make(chan struct{}),
 	}

@@ -3,6 +3,7 @@ package channel
 import (
 	"context"
 	"os"
+	"sync/atomic"
 
 	"github.com/postroad-mq/postroad/channel/internal/flow"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -16,12 +17,24 @@ import (
 type store struct {
 	manager *Manager
 	peer    string
-	deltas  *sessionDeltas // nil if the session has none
+	history *peerHistory
+	deltas  *sessionDeltas // nil unless both ends have the feature
 	offered offeredRoom
 }
 
-func (m *Manager) newStore(ctx context.Context, peer string, x *exchange) *store {
-	return &store{manager: m, peer: peer, deltas: m.newSessionDeltas(ctx, peer, x), offered: offeredRoom{cancels: map[offerKey]func(){}}}
+// A peerHistory is what the stores of a peer's sessions share, for as long as the node runs.
+type peerHistory struct {
+	savedBytes   atomic.Int64 // by deltas, in both directions
+	offeredParts offeredParts
+}
+
+// newStore returns the store of a session. ctx ends with its link.
+func (m *Manager) newStore(ctx context.Context, peer string, history *peerHistory, x *exchange) *store {
+	var deltas *sessionDeltas
+	if x.peerHas(featureDelta) {
+		deltas = &sessionDeltas{ctx, m, peer, &history.savedBytes}
+	}
+	return &store{manager: m, peer: peer, history: history, deltas: deltas, offered: offeredRoom{cancels: map[offerKey]func(){}}}
 }
 
 func (s *store) source(f *queue.Flow) flow.Source {
@@ -63,7 +76,7 @@ func (s *store) intake(name queue.FlowID) (intake, error) {
 func (s *store) DropParts() {
 	_, _ = s.intake(queue.FlowID{Unit: plan.DefaultUnit}) // a unit that is out of service keeps its parts
 	for key := range s.manager.spools.Range {
-		key.(*spool.Spool).DropParts(s.peer)
+		key.(*spool.Spool).DropParts(s.peer, s.history.offeredParts.names()...)
 	}
 }
 
@@ -92,6 +105,7 @@ type intake struct {
 func (in intake) Reserve(m *queue.Incoming, missing int64) (needed bool, err error) {
 	if m.Header.Spooled {
 		in.store.offered.release(in.offerKey(m)) // or the message would need its room twice
+		in.store.history.offeredParts.remove(m.Header.Hash)
 	}
 	return in.Intake.Reserve(m, missing)
 }

@@ -73,5 +73,15 @@ func (f *Follower) Ended() <-chan struct{} { return f.part.ended }
 // Finished reports whether the part has become a body.
 func (f *Follower) Finished() bool { return f.part.finished.Load() }
 
+// Discarded reports whether the part has ended as neither a body nor one that can be resumed.
+func (f *Follower) Discarded() bool {
+	select {
+	case <-f.part.ended:
+		return !f.Finished() && !f.part.kept.Load()
+	default:
+		return false
+	}
+}
+
 // Close ends the reading.
 func (f *Follower) Close() { _ = f.file.Close() } // it was only read

@@ -68,6 +68,7 @@ type Part struct {
 	ending              sync.Once
 	ended               chan struct{}
 	finished            atomic.Bool // it has become a body
+	kept                atomic.Bool // it has ended, and can be resumed
 }
 
 func digest(text string) string {
@@ -236,6 +237,7 @@ func (p *Part) end(last func(failed error) (keep bool)) {
 		p.err = errClosed
 		p.mu.Unlock()
 		keep := last(failed)
+		p.kept.Store(keep)
 		_ = p.file.Close() // whatever matters has been synced
 		if !keep {
 			_ = os.Remove(p.path() + rangesSuffix)
@@ -300,9 +302,15 @@ func (p *Part) publish(size int64, want message.Hash) (*Pin, error) {
 	return pin, nil
 }
 
-// DropParts removes the owner's parts that are not open.
-func (s *Spool) DropParts(owner string) {
-	s.removeParts(func(name string, _ time.Duration) bool { return strings.HasPrefix(name, digest(owner)) })
+// DropParts removes the owner's parts that are not open, except the named ones.
+func (s *Spool) DropParts(owner string, except ...string) {
+	spared := map[string]bool{}
+	for _, name := range except {
+		spared[partName(owner, name)] = true
+	}
+	s.removeParts(func(name string, _ time.Duration) bool {
+		return strings.HasPrefix(name, digest(owner)) && !spared[strings.TrimSuffix(name, rangesSuffix)]
+	})
 }
 
 func (s *Spool) sweepParts() {

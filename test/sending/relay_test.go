@@ -23,7 +23,7 @@ type film struct {
 	hash    string
 }
 
-const filmBytes, filmHeadBytes = 4 << 20, 40 << 10
+const filmBytes, filmHeadBytes = 4 << 20, 64 << 10
 
 func startFilmNetwork(t *testing.T, names ...string) (film, []*rig.Node) {
 	network, nodes := rig.StartAll(t, firstHopAt("256kbit"), names...)
@@ -100,6 +100,43 @@ func TestAStreamedFileArrivesOnceWhicheverNodeIsKilled(t *testing.T) {
 	if landed, err := os.ReadDir(f.network.Path("north", "files")); len(slices.DeleteFunc(landed, os.DirEntry.IsDir)) != 1 {
 		t.Errorf("the inbox has %v: %v", landed, err)
 	}
+}
+
+func TestACutBeforeTheRelayCostsTheNextHopNothing(t *testing.T) {
+	f, nodes := startFilmNetwork(t, "hq", "region", "north")
+	hq, region, north := nodes[0], nodes[1], nodes[2]
+	f.start(nodes[2:], "put", "files@north")
+	hq.Run("channel", "pause", "region")
+	region.AwaitChannel("hq", "down")
+	rig.Restart(region)
+	north.AwaitChannel("region", "up")
+	rig.Until(t, func() error { // region says after a second that it holds nothing for north
+		if c := region.Channel("north"); c.State != "up" || c.SinceSeconds < 2 {
+			return fmt.Errorf("region has %+v", c)
+		}
+		return nil
+	})
+	hq.Run("channel", "resume", "region")
+	f.liftCap()
+	rig.AwaitFile(t, f.network.Path("north", "files", "film.bin"), f.hash)
+	if extra := north.Channel("region").ReceivedBytes - filmBytes; extra >= filmHeadBytes {
+		t.Errorf("north received %d bytes more than the file has", extra)
+	}
+}
+
+func TestAPausedSendQueuePassesNothingOn(t *testing.T) {
+	network, nodes := rig.StartAll(t, firstHopAt("8Mbit"), "hq", "region", "north")
+	hq, region, north := nodes[0], nodes[1], nodes[2]
+	region.PutLines("notes@north", []string{"first"})
+	rig.Drain(t, north, "notes", []string{"first"})
+	region.Run("queue", "pause", "notes@north")
+	costs(t, "while paused", nodes[1:], []int64{1, 0}, func() {
+		writeEdition(t, network, "film.bin", 1)
+		hq.Run("put", "notes@north", "--file", network.Path("film.bin"))
+		region.AwaitDepth("notes@north", 1)
+	})
+	region.Run("queue", "resume", "notes@north")
+	north.AwaitDepth("notes", 1)
 }
 
 func TestACancelledFileLeavesNothingDownstream(t *testing.T) {

@@ -59,13 +59,19 @@ func (*intake) Keep(versions.Series, *message.Header) {}
 // An offer is an OfferSource for a body that messages of the lanes may have too.
 type offer struct {
 	Source
-	lane    *lane
-	arrived int64
+	lane      *lane
+	arrived   int64
+	discarded bool
 }
 
-func (o *offer) Arrived() int64  { return o.arrived }
-func (*offer) Holds(uint64) bool { return true }
-func (o *offer) Detach()         { o.lane.slots[0].done = true }
+func (o *offer) Arrived() int64    { return o.arrived }
+func (o *offer) Holds(uint64) bool { return !o.discarded }
+func (o *offer) Abandon(_ uint64, _ string, done func(error)) {
+	o.Detach()
+	done(nil)
+}
+
+func (o *offer) Detach() { o.lane.slots[0].done = true }
 
 func (s *simulation) disturbOffers() {
 	if len(s.offers) == 0 || s.rng.IntN(4) == 0 {
@@ -77,8 +83,11 @@ func (s *simulation) disturbOffers() {
 	}
 	o := pick(s, s.offers...)
 	o.arrived = min(o.arrived+pick[int64](s, 0, 700, 20_000), o.lane.slots[0].header.Size)
-	if s.rng.IntN(10) == 0 {
+	switch s.rng.IntN(10) {
+	case 0:
 		o.Detach()
+	case 1:
+		o.discarded = true
 	}
 	s.sender.Sendable(o)
 	s.offers = slices.DeleteFunc(s.offers, func(o *offer) bool { return o.Held() == 0 })

@@ -10,7 +10,8 @@ import (
 // reserves room and fetches the body, but never stores the message: that follows in its own flow, and finds the body
 // there. An offer sends only when no other flow has anything unsent.
 //
-// The offer ends when Held returns 0, and Detach makes it do so.
+// The offer ends when Held returns 0, and Detach makes it do so. The peer then keeps what it has of the body, unless
+// Holds has withdrawn the message first.
 type OfferSource interface {
 	// Arrived returns how many bytes at the start of the body can be read. Sendable says when that has grown.
 	Arrived() int64
