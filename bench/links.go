@@ -17,6 +17,7 @@ import (
 const (
 	mbitPerSecond = " Mbit/s"
 	nameBBR       = "rsync over BBR"
+	nameCUBIC     = "rsync over CUBIC"
 	linkMbit      = 100
 	pingInterval  = 20 * time.Millisecond
 )
@@ -40,9 +41,20 @@ var linkRows = []row{
 		},
 	},
 	{
+		name: "loss-5-cubic", needs: needLinkRsync,
+		sides: []side{
+			{"postroad", func(t *trial) figures { return linkFile(t).send(newWAN(t, linkMbit, 5, "lock cubic").chain("")) }},
+			rsyncOver(5, "cubic", func(t *trial) cargo { return newCargo(t, 1, t.scaled(mebibyte/2)) }),
+		},
+		lines: []line{
+			{work: "The same where BBR is not allowed", ours: "postroad.mbit", unit: mbitPerSecond, target: atLeast(60)},
+			{"The same", "postroad.mbit", mbitPerSecond, "rsync.mbit", nameCUBIC, target{}, ""},
+		},
+	},
+	{
 		name: "loss-0", needs: needLinkRsync, sides: []side{{"postroad", fileAndUrgent}, rsyncOver(0, "cubic", linkFile)},
 		lines: []line{
-			{"The same with no loss", "postroad.mbit", mbitPerSecond, "rsync.mbit", "rsync over CUBIC", atLeast(0.9), "A file with no loss"},
+			{"The same with no loss", "postroad.mbit", mbitPerSecond, "rsync.mbit", nameCUBIC, atLeast(0.9), "A file with no loss"},
 			{"Priority 9 messages meanwhile: 99th percentile", "postroad.p99", " ms", "postroad.idle", "the idle link's median", atMost(2), ""},
 		},
 	},
@@ -60,12 +72,25 @@ var linkRows = []row{
 		},
 	},
 	{
+		name: "loss-messages", needs: needLink,
+		sides: []side{
+			{"postroad", func(t *trial) figures { return linkMessages.run(t, newWAN(t, linkMbit, 1, "cubic").chain("")) }},
+			natsOver("bbr", linkMessages), natsOver("cubic", traffic{size: 1024, count: 1000}),
+		},
+		lines: []line{
+			{"1 KiB messages at 100 Mbit/s, 100 ms, 1% loss", "postroad.rate", perSecond, "nats-bbr.rate", "NATS over BBR", atLeast(1.2), ""},
+			{"The same", "postroad.rate", perSecond, "nats-cubic.rate", "NATS over CUBIC", atLeast(1.2), ""},
+		},
+	},
+	{
 		name: "cuts", needs: needLink, once: true, sides: []side{{"postroad", cutsAndKills}},
 		lines: []line{
 			{work: "128 MiB at 20 Mbit/s through 20 cuts and kills: extra bytes", ours: "postroad.extra", unit: "%", target: atMost(10)},
 		},
 	},
 }
+
+var linkMessages = traffic{size: 1024, count: 100_000}
 
 func linkFile(t *trial) cargo   { return newCargo(t, 1, t.scaled(128*mebibyte)) }
 func smallFiles(t *trial) cargo { return newCargo(t, t.scaled(10_000), 4096) }
@@ -79,6 +104,10 @@ func rsyncOver(loss int, tcp string, files func(*trial) cargo) side {
 		w := newWAN(t, linkMbit, loss, tcp)
 		return files(t).rsync(farHost+":873", []string{"ip", "netns", "exec", w.near}, []string{"ip", "netns", "exec", w.far})
 	}}
+}
+
+func natsOver(tcp string, w traffic) side {
+	return side{"nats-" + tcp, func(t *trial) figures { return w.run(t, newWAN(t, linkMbit, 1, tcp).natsChain()) }}
 }
 
 // fileAndUrgent times a file over the clean link, and urgent messages before and during it.

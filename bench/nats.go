@@ -35,7 +35,14 @@ type natsServer struct {
 
 // newNATSServer starts a server, as a leaf node of hub unless that is nil.
 func newNATSServer(t *trial, domain, sync string, hub *natsServer) *natsServer {
-	s, dir := &natsServer{t: t, domain: domain, client: rig.Address(), leaf: rig.Address()}, t.TempDir()
+	s := &natsServer{t: t, domain: domain, client: rig.Address(), leaf: rig.Address()}
+	s.start(sync, hub)
+	return s
+}
+
+// start runs the server, by way of a command such as `ip netns exec` if one is given.
+func (s *natsServer) start(sync string, hub *natsServer, under ...string) {
+	t, dir := s.t, s.t.TempDir()
 	ready, remotes := "Server is ready", ""
 	if hub != nil {
 		ready, remotes = "JetStream using domains", fmt.Sprintf(`remotes: [{url: "nats://%s"}]`, hub.leaf)
@@ -43,9 +50,8 @@ func newNATSServer(t *trial, domain, sync string, hub *natsServer) *natsServer {
 	file := filepath.Join(dir, "nats.conf")
 	t.must(os.WriteFile(file, fmt.Appendf(nil,
 		"server_name: %s\nlisten: %q\njetstream {\nstore_dir: %q\ndomain: %[1]s\n%[4]s\n}\nleafnodes {\nlisten: %q\n%s\n}\n",
-		domain, s.client, dir, sync, s.leaf, remotes), 0o600))
-	s.pid = t.daemon(ready, t.binary(natsPackage), "-c", file).Pid
-	return s
+		s.domain, s.client, dir, sync, s.leaf, remotes), 0o600))
+	s.pid = t.daemon(ready, append(under, t.binary(natsPackage), "-c", file)...).Pid
 }
 
 func (s *natsServer) connect() jetstream.JetStream {

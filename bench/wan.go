@@ -27,7 +27,7 @@ type wan struct {
 	emulator  *os.Process
 }
 
-// newWAN makes a link that loses a percentage of its packets. tcp is the default congestion control.
+// newWAN makes a link that loses a percentage of its packets. tcp is linkemu's flag of that name.
 func newWAN(t *trial, mbit, loss int, tcp string) wan {
 	name := fmt.Sprint("pr", os.Getpid())
 	return wan{t, name + "-a", name + "-b", t.daemon("ready", t.binary(linkemuPackage),
@@ -62,6 +62,19 @@ nodes:
 	}
 	c.from.AwaitChannel("hq", "up")
 	return c
+}
+
+// natsChain starts a NATS server at the far end, and its leaf node at the near one.
+func (w wan) natsChain() natsChain {
+	hub := &natsServer{t: w.t, domain: "hq", client: rig.Address(), leaf: farHost + ":7422"}
+	leaf := &natsServer{t: w.t, domain: "shop", client: rig.Address(), leaf: rig.Address()}
+	w.expose(w.far, hub.client)
+	w.expose(w.near, leaf.client)
+	hub.start(natsDefault, nil, "ip", "netns", "exec", w.far)
+	leaf.start(natsDefault, hub, "ip", "netns", "exec", w.near)
+	leaf.addStream(nil)
+	hub.addStream(leaf)
+	return natsChain{leaf, hub}
 }
 
 // expose passes connections to a loopback address on to the same address in a namespace.
