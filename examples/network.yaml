@@ -119,7 +119,7 @@ channels:                           # adds a channel, or tunes one that the topo
       - 127.0.0.1:7400
       - {address: 127.0.0.1:7500, bandwidth: 1Mbit}
     transport: auto                 # quic, tcp
-    max_stripes: 64                 # most parallel connections on a lossy link
+    max_stripes: 128                # most parallel connections on a lossy link
     chunk_size: 64KiB               # the most sent of one message before another may go; 512B to 4MiB
     compression: auto               # zstd, s2, none, or a plug-in's name
     extra_cipher: none              # or a plug-in's name. It is applied inside TLS, which is always on

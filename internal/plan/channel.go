@@ -70,7 +70,7 @@ func NewChannel(from, to string) *Channel {
 	return &Channel{
 		From: from, To: to,
 		Idle: 30 * time.Second, Poll: 5 * time.Minute,
-		Transport: Auto, MaxStripes: 64, ChunkSize: 64 << 10, Compression: "auto",
+		Transport: Auto, MaxStripes: 128, ChunkSize: 64 << 10, Compression: "auto",
 		Bandwidth: NoCap, Timezone: "Local", Location: time.Local, Cost: 1,
 	}
 }

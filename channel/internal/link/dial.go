@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	defaultStripes = 64
+	defaultStripes = 128
 	// quicHeadStart is how long Auto waits for QUIC before it tries TCP as well.
 	quicHeadStart    = 300 * time.Millisecond
 	meteredHeadStart = 2 * time.Second
@@ -30,7 +30,7 @@ type Target struct {
 	Peer       string    // passed to Config.ClientTLS
 	Address    string    // host:port
 	Transport  Transport // "" is Auto
-	MaxStripes int       // for both directions; 0 is 64, and more than MaxStripes is MaxStripes
+	MaxStripes int       // for both directions; 0 is 128, and more than MaxStripes is MaxStripes
 	Meter      *Meter    // may be nil
 	// Metered saves bytes at some cost in speed: one stripe, no probing for larger packets, TLS resumption, and a longer
 	// wait before Auto tries TCP.
