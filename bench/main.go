@@ -36,6 +36,7 @@ var rows = slices.Concat(
 	pushRows,
 	amqpRows,
 	sendingRows,
+	auditRows,
 )
 
 // options are the command's flags, and what all trials share.

@@ -12,8 +12,16 @@ import (
 // earlierCommit is the last release.
 const earlierCommit = "e561430"
 
-var buildEarlier = sync.OnceValues(func() (string, error) {
-	source, archive := filepath.Join(buildDir, "earlier"), filepath.Join(buildDir, "earlier.tar")
+var buildEarlier = sync.OnceValues(func() (string, error) { return BuildEarlierRelease(buildDir) })
+
+// HasEarlierRelease reports whether the last release can be built from the repository's history.
+func HasEarlierRelease() bool {
+	return exec.Command("git", "cat-file", "-e", earlierCommit+"^{commit}").Run() == nil
+}
+
+// BuildEarlierRelease builds the last release below dir, and returns its binary.
+func BuildEarlierRelease(dir string) (string, error) {
+	source, archive := filepath.Join(dir, "earlier"), filepath.Join(dir, "earlier.tar")
 	root, err := output("", "git", "rev-parse", "--show-toplevel")
 	if err != nil {
 		return "", err
@@ -21,17 +29,17 @@ var buildEarlier = sync.OnceValues(func() (string, error) {
 	if _, err := output(strings.TrimSpace(root), "git", "archive", "--prefix=earlier/", "-o", archive, earlierCommit); err != nil {
 		return "", err
 	}
-	if _, err := output(buildDir, "tar", "-xf", archive); err != nil {
+	if _, err := output(dir, "tar", "-xf", archive); err != nil {
 		return "", err
 	}
 	_, err = output(source, "go", "build", "-trimpath", "-buildvcs=false", "-o", "postroad", "./cmd/postroad")
 	return filepath.Join(source, "postroad"), err
-})
+}
 
 // EarlierRelease returns the binary of the last release, built from the repository's history. Set it as a node's Binary.
 func EarlierRelease(t testing.TB) string {
 	t.Helper()
-	if exec.Command("git", "cat-file", "-e", earlierCommit+"^{commit}").Run() != nil {
+	if !HasEarlierRelease() {
 		t.Skip("needs: git, and a clone that has commit " + earlierCommit)
 	}
 	binary, err := buildEarlier()
