@@ -35,7 +35,7 @@ func Main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // The first signal asks for a clean end; a second one kills.
 	tty := &terminal.Terminal{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr}
-	os.Exit(service.Host(ctx, tty, func(ctx context.Context) int { return execute(ctx, tty, os.Args[1:]) }))
+	os.Exit(service.Host(ctx, tty, os.Args[1:], execute))
 }
 
 func newRoot(tty *terminal.Terminal) *cobra.Command {

@@ -93,9 +93,9 @@ func (l *Log) Trim(index uint64) error {
 		if len(l.spares) < maxSpares && f.size <= 2*fileBytes {
 			spare := l.nextFile()
 			spare.size, l.spares = f.size, append(l.spares, spare)
-			err = os.Rename(f.path(l.dir), spare.path(l.dir))
+			err = durable.Rename(f.path(l.dir), spare.path(l.dir))
 		} else {
-			err = os.Remove(f.path(l.dir))
+			err = durable.Remove(f.path(l.dir))
 		}
 		// One at a time, so that a power loss leaves no gap between the files.
 		if err := errors.Join(err, durable.SyncDir(l.dir)); err != nil {
@@ -131,7 +131,7 @@ func (l *Log) DropSpares() error {
 
 func (l *Log) remove(files []*file) error {
 	for _, f := range files {
-		if err := errors.Join(os.Remove(f.path(l.dir)), durable.SyncDir(l.dir)); err != nil {
+		if err := errors.Join(durable.Remove(f.path(l.dir)), durable.SyncDir(l.dir)); err != nil {
 			return err
 		}
 	}

@@ -40,7 +40,7 @@ func Rename(fromDir, from, toDir, to string) error {
 	if err := durable.MkdirAll(filepath.Dir(toDir), 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(fromDir, toDir); err != nil {
+	if err := durable.Rename(fromDir, toDir); err != nil {
 		return fmt.Errorf("%w; move the folder there yourself, which completes the rename", err)
 	}
 	return errors.Join(durable.SyncDir(filepath.Dir(toDir)), durable.SyncDir(filepath.Dir(fromDir)))

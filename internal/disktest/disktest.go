@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +17,14 @@ func Must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+// SkipOnWindows skips a test that cannot be staged there.
+func SkipOnWindows(t testing.TB, why string) {
+	t.Helper()
+	if runtime.GOOS == "windows" {
+		t.Skip("not on Windows: " + why)
 	}
 }
 
@@ -30,7 +39,7 @@ func Killed(t testing.TB, dir string) string {
 	}
 	copied := t.TempDir()
 	for _, path := range Files(t, dir, "") {
-		if filepath.Base(path) == "BALLAST" {
+		if name := filepath.Base(path); name == "BALLAST" || name == "LOCK" { // Windows lets no one read the lock.
 			continue
 		}
 		data, err := os.ReadFile(path)
@@ -85,6 +94,7 @@ func Overwrite(t testing.TB, path string, offset int64, data []byte) {
 // CutShort makes reads of a file fail beyond its first page, until mend is called.
 func CutShort(t testing.TB, path string) (mend func()) {
 	t.Helper()
+	SkipOnWindows(t, "it cuts no file short that is mapped")
 	content, err := os.ReadFile(path)
 	Must(t, err)
 	Must(t, os.Truncate(path, 4096))

@@ -1,10 +1,17 @@
 package durable
 
-import "golang.org/x/sys/windows"
+import (
+	"strings"
+
+	"golang.org/x/sys/windows"
+)
+
+// withBackslash ends a path as GetDiskFreeSpaceEx requires for a share.
+func withBackslash(dir string) string { return strings.TrimSuffix(dir, `\`) + `\` }
 
 // FreeDisk returns the bytes that the file system of dir can still take.
 func FreeDisk(dir string) (int64, error) {
-	path, err := windows.UTF16PtrFromString(dir)
+	path, err := windows.UTF16PtrFromString(withBackslash(dir))
 	if err != nil {
 		return 0, err
 	}
@@ -15,7 +22,7 @@ func FreeDisk(dir string) (int64, error) {
 
 // DiskSize returns the size of the file system of dir.
 func DiskSize(dir string) (int64, error) {
-	path, err := windows.UTF16PtrFromString(dir)
+	path, err := windows.UTF16PtrFromString(withBackslash(dir))
 	if err != nil {
 		return 0, err
 	}

@@ -6,21 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 )
-
-// SyncDir syncs the names in a folder. Windows has no such call.
-func SyncDir(dir string) error {
-	if runtime.GOOS == "windows" {
-		return nil
-	}
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return f.Sync()
-}
 
 // MkdirAll makes dir and its missing parents, and syncs the name of each.
 func MkdirAll(dir string, perm fs.FileMode) error {
@@ -50,7 +36,7 @@ func WriteFile(path string, data []byte, perm fs.FileMode) error {
 	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(temp, path); err != nil {
+	if err := Rename(temp, path); err != nil {
 		return err
 	}
 	return SyncDir(filepath.Dir(path))

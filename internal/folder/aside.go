@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"path"
 	"syscall"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 // SetAside renames a file to the temporary name for token, in the same folder, and returns that name. No program can
@@ -47,7 +49,7 @@ func (f *Folder) PutBack(aside, name string) error {
 // Remove removes a file.
 func (f *Folder) Remove(name string) error {
 	f.changed[path.Dir(name)] = true
-	return f.root.Remove(name)
+	return durable.WhileHeld(func() error { return f.root.Remove(name) })
 }
 
 // MoveTo moves a file that was set aside into another folder, as name or a numbered one. Sync both folders afterwards.

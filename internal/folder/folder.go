@@ -15,8 +15,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -58,6 +58,9 @@ func openWithMode(dir string, mode fs.FileMode) (*Folder, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
+	}
+	if runtime.GOOS == "windows" {
+		mode = 0 // Files inherit their permissions there, and a mode could only make them read-only.
 	}
 	f := &Folder{root: root, mode: mode, changed: map[string]bool{}}
 	if missing {
@@ -131,34 +134,28 @@ func (f *Folder) Sync() error {
 }
 
 func (f *Folder) syncFiles(names []string) error {
-	return f.each(names, openToSync, func(err error) error { return err })
+	return each(names, func(name string) error { return syncIn(f.root, name, openToSync) })
 }
 
 func (f *Folder) syncDirs(names []string) error {
-	if !canSyncFolders {
-		return nil
-	}
-	return f.each(names, os.O_RDONLY, func(err error) error {
-		// An application may take a folder away as soon as it appears, and some network file systems cannot sync one.
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-			return nil
-		}
-		return err
-	})
+	return each(names, func(name string) error { return syncFolder(f.root, name) })
 }
 
-// each syncs every name, and passes each outcome through filter.
-func (f *Folder) each(names []string, mode int, filter func(error) error) error {
+func each(names []string, sync func(name string) error) error {
 	var group errgroup.Group
 	group.SetLimit(parallelSyncs)
 	for _, name := range names {
-		group.Go(func() error {
-			file, err := f.root.OpenFile(name, mode, 0)
-			if err == nil {
-				err = errors.Join(file.Sync(), file.Close())
-			}
-			return filter(err)
-		})
+		group.Go(func() error { return sync(name) })
 	}
 	return group.Wait()
+}
+
+func syncIn(root *os.Root, name string, flag int) error {
+	return durable.WhileHeld(func() error {
+		file, err := root.OpenFile(name, flag, 0)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), file.Close())
+	})
 }

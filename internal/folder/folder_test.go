@@ -5,11 +5,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
+
+	"github.com/postroad-mq/postroad/internal/disktest"
 )
 
 func must(t *testing.T, err error) {
@@ -50,7 +53,7 @@ func TestKeepsAttributes(t *testing.T) {
 	must(t, err)
 	info, err := os.Stat(filepath.Join(dir, "a/b/empty"))
 	must(t, err)
-	if info.Size() != 0 || !info.ModTime().Equal(when) || info.Mode()&0o100 == 0 {
+	if info.Size() != 0 || !info.ModTime().Equal(when) || info.Mode()&0o100 == 0 && runtime.GOOS != "windows" {
 		t.Errorf("size %d, time %v, mode %v", info.Size(), info.ModTime(), info.Mode())
 	}
 }
@@ -78,16 +81,25 @@ func TestNeverOverwrites(t *testing.T) {
 
 func TestRefusesNamesThatCannotLand(t *testing.T) {
 	f, dir := open(t)
+	must(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o666))
+	for name, want := range map[string]error{
+		"": ErrName, "../x": ErrName, filepath.Join(t.TempDir(), "x"): ErrName, strings.Repeat("x", 256): ErrName, PartName("x"): ErrName,
+		strings.Repeat("x", 256) + "/x": ErrName, "file/x": ErrInTheWay,
+	} {
+		if placed, err := land(t, f, name, "content", Attributes{}); !errors.Is(err, want) {
+			t.Errorf("%q: landed as %q, %v", name, placed, err)
+		}
+	}
+}
+
+func TestFollowsNoLinkOut(t *testing.T) {
+	disktest.SkipOnWindows(t, "making a link takes a privilege")
+	f, dir := open(t)
 	outside := t.TempDir()
 	must(t, os.Symlink(outside, filepath.Join(dir, "link")))
 	must(t, os.Symlink(filepath.Join(outside, "target"), filepath.Join(dir, "dangling")))
-	must(t, os.WriteFile(filepath.Join(dir, "file"), nil, 0o666))
-	for name, want := range map[string]error{
-		"": ErrName, "../x": ErrName, filepath.Join(outside, "x"): ErrName, strings.Repeat("x", 256): ErrName, PartName("x"): ErrName,
-		strings.Repeat("x", 256) + "/x": ErrName,
-		"link/x":                        ErrInTheWay, "link/sub/x": ErrInTheWay, "dangling/x": ErrInTheWay, "file/x": ErrInTheWay,
-	} {
-		if placed, err := land(t, f, name, "content", Attributes{}); !errors.Is(err, want) {
+	for _, name := range []string{"link/x", "link/sub/x", "dangling/x"} {
+		if placed, err := land(t, f, name, "content", Attributes{}); !errors.Is(err, ErrInTheWay) {
 			t.Errorf("%q: landed as %q, %v", name, placed, err)
 		}
 	}

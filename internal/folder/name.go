@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,9 @@ func CheckName(name string) error {
 	}
 	if !filepath.IsLocal(filepath.FromSlash(name)) {
 		return fmt.Errorf("%w: %q is reserved on this system", ErrName, name)
+	}
+	if runtime.GOOS == "windows" && slices.ContainsFunc(strings.Split(name, "/"), tooLongForWindows) {
+		return fmt.Errorf("%w: %q is too long for this system", ErrName, name)
 	}
 	if _, ok := PartToken(path.Base(name)); ok {
 		return fmt.Errorf("%w: %q is the form of Postroad's temporary names", ErrName, name)

@@ -65,6 +65,7 @@ func (p *Part) Write(ctx context.Context, offset int64, content io.Reader, attrs
 
 // Add makes the part a folder, and writes one more file into it. A name that it already holds gets a number.
 func (p *Part) Add(ctx context.Context, name string, content io.Reader, attrs Attributes) error {
+	name = localName(name)
 	if err := CheckName(name); err != nil {
 		return err
 	}
@@ -124,7 +125,7 @@ func (p *Part) fill(ctx context.Context, file *os.File, name string, content io.
 	if attrs.ModTime.IsZero() {
 		return nil
 	}
-	return p.folder.root.Chtimes(name, time.Time{}, attrs.ModTime)
+	return durable.WhileHeld(func() error { return p.folder.root.Chtimes(name, time.Time{}, attrs.ModTime) })
 }
 
 // copyPiece copies up to durable.PaceBytes: inside the kernel from a file, and with no buffer from memory.
@@ -160,11 +161,13 @@ func (p *Part) Replace(name string) error {
 	if err := f.makeParents(name, f.changed); err != nil {
 		return explain(name, err)
 	}
-	return explain(name, f.root.Rename(p.name, name))
+	return explain(name, durable.WhileHeld(func() error { return f.root.Rename(p.name, name) }))
 }
 
 // Discard removes the part, if it exists.
-func (p *Part) Discard() error { return p.folder.root.RemoveAll(p.name) }
+func (p *Part) Discard() error {
+	return durable.WhileHeld(func() error { return p.folder.root.RemoveAll(p.name) })
+}
 
 // createMode is the mode that a file has while it is written, before the umask.
 func (p *Part) createMode(a Attributes) fs.FileMode {

@@ -105,7 +105,9 @@ type Source struct {
 func (f *Folder) OpenSource(name string, v Version) (*Source, error) {
 	// Without O_NONBLOCK, a pipe that had taken the file's name would hold the call for ever.
 	file, err := f.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
+	if isLocked(err) {
+		return nil, ErrBeingWritten
+	} else if err != nil {
 		return nil, err
 	}
 	s := &Source{file: file, version: v, left: v.Size}

@@ -22,7 +22,7 @@ func (f *Folder) Prepare(name string) error {
 	if err != nil {
 		return &fs.PathError{Op: "write to", Path: path.Dir(name), Err: errors.Unwrap(err)}
 	}
-	return errors.Join(file.Close(), f.root.Remove(probe))
+	return errors.Join(file.Close(), f.Remove(probe))
 }
 
 // CheckSameDisk fails unless a part can be renamed into the prepared folder above name.

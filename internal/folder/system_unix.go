@@ -3,6 +3,8 @@
 package folder
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"syscall"
 
@@ -10,10 +12,21 @@ import (
 )
 
 const (
-	canSyncFolders = true
-	openToSync     = os.O_RDONLY // so that a file mode need not let the owner write
-	errOtherDisk   = syscall.EXDEV
+	openToSync   = os.O_RDONLY // so that a file mode need not let the owner write
+	errOtherDisk = syscall.EXDEV
 )
+
+func syncFolder(root *os.Root, name string) error {
+	err := syncIn(root, name, os.O_RDONLY)
+	// An application may take a folder away as soon as it appears, and some network file systems cannot sync one.
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
+
+// isLocked reports whether a file did not open because a program keeps it to itself, which none can here.
+func isLocked(error) bool { return false }
 
 func refusesName(errno syscall.Errno) bool {
 	return errno == syscall.ENAMETOOLONG || errno == syscall.EILSEQ || errno == syscall.EINVAL

@@ -34,15 +34,15 @@ type Fields struct {
 	PutAt            time.Time
 }
 
-// Expand fills in a path template. What is filled in is not searched for further placeholders.
+// Expand fills in a path template, as a name that this system can hold. What is filled in is not searched for further placeholders.
 func (f Fields) Expand(template string, now time.Time) string {
 	if template == "{name}" || template == "" {
-		return f.Name
+		return localName(f.Name)
 	}
-	return strings.NewReplacer(
+	return localName(strings.NewReplacer(
 		"{name}", f.Name, "{origin}", f.Origin, "{id}", IDName(f.ID),
 		"{date}", now.Format(time.DateOnly), "{put_date}", f.PutAt.In(now.Location()).Format(time.DateOnly),
-	).Replace(template)
+	).Replace(template))
 }
 
 // IDName turns a message's id into one level of a path.

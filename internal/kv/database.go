@@ -96,6 +96,9 @@ func (d *database) start(opts Options) (position Position, err error) {
 	}
 	d.badger, d.version = db, db.MaxVersion()
 	d.lostWrites = max(d.witness.Number(), d.version) - d.version
+	if err := syncOpened(d.dir); err != nil {
+		return Position{}, err
+	}
 	if err := errors.Join(d.witness.Set(d.version), d.files.scan(d.dir)); err != nil {
 		return Position{}, err
 	}
@@ -160,6 +163,14 @@ func (d *database) write(changes iter.Seq[Change], during, after Position) (logg
 		}
 		logged += int64(txn.logged - before)
 	}
+	// Where Badger does not sync, a key can reach the disk before its value. So the position moves only afterwards, and
+	// until then a start replays these changes.
+	if !badgerSyncs && logged > 0 {
+		if err := d.commit(txn, during); err != nil {
+			return 0, err
+		}
+		txn = transaction{Txn: d.badger.NewTransactionAt(newest, true)}
+	}
 	return logged, d.commit(txn, after)
 }
 
@@ -197,7 +208,7 @@ func (d *database) commit(txn transaction, position Position) error {
 	if err := errors.Join(err, d.Err()); err != nil {
 		return err
 	}
-	if err := d.files.sync(d.dir); err != nil {
+	if err := errors.Join(syncLogs(d.dir), d.files.sync(d.dir)); err != nil {
 		return err
 	}
 	d.versions.Lock()

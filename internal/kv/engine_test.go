@@ -312,6 +312,7 @@ func TestAnyFlipInATableIsFound(t *testing.T) {
 }
 
 func TestFaultInAMappedFileFailsOnlyTheStore(t *testing.T) {
+	disktest.SkipOnWindows(t, "it cuts no file short that is mapped")
 	s, _ := open(t, t.TempDir())
 	put(t, s, 100, "a")
 	must(t, s.Close())

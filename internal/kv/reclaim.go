@@ -153,7 +153,7 @@ func (d *database) collect(position Position) error {
 	}
 	d.mapped.RLock()
 	defer d.mapped.RUnlock()
-	return d.badger.RunValueLogGC(0.5)
+	return d.rewriteValueLog()
 }
 
 // rescue writes again each value that lies in a damaged value log. One that is itself damaged stays so.

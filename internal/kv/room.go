@@ -51,7 +51,7 @@ func (r *room) free() (int64, error) {
 // check fails unless the disk can take bytes more, if need be at the cost of the ballast.
 func (r *room) check(bytes int64) (free int64, err error) {
 	free, err = durable.FreeDisk(r.dir)
-	if err == nil && free < bytes+MinFree*3/4 {
+	if err == nil && free < bytes+MinFree*3/4+newLogBytes {
 		err = r.giveUpBallast()
 		if err == nil {
 			free, err = durable.FreeDisk(r.dir)
@@ -85,7 +85,7 @@ func (r *room) giveUpBallast() error {
 	}
 	r.log.Warn("the disk is nearly full, so the store gives up its ballast", "dir", r.dir)
 	// The sync of the folder lets a journalling file system use the blocks again.
-	return errors.Join(os.Remove(filepath.Join(r.dir, ballastName)), durable.SyncDir(r.dir))
+	return errors.Join(durable.Remove(filepath.Join(r.dir, ballastName)), durable.SyncDir(r.dir))
 }
 
 // adjustBallast gives the ballast up on a disk that is nearly full, and makes it again once there is room.
@@ -102,7 +102,7 @@ func (r *room) restoreBallast() {
 	if r.ballast.Load() {
 		return
 	}
-	if free, err := durable.FreeDisk(r.dir); err != nil || free < ballastBytes+MinFree {
+	if free, err := durable.FreeDisk(r.dir); err != nil || free < ballastBytes+MinFree+newLogBytes {
 		return
 	}
 	path := filepath.Join(r.dir, ballastName)

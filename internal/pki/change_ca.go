@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -59,7 +58,7 @@ func NextCA(network *plan.Network) (*x509.Certificate, error) {
 
 // SwitchCA makes the key from AddCA the one that signs, and deletes the one before. The caller renews the certificates.
 func SwitchCA(network *plan.Network) error {
-	if err := os.Rename(nextKeyPath(network), caKeyPath(network.PKIDir)); err != nil {
+	if err := durable.Rename(nextKeyPath(network), caKeyPath(network.PKIDir)); err != nil {
 		return err
 	}
 	return durable.SyncDir(network.PKIDir)

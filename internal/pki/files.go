@@ -112,7 +112,7 @@ func overwrite(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	defer os.Remove(temp)
-	if err := os.Rename(temp, path); err != nil {
+	if err := durable.Rename(temp, path); err != nil {
 		return err
 	}
 	return durable.SyncDir(filepath.Dir(path))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 // followEvery is how often a follower looks whether its bytes have come.
@@ -26,7 +28,7 @@ func (s *Spool) Follow(owner, name string) *Follower {
 	if p == nil {
 		return nil
 	}
-	file, err := os.OpenInRoot(s.parts, p.name) // on Windows, os.Open would keep the part from being renamed
+	file, err := durable.Open(p.path())
 	if err != nil {
 		return nil // it has just ended
 	}

@@ -38,7 +38,7 @@ func (s *Spool) Open(hash message.Hash, size int64, check bool) (*os.File, error
 }
 
 func (s *Spool) openOnce(hash message.Hash, size int64, check bool) (*os.File, error) {
-	f, err := os.Open(s.Path(hash))
+	f, err := durable.Open(s.Path(hash))
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (s *Spool) moveAside(hash message.Hash, to string) error {
 	if err := durable.MkdirAll(s.damaged, 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(s.Path(hash), to); err != nil {
+	if err := durable.Rename(s.Path(hash), to); err != nil {
 		return err
 	}
 	return durable.SyncDir(s.damaged)

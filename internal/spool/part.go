@@ -288,7 +288,13 @@ func (p *Part) publish(size int64, want message.Hash) (*Pin, error) {
 	pin := s.pinLocked(hash, size)
 	s.unsyncedNames++
 	s.mu.Unlock()
-	err := os.Rename(p.path(), s.Path(hash))
+	err := durable.WhileHeld(func() error {
+		err := os.Rename(p.path(), s.Path(hash))
+		if durable.IsHeld(err) && isThere(s.Path(hash)) {
+			return nil // Windows replaces no file that is being read, and this one has the same content.
+		}
+		return err
+	})
 	if err == nil {
 		err = durable.SyncDir(s.bodies)
 	}

@@ -89,7 +89,7 @@ func readRecords(b []byte, synced uint64) (records []record) {
 }
 
 func removeJournal(dir string) error {
-	if err := os.Remove(filepath.Join(dir, journalName)); errors.Is(err, fs.ErrNotExist) {
+	if err := durable.Remove(filepath.Join(dir, journalName)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/message"
 )
 
@@ -64,7 +64,7 @@ func runCommand(ctx context.Context, opts *Options, a *arrival, landed string) e
 
 // runOnce hands the message to the command through its input and environment, never its arguments.
 func runOnce(ctx context.Context, opts *Options, view *message.View) error {
-	file, err := os.Open(view.File.Path)
+	file, err := durable.Open(view.File.Path) // The command may move it.
 	if err != nil {
 		return err
 	}
@@ -75,11 +75,11 @@ func runOnce(ctx context.Context, opts *Options, view *message.View) error {
 	cmd := exec.CommandContext(limited, opts.Exec[0], opts.Exec[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = opts.ExecDir, file, &output, &output, outputWait
 	cmd.Env = view.Environment(cmd.Environ())
-	cancelWithChildren(cmd)
-	defer endWithNode(cmd)()
-	if err := cmd.Start(); err != nil {
+	release, err := start(cmd)
+	if err != nil {
 		return fmt.Errorf("its command cannot start: %w", err)
 	}
+	defer release()
 	err = cmd.Wait()
 	program := filepath.Base(opts.Exec[0])
 	switch {

@@ -121,7 +121,7 @@ func (j *journal) orderPuts(batch []*arrival) error {
 			if !a.replace {
 				continue
 			}
-			last, ok := inBatch[a.name]
+			last, ok := inBatch[j.nameKey(a.name)]
 			if !ok {
 				last, ok = queue.PutTimeTable.Get(tx.Notes(false), j.nameKey(a.name))
 			}
@@ -129,13 +129,15 @@ func (j *journal) orderPuts(batch []*arrival) error {
 				a.order = comparePuts(a.put, last, now)
 			}
 			if a.order == newer {
-				inBatch[a.name] = a.put
+				inBatch[j.nameKey(a.name)] = a.put
 			}
 		}
 	})
 }
 
-func (j *journal) nameKey(name string) string { return j.prefix + shortDigest([]byte(name)) }
+func (j *journal) nameKey(name string) string {
+	return j.prefix + shortDigest([]byte(folder.FoldCase(name)))
+}
 
 // withdraw takes back the entries of parts that could not be renamed.
 func (j *journal) withdraw(ctx context.Context, batch []*arrival) error {

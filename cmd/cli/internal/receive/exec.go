@@ -5,9 +5,9 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
+
+	"github.com/postroad-mq/postroad/internal/durable"
 )
 
 // runCommands runs --exec for each message of the batch, which is one message or the members of one group.
@@ -27,13 +27,10 @@ func (t *taker) runCommands(ctx context.Context) error {
 
 func (t *taker) runCommand(o output) error {
 	// The message reaches the command through its input and environment, and never becomes part of the command line.
-	cmd := exec.Command("/bin/sh", "-c", t.exec)
-	if runtime.GOOS == "windows" {
-		cmd = exec.Command("cmd", "/C", t.exec)
-	}
+	cmd := shellCommand(t.exec)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(o.Body), t.tty.Stdout, t.tty.Stderr
 	if o.path != "" {
-		file, err := os.Open(o.path)
+		file, err := durable.Open(o.path) // The command may move it.
 		if err != nil {
 			return err
 		}

@@ -28,6 +28,9 @@ const (
 	channelWait = 10 * time.Second // for its channels, after which doctor says why they are down
 )
 
+// A Program runs a command line, and returns its exit code.
+type Program func(ctx context.Context, tty *terminal.Terminal, args []string) int
+
 // Command returns `postroad service`.
 func Command(tty *terminal.Terminal) *cobra.Command {
 	cmd := command.Noun("service", "Set a site up as a system service, on Linux or Windows")

@@ -9,6 +9,6 @@ import (
 )
 
 // Host returns the exit code of run. Only Windows asks more of a service than of any other program.
-func Host(ctx context.Context, _ *terminal.Terminal, run func(context.Context) int) int {
-	return run(ctx)
+func Host(ctx context.Context, tty *terminal.Terminal, args []string, run Program) int {
+	return run(ctx, tty, args)
 }

@@ -5,73 +5,78 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kardianos/service"
+	"golang.org/x/sys/windows/svc"
+	"golang.org/x/sys/windows/svc/eventlog"
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 )
 
-// Host returns the exit code of run. If Windows has started this process as a service, it also answers the service
-// manager, and sends what is written to tty to the event log.
-func Host(ctx context.Context, tty *terminal.Terminal, run func(context.Context) int) int {
-	if service.Interactive() {
-		return run(ctx)
+const (
+	// hostArgument comes first on the service's command line. Installed services depend on it.
+	hostArgument = "--windows-service"
+	eventID      = 1
+)
+
+// Host returns the exit code of run. As the service, it also answers the service manager, and sends the command's
+// output to the event log.
+func Host(ctx context.Context, tty *terminal.Terminal, args []string, run Program) int {
+	if len(args) == 0 || args[0] != hostArgument {
+		return run(ctx, tty, args)
 	}
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	p := &program{ctx: ctx, stop: stop, run: run, ended: make(chan struct{})}
-	s, err := service.New(p, &service.Config{Name: serviceName})
+	events, err := eventlog.Open(serviceName)
+	if err == nil {
+		defer events.Close()
+		logged := &terminal.Terminal{Stdin: tty.Stdin, Stdout: eventWriter{events}, Stderr: eventWriter{events}}
+		err = svc.Run(serviceName, handler(func(ctx context.Context) int { return run(ctx, logged, args[1:]) }))
+	}
 	if err != nil {
-		return exit.Failed
-	}
-	events, err := s.SystemLogger(nil)
-	if err != nil {
-		return exit.Failed
-	}
-	tty.Stdout, tty.Stderr = eventLog{events}, eventLog{events}
-	if err := s.Run(); err != nil {
-		tty.Notef("postroad: %v", err)
+		tty.Notef("postroad: %v; %s is for the service manager, so leave it out", err, hostArgument)
 		return exit.Failed
 	}
 	return exit.Done
 }
 
-// A program is the command, as the service manager starts and stops it.
-type program struct {
-	ctx   context.Context
-	stop  context.CancelFunc
-	run   func(context.Context) int
-	ended chan struct{}
-}
+// A handler runs a command until the service manager stops it.
+type handler func(context.Context) int
 
-func (p *program) Start(service.Service) error {
-	go func() {
-		code := p.run(p.ctx)
-		if p.ctx.Err() == nil {
-			os.Exit(code) // Windows restarts only a service that ends without reporting that it has stopped.
+func (run handler) Execute(_ []string, requests <-chan svc.ChangeRequest, status chan<- svc.Status) (bool, uint32) {
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	ended := make(chan int, 1)
+	go func() { ended <- run(ctx) }()
+	status <- svc.Status{State: svc.Running, Accepts: svc.AcceptStop | svc.AcceptShutdown}
+	for {
+		select {
+		case code := <-ended:
+			if ctx.Err() == nil {
+				os.Exit(code) // Windows restarts only a service that ends without reporting that it has stopped.
+			}
+			return false, 0
+		case request := <-requests:
+			switch request.Cmd {
+			case svc.Interrogate:
+				status <- request.CurrentStatus
+			case svc.Stop, svc.Shutdown:
+				status <- svc.Status{State: svc.StopPending}
+				stop()
+			}
 		}
-		close(p.ended)
-	}()
-	return nil
+	}
 }
 
-func (p *program) Stop(service.Service) error {
-	p.stop()
-	<-p.ended
-	return nil
-}
+// An eventWriter makes an event of each line of the node's log. Any other line is the reason why the node has ended.
+type eventWriter struct{ events *eventlog.Log }
 
-// An eventLog makes an event of each line of the node's log. Any other line is the reason why the node has ended.
-type eventLog struct{ events service.Logger }
-
-func (l eventLog) Write(line []byte) (int, error) {
+func (w eventWriter) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	_, rest, _ := strings.Cut(text, " level=")
-	switch level, _, _ := strings.Cut(rest, " "); level {
+	level, _, _ := strings.Cut(rest, " ")
+	switch level {
 	case "DEBUG", "INFO":
-		return len(line), l.events.Info(text)
+		return len(line), w.events.Info(eventID, text)
 	case "WARN":
-		return len(line), l.events.Warning(text)
+		return len(line), w.events.Warning(eventID, text)
 	}
-	return len(line), l.events.Error(text)
+	return len(line), w.events.Error(eventID, text)
 }

@@ -133,6 +133,6 @@ func (w windowsSystem) programPath(string) string {
 }
 
 func (windowsSystem) complete(c *service.Config, _ []string) {
-	c.UserName = accountName
+	c.UserName, c.Arguments = accountName, append([]string{hostArgument}, c.Arguments...)
 	c.Option = service.KeyValue{service.OnFailure: service.OnFailureRestart, service.OnFailureDelayDuration: "5s"}
 }

@@ -1,0 +1,2 @@
+// Package windows runs the Windows build under Wine, beside Linux nodes. run.sh builds it and starts these tests.
+package windows
