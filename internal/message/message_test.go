@@ -49,6 +49,16 @@ func TestEveryFieldSurvivesEncoding(t *testing.T) {
 	}
 }
 
+// These bytes lie in users' queues, so they never change.
+func TestStoredTypesAndAMQPFieldsAreRead(t *testing.T) {
+	stored := Record("\x15\x00\x00\x04\x00\x00" + "\x0e\x03\x01n7" + "\x18\x01\x03" + "\x19\x01s" + "\x1a\x01p" + "\x1b\x01c")
+	want := Header{Priority: 4, Fields: []Field{{"n", "7", TypeInteger}}, SenderID: "s", Private: "p", Publisher: "c"}
+	var got Header
+	if err := stored.Decode(&got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("decoded %+v, %v; want %+v", got, err, want)
+	}
+}
+
 func TestDecode(t *testing.T) {
 	var h Header
 	if record := Record("\x0a\x00\x00\x04\x00\x02\xf0\x01?\x02\x01xhi"); record.Decode(&h) != nil || h.Origin != "x" || string(record.Body()) != "hi" {

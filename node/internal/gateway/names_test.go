@@ -19,3 +19,11 @@ func TestGroupNamesAreValidAndDistinct(t *testing.T) {
 		}
 	}
 }
+
+func TestWildcardsOfOtherBrokers(t *testing.T) {
+	for name, want := range map[string]string{"a/+/c": "a.*.c", "/a/#": "a.**", "a.>": "a.**", "a+.b/": "a+.b"} {
+		if got := Pattern(name); got != want {
+			t.Errorf("%q means %q, want %q", name, got, want)
+		}
+	}
+}

@@ -52,11 +52,10 @@ func (s Begin) Append(b []byte) []byte {
 	return l.Ushort(s.RemoteChannel).Uint(s.NextOutgoingID).Uint(s.IncomingWindow).Uint(s.OutgoingWindow).Uint(s.HandleMax).End()
 }
 
-// Values of Attach.SenderSettleMode.
+// Values of Attach.SenderSettleMode, other than 0 for unsettled.
 const (
-	SendUnsettled = 0
-	SendSettled   = 1
-	SendMixed     = 2
+	SendSettled = 1
+	SendMixed   = 2
 )
 
 // Attach begins a link.
