@@ -36,15 +36,17 @@ func (o *offer) Abandon(_ uint64, _ string, done func(error)) {
 	done(nil)
 }
 
+// Held is also 0 if the body has stopped arriving before the offer had its turn. The message may have overtaken it, and
+// the body would go a second time.
 func (o *offer) Held() int64 {
-	if o.ended.Load() {
+	if o.ended.Load() || !o.read.Load() && !o.body.arriving() {
 		return 0
 	}
 	return 1
 }
 
 func (o *offer) Unread() int64 {
-	if o.read.Load() || o.ended.Load() {
+	if o.read.Load() || o.Held() == 0 {
 		return 0
 	}
 	return int64(len(o.entry.Record))
@@ -77,6 +79,9 @@ type arrivingBody struct {
 	follower *spool.Follower
 	arrived  atomic.Int64
 }
+
+// arriving is true also for a part that has been set aside for a resume.
+func (b *arrivingBody) arriving() bool { return !b.follower.Finished() && !b.follower.Discarded() }
 
 // ReadAt fails where the follower would wait.
 func (b *arrivingBody) ReadAt(p []byte, offset int64) (int, error) {

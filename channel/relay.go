@@ -84,7 +84,7 @@ func (rs *relays) serve(stop <-chan struct{}, key relayKey, hops []*hop) {
 	r.offerWhileArriving(stop, func() []*hop { return rs.takeAdded(key) })
 	rs.remove(key)
 	// The offers of a whole body last until their messages take over, and those of a discarded one until they are withdrawn.
-	if follower.Finished() || follower.Discarded() {
+	if !r.body.arriving() {
 		r.awaitOffers(stop)
 	}
 }
@@ -168,7 +168,7 @@ func (r *relay) update(now time.Time) {
 		if s == nil || !s.peerHas(featureOffers) {
 			continue
 		}
-		if (h.offer == nil || h.offer.session != s) && !r.body.follower.Finished() && !r.body.follower.Discarded() {
+		if (h.offer == nil || h.offer.session != s) && r.body.arriving() {
 			h.offer = &offer{id: h.flow, entry: h.entry, body: r.body, session: s}
 		}
 		if h.offering() {

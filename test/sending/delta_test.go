@@ -106,6 +106,7 @@ func TestQueuesSendOnlyWhatChanged(t *testing.T) {
 	}
 	costs(t, "with damaged bases", nodes[1:], []int64{0, 1}, send(5))
 	north.AwaitLog("now travels whole")
+	rig.AwaitEmptySpool(t, hq) // a base there would do too
 	rig.Must(t, os.RemoveAll(filepath.Join(hq.DataDir(), "versions")))
 	costs(t, "with no base at the sender", nodes[1:], []int64{1, 0}, send(6))
 	for _, n := range nodes {

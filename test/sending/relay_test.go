@@ -139,6 +139,26 @@ func TestAPausedSendQueuePassesNothingOn(t *testing.T) {
 	north.AwaitDepth("notes", 1)
 }
 
+func TestAnOfferThatItsMessageOvertakesSendsNothing(t *testing.T) {
+	onlyUrgent := firstHopAt("8Mbit") + "channels: [{from: north, to: region, bandwidth: 0}]\n"
+	network, nodes := rig.StartAll(t, onlyUrgent, "hq", "region", "north")
+	hq, region, north := nodes[0], nodes[1], nodes[2]
+	region.AwaitChannel("north", "up")
+	costs(t, "an urgent file", nodes[1:], []int64{1, 1}, func() {
+		hash := writeEdition(t, network, "film.bin", 1)
+		hq.Run("put", "files@north", "--priority", "9", "--file", network.Path("film.bin"))
+		rig.AwaitFile(t, network.Path("north", "files", "film.bin"), hash)
+		rig.AwaitEmptySpool(t, north)
+		network.Write(chain)
+		region.Run("reload")
+		region.PutLines("notes@north", []string{"behind any offer"}, "--priority", "0")
+		north.AwaitDepth("notes", 1)
+		if rows := rig.Ask(region, admin.ListTransfers, admin.None{}); len(rows) > 0 {
+			t.Errorf("region is still sending %+v", rows)
+		}
+	})
+}
+
 func TestACancelledFileLeavesNothingDownstream(t *testing.T) {
 	f, nodes := startFilmNetwork(t, "hq", "region", "north")
 	hq := nodes[0]
