@@ -47,7 +47,7 @@ func TestFaults(t *testing.T) {
 	for _, s := range []shape{tree, mesh} {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
-			tr := trial{shape: s, seed: *seed, harms: everyHarm, faults: (*faults + 1) / 2, duration: *duration, pace: 60 * time.Millisecond}
+			tr := trial{shape: s.withAudit(), seed: *seed, harms: everyHarm, faults: (*faults + 1) / 2, duration: *duration, pace: 60 * time.Millisecond}
 			mustHold(t, violations(t, tr))
 		})
 	}
@@ -57,7 +57,9 @@ func TestFaults(t *testing.T) {
 func TestFaultsThatNeedNoMount(t *testing.T) {
 	t.Parallel()
 	harms := slices.Concat(harmsToLinks, harmsToProcesses)
-	mustHold(t, violations(t, trial{shape: tree, seed: *seed, harms: harms, faults: len(harms), duration: 3 * time.Second, pace: 60 * time.Millisecond}))
+	mustHold(t, violations(t, trial{
+		shape: tree.withAudit(), seed: *seed, harms: harms, faults: len(harms), duration: 3 * time.Second, pace: 60 * time.Millisecond,
+	}))
 }
 
 func TestPowerLossKeepsOnlyWhatWasSynced(t *testing.T) {

@@ -100,14 +100,15 @@ func (h *history) addExpiry(l label) {
 type breach string
 
 const (
-	lost       breach = "lost"
-	repeated   breach = "repeated"
-	disordered breach = "out of order"
-	split      breach = "split"
-	damaged    breach = "damaged"
-	phantom    breach = "never put"
-	stuck      breach = "not drained"
-	falseAlarm breach = "alarm" // a node crashed, or reported damage or a reset, though no fault gives it cause
+	lost        breach = "lost"
+	repeated    breach = "repeated"
+	disordered  breach = "out of order"
+	split       breach = "split"
+	damaged     breach = "damaged"
+	phantom     breach = "never put"
+	stuck       breach = "not drained"
+	misrecorded breach = "audit trail"
+	falseAlarm  breach = "alarm" // a node crashed, or reported damage or a reset, though no fault gives it cause
 )
 
 type violation struct {

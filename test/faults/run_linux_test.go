@@ -232,6 +232,9 @@ func (r *run) finish() []violation {
 	if outcomes[confirmed] == 0 {
 		r.t.Fatal("no put was confirmed, so the run shows nothing")
 	}
+	if r.shape.audit {
+		r.found = append(r.found, r.checkTrail()...)
+	}
 	return append(r.found, r.history.check()...)
 }
 

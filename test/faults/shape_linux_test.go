@@ -15,6 +15,7 @@ type shape struct {
 	keepsOrder bool        // its routes are fixed, and nothing is sent again
 	workload   workload
 	custody    bool // see withCustody
+	audit      bool // see withAudit
 }
 
 var (
@@ -30,7 +31,7 @@ func (s shape) file(version int) string {
 	text := fmt.Sprintf(`network: faults
 topology: %s
 data: "disk/{node}"
-defaults: {queue: {custody: %t, retries: 10000, retry_delay: 20ms, max_retry_delay: 100ms}}
+defaults: {queue: {custody: %t, audit: %t, retries: 10000, retry_delay: 20ms, max_retry_delay: 100ms}}
 clusters: {work: {members: [{queue: jobs@a}, {queue: jobs@c}, {queue: jobs@d}]}}
 topics: [{match: "ticks.*", retain: 1m, delta: true}]
 roles:
@@ -41,7 +42,7 @@ roles:
       parked: {}, brief: {}, receipts: {},
       capped: {max_messages: %d}, inbox: {inbox: "inbox/{node}/in"}}
 nodes:
-`, s.name, s.custody, version%2, 3+version%5)
+`, s.name, s.custody, s.audit, version%2, 3+version%5)
 	for _, name := range nodeNames {
 		text += fmt.Sprintf("  %s:\n    role: site\n    client: $%[1]s\n    listen: $listen_%[1]s\n    http: $http_%[1]s\n"+
 			"    stomp: $stomp_%[1]s\n", name)
@@ -51,6 +52,9 @@ nodes:
 		if parent := s.parents[name]; parent != "" {
 			text += "    parent: " + parent + "\n"
 		}
+	}
+	if s.audit {
+		text += "managed_from: " + nodeNames[0] + "\naudit_max_bytes: 1GiB\n"
 	}
 	text += "channels:\n"
 	for i, link := range s.links {
