@@ -43,6 +43,9 @@ func (f *failure) Err() error {
 func catch(err *error, panicOnFault bool) {
 	debug.SetPanicOnFault(panicOnFault)
 	if cause := recover(); cause != nil {
+		if _, mapped := cause.(interface{ Addr() uintptr }); mapped { // the runtime's text would blame a nil pointer
+			cause = "a mapped file gave a fault, so it was cut short, or the disk is full or failing"
+		}
 		*err = fmt.Errorf("the store's files cannot be read: %.200v", cause)
 	}
 }
