@@ -321,7 +321,7 @@ func TestFaultInAMappedFileFailsOnlyTheStore(t *testing.T) {
 	must(t, errors.Join(err, os.Truncate(tablePath(s.opts.Dir, 1), 0)))
 	defer func() { must(t, os.WriteFile(tablePath(s.opts.Dir, 1), table, 0o600)) }()
 	s.Scan("a", "", func(string) bool { return true })
-	if _, err := s.Get("a"); err == nil || errors.Is(err, ErrDamaged) || s.Err() == nil {
+	if _, err := s.Get("a"); err == nil || errors.Is(err, ErrDamaged) || s.Err() == nil || !strings.Contains(err.Error(), "a mapped file") {
 		t.Fatalf("Get = %v, and the store's error is %v", err, s.Err())
 	}
 }
