@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -27,17 +28,6 @@ nodes:
 
 const hostileBody = `<script>document.title = "taken"</script><img src=x onerror="document.title = 'taken'">`
 
-func openConsole(t *testing.T, network *rig.Network) *rig.Browser {
-	b := rig.NewBrowser(t)
-	b.Open("http://" + network.Address("WEB") + "/")
-	t.Cleanup(func() {
-		if len(b.Complaints) > 0 {
-			t.Errorf("the page complained: %q", b.Complaints)
-		}
-	})
-	return b
-}
-
 func TestConsoleThroughAnOutage(t *testing.T) {
 	network, nodes := rig.StartAll(t, watched, "hq", "north", "oslo", "kiosk")
 	hq, north := nodes[0], nodes[1]
@@ -56,13 +46,18 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See(".label.down", "1,203 waiting")
 	b.See("h1", "messages are held up at hq")
 	b.See(".problems li:first-child", "Check that north is running")
+	b.See("h1", "north is unreachable, with 1 node cut off")
+	b.inspect("network")
 	b.Use(".node", "north")
 	b.See(".panel:focus", "Last seen")
+	b.inspect("node")
 	b.Press("Escape")
 	b.See(".node:focus", "north")
 	b.Press("Enter")
 	b.Use(".panel a", "Trace")
-	b.See(".hops .bad", "north")
+	b.See(".hops .bad", "The channel to north has been down for")
+	b.See(".hops .remedy", "Check that north is running")
+	b.inspect("trace")
 
 	hq.Run("put", "orders", hostileBody, "--header", "note=<b>bold</b>")
 	hq.Run("put", "orders", "stays dead")
@@ -77,7 +72,7 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.Use(".messages li:has(.detail) button", "Redrive")
 	b.See("#notice", "Sent 1 message back")
 	rig.Drain(t, hq, "orders", []string{hostileBody})
-	b.See("h2", "1 message in sys.dead")
+	b.See(".caption", "1 message in sys.dead")
 	b.Use(".messages button", "Discard")
 	b.Use("dialog[open] button", "Discard")
 	b.See(".empty", "No dead letters")
@@ -89,18 +84,20 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See("#notice", "Confirmed for orders")
 	b.Use("nav a", "Queues")
 	b.See("tr", "The channel to north is down")
+	b.inspect("queues")
 	b.Use(`tr[data-key^="local orders"] a`, "orders")
 	b.See(".preview", "grüße 你好")
 
 	rig.RandomFile(t, network.Path("stock.bin"), 2<<20)
 	hq.Run("put", "orders@north", "--file", "stock.bin")
 	b.Use("nav a", "Transfers")
-	b.See("tr", "0 B of 2.0 MiB")
+	b.See("tr", "2.0 MiBWaiting The channel to north is down")
 	hq.Try(nil, "sub", "prices.*", "--consumer", "tills", "--all")
 	hq.Run("pub", "prices.tea", "3", "4")
 	b.Use("nav a", "Topics")
 	b.See(`tr[data-key="tills"] [data-label="Lag"]`, "2")
 	b.See("td", "prices.tea")
+	b.inspect("topics")
 	b.Use("nav a", "Events")
 	b.See("tr:has(~ tr .badge.bad)", "purged") // above the outage, which came first
 
@@ -113,30 +110,37 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 
 func TestConsoleLogin(t *testing.T) {
 	hash := strings.ReplaceAll(password.Argon2id("sésame"), "$", "$$")
-	network, _ := rig.StartAll(t, fmt.Sprintf(`network: acme
+	network, nodes := rig.StartAll(t, fmt.Sprintf(`network: acme
 nodes:
-  hq: {client: $hq, http: $WEB, queues: {orders: {}, salaries: {}}}
+  hq: {client: $hq, http: $WEB, queues: {orders: {}, salaries: {}, tasks: {}}}
 users:
   root: {password_hash: "%s", admin: true}
-  till: {password_hash: "%[1]s", allow: [{put: orders@hq}]}
+  till: {password_hash: "%[1]s", allow: [{put: orders@hq}, {put: tasks@hq, get: tasks@hq}]}
 `, hash), "hq")
 	b := openConsole(t, network)
-	logIn := func(user, secret string) {
-		b.Fill("[name=user]", user)
-		b.Fill("[name=password]", secret)
-		b.Press("Enter")
-	}
-	logIn("till", "wrong")
+	b.logIn("till", "wrong")
 	b.See(".banner", "password is wrong")
-	logIn("till", "sésame")
+	b.inspect("login")
+	b.logIn("till", "sésame")
 	b.See("td a", "orders")
-	if got := b.Eval(`[...document.querySelectorAll("nav a, td a")].map(a => a.textContent)`); got != "Queues,Send,orders" {
-		t.Fatalf("a user who may only put is offered %s", got)
+	if got := b.Eval(`[...document.querySelectorAll("nav a, td a")].map(a => a.textContent)`); got != "Queues,Send,orders,tasks" {
+		t.Fatalf("a limited user is offered %s", got)
 	}
 	b.Use("td a", "orders")
 	b.See(".empty", "user till may not get")
+
+	rig.Must(t, os.WriteFile(network.Path("password"), []byte("sésame"), 0o600))
+	nodes[0].PutLines("tasks", rig.Numbered("task", 51), "-q", "--delay", "1h", "--user", "till", "--password-file", "password")
+	b.visit("#/queues?name=tasks")
+	b.Reload()
+	b.Use(".pager a", "Next")
+	b.Use("li:only-child .summary", "Delayed for")
+	b.See(".detail", "Attempts made0")
+	if stored := b.Eval("JSON.stringify([sessionStorage, localStorage])"); strings.Contains(stored, "sésame") {
+		t.Fatalf("the password is stored: %s", stored)
+	}
 	b.Use("button", "Log out till")
-	logIn("root", "sésame")
+	b.logIn("root", "sésame")
 	b.Use("nav a", "Network")
 	b.See("h1", "Nothing needs attention")
 
@@ -148,6 +152,15 @@ users:
 			t.Errorf("%s gives %d with the policy %q, want %d", path, r.StatusCode, policy, want)
 		}
 	}
+
+	// Logging out needs no node.
+	b.visit("#/queues?name=tasks")
+	b.Use(".summary", "task")
+	b.See(".detail pre", "task")
+	nodes[0].Stop()
+	b.Use("button", "Log out root")
+	b.See(".login", "Log in")
+	b.Holds(`!document.querySelector(".detail, nav a") && sessionStorage.length === 0`)
 }
 
 func TestNetworkStatus(t *testing.T) {

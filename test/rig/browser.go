@@ -71,7 +71,7 @@ func NewBrowser(t testing.TB) *Browser {
 	b.call("Runtime.enable", "{}")
 	b.call("Log.enable", "{}")
 	b.call("Emulation.setFocusEmulationEnabled", `{"enabled": true}`)
-	b.emulate(1280, 800, "light")
+	b.Emulate(1280, 800, "light")
 	return b
 }
 
@@ -107,8 +107,8 @@ func (b *Browser) call(method, params string, args ...any) json.RawMessage {
 	}
 }
 
-// emulate sets the size of the window, and whether the system is "light" or "dark".
-func (b *Browser) emulate(width, height int, scheme string) {
+// Emulate sets the size of the window, and whether the system is "light" or "dark".
+func (b *Browser) Emulate(width, height int, scheme string) {
 	b.t.Helper()
 	b.call("Emulation.setDeviceMetricsOverride", `{"width": %d, "height": %d, "deviceScaleFactor": 1, "mobile": false}`, width, height)
 	b.call("Emulation.setEmulatedMedia", `{"features": [{"name": "prefers-color-scheme", "value": %s}]}`, quote(scheme))
@@ -143,6 +143,17 @@ func (b *Browser) await(selector, text, statement string) {
 		if b.Eval(script) != "true" {
 			return fmt.Errorf("no %s holds %q; complaints: %q; the page says:\n%.2000s",
 				selector, text, b.Complaints, b.Eval("document.body?.innerText"))
+		}
+		return nil
+	})
+}
+
+// Holds waits until a JavaScript expression is true.
+func (b *Browser) Holds(expression string) {
+	b.t.Helper()
+	Until(b.t, func() error {
+		if b.Eval(expression) != "true" {
+			return fmt.Errorf("%s is not true; complaints: %q; the page says:\n%.2000s", expression, b.Complaints, b.Eval("document.body?.innerText"))
 		}
 		return nil
 	})

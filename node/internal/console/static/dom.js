@@ -29,18 +29,34 @@ export function patch(parent, ...children) {
   let place = parent.firstChild;
   for (const [old, next] of pairs) {
     if (old) update(old, next);
-    if (old && old === place) place = place.nextSibling;
+    // Moving a node would end its focus or selection, so the others move around it.
+    if (old && (old === place || (place && isHeld(old) && follows(old, place)))) place = old.nextSibling;
     else parent.insertBefore(old ?? next, place);
   }
 }
 
-const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+const identity = (node) => `${node.nodeName} ${node.classList?.[0]} ${node.dataset?.key}`;
+
+const isHeld = (node) => node.contains(document.activeElement) || (!getSelection().isCollapsed && node.contains(getSelection().anchorNode));
+
+const follows = (node, other) => other.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+
+// Only the letters that differ are replaced, so that a selection of the others stays.
+function updateText(node, text) {
+  const old = node.data;
+  const most = Math.min(old.length, text.length);
+  let [start, end] = [0, 0];
+  while (start < most && old[start] === text[start]) start++;
+  while (start + end < most && old.at(-1 - end) === text.at(-1 - end)) end++;
+  node.replaceData(start, old.length - start - end, text.slice(start, text.length - end));
+}
 
 function update(old, next) {
   if (old instanceof Text) {
-    if (old.data !== next.data) old.data = next.data;
+    if (old.data !== next.data) updateText(old, next.data);
     return;
   }
+  if (old instanceof HTMLInputElement && old.defaultValue !== next.defaultValue && old.value !== next.value) old.value = next.value;
   for (const name of old.getAttributeNames()) {
     if (!next.hasAttribute(name)) old.removeAttribute(name);
   }

@@ -38,4 +38,10 @@ const clock = new Intl.DateTimeFormat("en-GB", { month: "short", day: "numeric",
 
 export const time = (when) => clock.format(new Date(when));
 
+// Control characters and those that reorder text are shown as escapes, so that one text cannot pass for another.
+export const visible = (text) =>
+  text.replace(/(?![\n\t]|\r\n)[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+export const words = (name) => name.replaceAll("_", " ");
+
 export const sentence = (text) => text.replace(/^(the|an?|no|there|this) /, (word) => word[0].toUpperCase() + word.slice(1));

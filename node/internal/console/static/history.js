@@ -1,24 +1,26 @@
 // The recent past of each queue, as this page has seen it. The node itself keeps only counts.
 
-export const spanSeconds = 300;
+const spanSeconds = 300;
 
-let series = new Map();
-let lastUptime = 0;
+const series = new Map();
 
 export const queueKey = (q) => `${q.kind} ${q.name} ${q.via ?? ""}`;
 
-// record adds a sample of each queue. Counts begin again when the node does, and so does the history.
-export function record(queues, uptime = 0) {
+const seriesKey = (node, q) => `${node} ${queueKey(q)}`;
+
+// record adds a sample of some queues of a node.
+export function record(node, queues) {
   const at = performance.now() / 1000;
-  const known = uptime < lastUptime ? new Map() : series;
-  lastUptime = uptime;
-  series = new Map(queues.map((q) => {
-    const samples = (known.get(queueKey(q)) ?? []).filter((s) => at - s.at <= spanSeconds);
+  for (const [key, samples] of series) {
+    if (at - samples.at(-1).at > spanSeconds) series.delete(key);
+  }
+  for (const q of queues) {
+    const samples = samplesOf(node, q).filter((s) => at - s.at <= spanSeconds);
     const last = samples.at(-1);
-    if (last && at - last.at < 1) return [queueKey(q), samples];
-    const rate = (name) => (last ? Math.max(q[name] - last.queue[name], 0) / (at - last.at) : 0);
-    return [queueKey(q), [...samples, { at, queue: q, depth: q.messages, age: q.oldest_age_seconds, in: rate("in"), out: rate("out") }]];
-  }));
+    if (last && at - last.at < 1) continue;
+    const rate = (name) => (last ? Math.max(q[name] - last.queue[name], 0) / (at - last.at) : 0); // a restart sets the counts back
+    series.set(seriesKey(node, q), [...samples, { at, queue: q, depth: q.messages, age: q.oldest_age_seconds, in: rate("in"), out: rate("out") }]);
+  }
 }
 
-export const samplesOf = (q) => series.get(queueKey(q)) ?? [];
+export const samplesOf = (node, q) => series.get(seriesKey(node, q)) ?? [];

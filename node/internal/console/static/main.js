@@ -1,141 +1,111 @@
-// The frame of the page: the login, the tabs, the keys, and the loop that keeps the view fresh.
-//
-// A view has a title, load(page, previous) and draw(page, data). previous is what load returned last time, unless the
-// user has come from elsewhere or asked for a refresh. A view with forAll needs no `admin: true`.
+// Joins the parts of the page: the login, the address, the keys and the view.
 
-import { ask, get, Refusal, setLogin } from "./api.js";
+import { dismissAll } from "./actions.js";
+import { attempt, hasTicket, operations, setLogin } from "./api.js";
 import { h, patch } from "./dom.js";
-import { shortCount, sum, time } from "./format.js";
-import { record } from "./history.js";
-import { prose } from "./parts.js";
-import { adjust, current, link, refresh } from "./route.js";
-import dead, { deadQueues } from "./views/dead.js";
-import events from "./views/events.js";
+import { banners, bar, followTheme, titleOf } from "./frame.js";
+import { forget, load, loaded, stopLoading, subjectOf } from "./loader.js";
+import { empty } from "./parts.js";
+import { own, watch } from "./pulse.js";
+import { adjust, current, link } from "./route.js";
+import { permitted, screenOf } from "./views/index.js";
 import loginForm from "./views/login.js";
-import network from "./views/network.js";
-import queues from "./views/queues.js";
-import send from "./views/send.js";
-import topics from "./views/topics.js";
-import trace from "./views/trace.js";
-import transfers from "./views/transfers.js";
 
-const views = { network, queues, dead, transfers, topics, events, send, trace };
-const refreshMs = 2000;
+const typingMs = 150;
 const main = document.getElementById("view");
 
-let me; // who is logged in, and where
-let needsLogin = false;
-let shown; // the view on the screen, with what was loaded for it
-let failure; // of the latest load
-let loads = 0;
-let timer;
+// login is "typed" or "kept" while one is tried or used, and "ended" after logging out.
+let login = hasTicket() ? "kept" : undefined;
 
-const permitted = () => Object.keys(views).filter((name) => me && (me.admin || views[name].forAll));
-
-const viewName = () => (permitted().includes(current().view) ? current().view : permitted()[0]);
-
-async function load(keep) {
-  const mine = ++loads;
-  clearTimeout(timer);
-  try {
-    const who = await get("whoami");
-    const status = who.admin ? await ask("status") : { queues: await ask("queue.ls") };
-    if (mine !== loads) return;
-    [me, needsLogin] = [who, false];
-    record(status.queues, status.uptime_seconds);
-    const name = viewName();
-    const page = { me, status, params: current().params };
-    const data = await views[name].load?.(page, keep && shown?.name === name ? shown.data : undefined);
-    if (mine !== loads) return;
-    [shown, failure] = [{ name, page, data, at: Date.now() }, undefined];
-  } catch (error) {
-    if (mine !== loads) return;
-    failure = error;
-    if (error.status === 401) [me, shown, needsLogin] = [undefined, undefined, true];
-    if (shown?.name !== viewName()) shown = undefined;
-  }
-  draw();
-  // A wrong password is not tried again, and a hidden tab asks for nothing.
-  if (!needsLogin && !document.hidden) timer = setTimeout(() => load(true), refreshMs);
+function screen() {
+  const { view, params } = current();
+  const shown = screenOf(own.me, view, params);
+  return { ...shown, params, subject: subjectOf(shown.name, params) };
 }
 
-let triedLogin = false;
-
-function logIn(login) {
-  triedLogin = Boolean(login);
-  setLogin(login);
-  refresh();
+function reload(options) {
+  if (!own.me || own.silent) return;
+  const { view, subject, params } = screen();
+  load(own.me, view, subject, params, options);
 }
 
 function draw() {
-  const view = shown && views[shown.name];
-  document.title = [view?.summary?.(shown.data) ?? view?.title, me?.node, "Postroad"].filter(Boolean).join(" · ");
-  patch(document.getElementById("bar"), bar());
-  if (needsLogin) {
-    patch(main, loginForm(logIn, triedLogin && failure.message));
+  const shown = own.me && screen();
+  const { page, data } = shown?.subject === loaded.subject ? loaded : {};
+  document.title = titleOf(page ? shown.view.summary?.(data) ?? shown.view.title : shown?.view.title, page?.node.name);
+  patch(document.getElementById("bar"), bar(shown?.name, () => logIn()));
+  if (!shown) {
+    const refusal = { typed: own.refusal, kept: "Your login has ended, as it does after 12 hours or when the node restarts." }[login];
+    patch(main, banners(), (own.refusal || login === "ended" || login === "typed") && loginForm(logIn, own.refusal && refusal));
     return;
   }
-  patch(main, failure && banner(), view && h("div", { class: failure ? "view stale" : "view", "data-key": shown.name },
-    view.draw({ ...shown.page, params: shown.name === viewName() ? current().params : shown.page.params }, shown.data)));
+  const content = page
+    ? h("div", { class: own.silent || loaded.failure ? "view stale" : "view", "data-key": shown.subject }, shown.view.draw({ ...page, params: shown.params }, data))
+    : !own.silent && !loaded.failure && empty("Looking…", "");
+  patch(main, banners(shown.name), content);
 }
 
-function banner() {
-  const cause = failure instanceof Refusal ? prose(failure.message) : `${me?.node ?? "The node"} does not answer. Check that it is running`;
-  return h("p", { class: "banner", role: "alert" }, h("strong", {}, cause, ". "), shown && `What you see is from ${time(shown.at)}.`);
-}
-
-function bar() {
-  const letters = shown ? sum(deadQueues(shown.page.status), (q) => q.messages) : 0;
-  const tab = (name, i) => h("a", { href: link(name), "aria-current": name === viewName() && "page", title: `Press ${i + 1}` },
-    views[name].title, name === "dead" && letters > 0 && h("span", { class: "badge warn" }, shortCount(letters)));
-  return [
-    h("a", { class: "brand", href: link("") }, h("img", { src: "console/icon.svg", alt: "" }), "Postroad", me && h("span", {}, me.node)),
-    h("nav", { "aria-label": "Views" }, permitted().map(tab)),
-    h("div", { class: "buttons" },
-      h("button", { class: "quiet", onclick: switchTheme }, isDark() ? "Light" : "Dark"),
-      me?.user && h("button", { class: "quiet", onclick: () => logIn() }, `Log out ${me.user}`)),
-  ];
-}
-
-const root = document.documentElement;
-const systemDark = matchMedia("(prefers-color-scheme: dark)");
-const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : systemDark.matches);
-
-// Switching back to what the system prefers follows the system again.
-function switchTheme() {
-  const other = isDark() ? "light" : "dark";
-  root.dataset.theme = isDark() === systemDark.matches ? other : "";
+function logIn(typed) {
+  login = typed ? "typed" : "ended";
+  setLogin(typed);
+  watch(onBeat);
+  clear();
   draw();
-  localStorage.setItem("theme", root.dataset.theme);
+}
+
+function clear() {
+  forget();
+  dismissAll();
+  patch(document.getElementById("nodes"));
+}
+
+function onBeat(before) {
+  if (own.refusal) clear();
+  else if (own.silent) stopLoading();
+  else if (!before.me || before.silent) resume();
+  if (["silent", "restarted", "refusal"].some((field) => own[field] !== before[field]) || !before.me) draw();
+}
+
+async function resume() {
+  reload({ keep: false });
+  if (!own.me.admin) return;
+  const { value = [] } = await attempt(operations().ask("node.ls", { pattern: "*" })).catch(() => ({})); // they are only suggestions
+  if (own.me) patch(document.getElementById("nodes"), value.map((name) => h("option", { value: name })));
 }
 
 function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
-  if (event.key === "Escape" && viewName() === "network") adjust({ node: "" });
+  if (!own.me || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+  if (event.key === "Escape" && screen().name === "network") adjust({ node: "" });
   if (event.target.closest("input, textarea, select")) return;
   if (event.key === "/") {
     event.preventDefault();
-    main.querySelector("input")?.focus();
-  } else if (/^[1-9]$/.test(event.key) && permitted()[event.key - 1]) {
-    location.hash = link(permitted()[event.key - 1]);
+    (main.querySelector("input[type=search]") ?? main.querySelector("input"))?.focus();
+  } else if (/^[1-9]$/.test(event.key) && permitted(own.me)[event.key - 1]) {
+    location.hash = link(permitted(own.me)[event.key - 1]);
   }
 }
 
 function onNavigation() {
-  if (shown?.name !== viewName()) {
+  dismissAll();
+  document.activeElement.closest(".pager")?.parentElement.scrollIntoView(); // a new page is read from its top
+  if (own.me && screen().subject !== loaded.subject) {
     scrollTo(0, 0);
     main.focus({ preventScroll: true });
   }
+  reload({ keep: true });
   draw();
-  load(true);
+  for (const form of document.forms) form.reset();
 }
 
 addEventListener("hashchange", onNavigation);
-addEventListener("refresh", () => load(false));
+addEventListener("adjust", () => {
+  reload({ keep: true, delayMs: typingMs });
+  draw();
+});
+addEventListener("refresh", () => reload({ keep: false }));
 addEventListener("redraw", draw);
 addEventListener("resize", draw);
 addEventListener("keydown", onKey);
-systemDark.addEventListener("change", draw);
-document.addEventListener("visibilitychange", () => document.hidden || needsLogin || load(true));
-load(false);
-root.dataset.theme = localStorage.getItem("theme") ?? "";
+document.addEventListener("visibilitychange", () => document.hidden || reload({ keep: true }));
+followTheme();
+watch(onBeat);

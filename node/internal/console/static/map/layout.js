@@ -1,5 +1,5 @@
 // Decides where everything on the map lies. That depends only on the network file and the width, never on the state,
-// so nothing moves while an operator watches.
+// so nothing moves while an operator watches. The exception is a network too large to draw whole.
 //
 // A layout has boxes (one for each node, by name), trays, and edges. An edge is a path with the links that it stands for
 // and a place for their label. Many leaves of one node are packed into a tray as chips, and share one edge.
@@ -8,14 +8,20 @@ import { peerOf } from "./model.js";
 
 const margin = 16;
 const card = { w: 148, h: 46, gap: 14 };
-const chip = { h: 26, gap: 4, pad: 6 };
+const chip = { h: 26, touchH: 44, gap: 4, pad: 6 };
+const touchWidth = 760; // of the window; up to it, chips are high enough for a finger
+const maxWholeNodes = 400;
+const maxFoldedChips = 24;
+const summaryHeight = 24;
 const maxLooseLeaves = 6;
 const maxLooseNodes = 24;
 const leastColumnGap = 96;
 const indent = 26;
 const maxSpareLinks = 20;
 
-export function layOut(model, width) {
+// Past maxWholeNodes, a tray is folded: it counts its leaves, and has chips only for those to which interest gives a
+// number above 0, the highest first.
+export function layOut(model, width, interest) {
   const { size } = model.nodes;
   const hierarchy = ["tree", "star"].includes(model.topology) || model.links.length < size;
   if (!hierarchy && size <= Math.min(Math.floor(width / 70), 12)) return ring(model, width);
@@ -23,8 +29,13 @@ export function layOut(model, width) {
   const all = [...branches(roots)];
   const depth = Math.max(...all.map((b) => b.depth + (b.leaves.length > 0 ? 1 : 0)));
   const fits = width > 600 && (depth + 1) * card.w + depth * leastColumnGap + 2 * margin <= width;
+  for (const branch of all) {
+    branch.shown = size <= maxWholeNodes ? branch.leaves
+      : branch.leaves.filter((leaf) => interest(leaf.node) > 0).sort((a, b) => interest(b.node) - interest(a.node)).slice(0, maxFoldedChips);
+  }
   const longest = Math.max(...all.flatMap((b) => b.leaves.map((leaf) => leaf.node.name.length)), 0);
   const layout = { width, boxes: new Map(), trays: [], edges: [], spare, chipWidth: Math.min(longest * 7 + 36, 170) };
+  layout.chipHeight = innerWidth <= touchWidth ? chip.touchH : chip.h;
   layout.hidesSpare = spare.length > (fits ? maxSpareLinks : 2);
   layout.height = (fits ? columns(layout, roots, depth) : outline(layout, roots)) - card.gap + margin;
   return layout;
@@ -69,17 +80,21 @@ function forest(model) {
   return { roots, spare: [...spare] };
 }
 
-function tray(layout, leaves, x, y) {
+function tray(layout, { leaves, shown }, x, y) {
   const room = layout.width - margin - x - 2 * chip.pad + chip.gap;
   const across = Math.max(Math.floor(room / (layout.chipWidth + chip.gap)), 1);
   const step = Math.max(room / across, layout.chipWidth + chip.gap);
-  const rows = Math.ceil(leaves.length / across);
-  const h = Math.max(rows * (chip.h + chip.gap) - chip.gap + 2 * chip.pad, card.h);
-  const top = y + (h - rows * (chip.h + chip.gap) + chip.gap) / 2;
-  leaves.forEach(({ node, link }, i) => layout.boxes.set(node.name, {
-    x: x + chip.pad + (i % across) * step, y: top + Math.floor(i / across) * (chip.h + chip.gap), w: step - chip.gap, h: chip.h, uplink: link,
+  const row = layout.chipHeight + chip.gap;
+  const folded = shown.length < leaves.length;
+  const filled = Math.ceil(shown.length / across) * row - chip.gap + (folded ? summaryHeight : 0);
+  const h = Math.max(filled + 2 * chip.pad, card.h);
+  const top = y + (h - filled) / 2;
+  shown.forEach(({ node, link }, i) => layout.boxes.set(node.name, {
+    x: x + chip.pad + (i % across) * step, y: top + (folded ? summaryHeight : 0) + Math.floor(i / across) * row,
+    w: step - chip.gap, h: layout.chipHeight, uplink: link,
   }));
-  layout.trays.push({ x, y, w: Math.min(across, leaves.length) * step - chip.gap + 2 * chip.pad, h });
+  const w = (folded ? across : Math.min(across, leaves.length)) * step - chip.gap + 2 * chip.pad;
+  layout.trays.push({ x, y, w, h, top, folded: folded && leaves.map((leaf) => leaf.node) });
   return layout.trays.at(-1);
 }
 
@@ -96,7 +111,7 @@ function columns(layout, roots, depth) {
     const x = left + branch.depth * (card.w + gap);
     const ends = branch.children.map((child) => ({ box: place(child), links: [child.link] }));
     if (branch.leaves.length > 0) {
-      ends.push({ box: tray(layout, branch.leaves, x + card.w + gap, y), links: branch.leaves.map((leaf) => leaf.link) });
+      ends.push({ box: tray(layout, branch, x + card.w + gap, y), links: branch.leaves.map((leaf) => leaf.link) });
       y += ends.at(-1).box.h + card.gap;
     }
     // A parent stays near the top of a tall branch, where it is on the screen.
@@ -130,7 +145,7 @@ function outline(layout, roots) {
     layout.width = Math.max(layout.width, box.x + card.w + 120);
     y += card.h + card.gap;
     if (branch.leaves.length > 0) {
-      const packed = tray(layout, branch.leaves, box.x + indent, y);
+      const packed = tray(layout, branch, box.x + indent, y);
       layout.edges.push({ links: branch.leaves.map((leaf) => leaf.link), path: elbow(box, packed, y + card.h / 2) });
       y += packed.h + card.gap;
     }

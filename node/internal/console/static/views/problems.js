@@ -1,18 +1,20 @@
 // Problems, each as what is wrong, why, and what to do.
 
 import { h } from "../dom.js";
+import { manages } from "../page.js";
 import { badge, prose } from "../parts.js";
 import { link } from "../route.js";
 
-// problemList takes the name of the node that serves the page, and optionally what says where a problem is.
-export function problemList(problems, self, where) {
+// problemList may be given a function that says where a problem is.
+export function problemList(problems, me, where) {
   return h("ul", { class: "problems" }, problems.map((p) => {
     const [, what, why] = p.what.match(/^([^`]*?): (.*)$/s) ?? [];
-    const ownDeadLetters = p.node === self && /^sys\.dead\S* holds/.test(p.what);
-    return h("li", {},
+    const [, queue] = ((p.node === me.node || manages(me)) && p.what.match(/^(sys\.dead\S*) holds/)) || [];
+    // The key leaves out counts and times, which change while the problem stays.
+    return h("li", { "data-key": `${p.node} ${p.peer} ${p.remedy.replace(/\d+/g, "")}` },
       h("div", { class: "tags" }, p.blocked ? badge("bad", "Held up") : badge("warn", "Warning"), where && ["at", where(p)]),
       h("h3", {}, prose(what ?? p.what.replace(/\.$/, ""))),
       why && h("p", { class: "muted" }, prose(why)),
-      h("p", { class: "remedy" }, ownDeadLetters ? h("a", { href: link("dead") }, "See why, and redrive them") : prose(p.remedy)));
+      h("p", { class: "remedy" }, queue ? h("a", { href: link("dead", { at: p.node, queue }) }, "See why, and redrive them") : prose(p.remedy)));
   }));
 }

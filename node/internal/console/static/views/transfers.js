@@ -1,37 +1,47 @@
 // Files and large messages on their way.
 
 import { action } from "../actions.js";
-import { ask, change } from "../api.js";
 import { h } from "../dom.js";
-import { duration, size, speed } from "../format.js";
-import { card, empty, heading, muted, table } from "../parts.js";
+import { duration, size, speed, visible } from "../format.js";
+import { nodePicker, searchBox, searchText } from "../forms.js";
+import { offsetPager, rowsAt } from "../paging.js";
+import { badge, card, empty, heading, muted, prose, table } from "../parts.js";
 
-const title = (t) => t.name || t.id;
+const title = (t) => visible(t.name || t.id);
 
-function cancel(t) {
+// The node cancels by id, so the question says that this may be more than the row.
+function cancel(node, t) {
   const run = async () => {
-    await change("transfer.cancel", { id: t.id });
+    await node.change("transfer.cancel", { id: t.id, id_base64: t.id_base64 });
     return `Cancelled ${title(t)}.`;
   };
-  return action("Cancel transfer", run, { confirm: { question: `Cancel ${title(t)}?`, detail: "The message is removed, and will not arrive." } });
+  const detail = `Every copy with the id ${visible(t.id)} that waits at ${node.name} is removed, for all neighbours, and will not arrive.`;
+  return action("Cancel transfer", [node.name, t.id], run, { confirm: { question: `Cancel ${title(t)}?`, detail } });
+}
+
+function pace(t) {
+  if (t.bytes_per_second > 0) return `${speed(t.bytes_per_second)}, ${duration((t.size - t.done) / t.bytes_per_second)} left`;
+  return [badge("warn", "Waiting"), " ", t.waits && muted(prose(t.waits))];
 }
 
 export default {
   title: "Transfers",
-  load: () => ask("transfer.ls"),
-  draw: ({ me }, transfers) => [
-    heading("Transfers", `Files and large messages between ${me.node} and its neighbours. One that is cut off resumes by itself.`),
-    card("", null, transfers.length === 0
-      ? empty("Nothing is on its way", "Send a file with `postroad put QUEUE --file PATH`.")
-      : table(transfers, (t) => `${t.id} ${t.direction} ${t.peer}`, [
+  anyNode: true,
+  load: ({ node, params }) => node.ask("transfer.page", { text: searchText(params), ...rowsAt(params) }),
+  draw: (page, { rows, total }) => [
+    heading("Transfers", `Files and large messages between ${page.node.name} and its neighbours. One that is cut off resumes by itself.`,
+      nodePicker(page), searchBox("Find a transfer", page.params)),
+    card("", null, total === 0
+      ? empty(page.params.q ? "No transfer matches" : "Nothing is on its way", "Send a file with `postroad put QUEUE --file PATH`.")
+      : table(rows, (t) => `${t.id} ${t.direction} ${t.peer} ${t.destination}`, [
         { title: "Name", class: "lead", cell: (t) => [h("strong", {}, title(t)), h("small", {}, `For ${t.destination}`)] },
-        { title: "Neighbour", cell: (t) => `${t.direction === "in" ? "from" : "to"} ${t.peer}` },
+        { title: "Neighbour", class: "tight", cell: (t) => `${t.direction === "in" ? "from" : "to"} ${t.peer}` },
         { title: "Progress", class: "text", cell: (t) => [
-          h("progress", { max: t.size || 1, value: t.done, "aria-label": title(t) }), h("small", {}, `${size(t.done)} of ${size(t.size)}`),
+          h("progress", { max: t.size || 1, value: t.done, "aria-label": title(t) }),
+          h("small", {}, t.done > 0 ? `${size(t.done)} of ${size(t.size)}` : size(t.size), t.saved_bytes > 0 && `, ${size(t.saved_bytes)} saved by a delta`),
         ] },
-        { title: "Rate", class: "number", cell: (t) => (t.bytes_per_second > 0 ? speed(t.bytes_per_second) : muted("waiting")) },
-        { title: "Time left", class: "number", cell: (t) => t.bytes_per_second > 0 && duration((t.size - t.done) / t.bytes_per_second) },
-        { title: "", class: "number", cell: (t) => t.direction === "out" && cancel(t) },
-      ])),
+        { title: "Now", class: "text", cell: pace },
+        { title: "", class: "number", cell: (t) => t.direction === "out" && cancel(page.node, t) },
+      ]), offsetPager(page.params, total)),
   ],
 };
