@@ -115,7 +115,7 @@ nodes:
   hq: {client: $hq, http: $WEB, queues: {orders: {}, salaries: {}, tasks: {}}}
 users:
   root: {password_hash: "%s", admin: true}
-  till: {password_hash: "%[1]s", allow: [{put: orders@hq}, {put: tasks@hq, get: tasks@hq}]}
+  till: {password_hash: "%[1]s", allow: [{put: orders@hq}, {put: tasks@hq, get: tasks@hq}, {get: sys.replies@hq}]}
 `, hash), "hq")
 	b := openConsole(t, network)
 	b.logIn("till", "wrong")
@@ -123,11 +123,13 @@ users:
 	b.inspect("login")
 	b.logIn("till", "sésame")
 	b.See("td a", "orders")
-	if got := b.Eval(`[...document.querySelectorAll("nav a, td a")].map(a => a.textContent)`); got != "Queues,Send,orders,tasks" {
+	if got := b.Eval(`[...document.querySelectorAll("nav a, td a")].map(a => a.textContent)`); got != "Queues,Send,orders,tasks,sys.replies" {
 		t.Fatalf("a limited user is offered %s", got)
 	}
 	b.Use("td a", "orders")
 	b.See(".empty", "user till may not get")
+	b.visit("#/queues?name=sys.replies") // which also holds the private queues of others
+	b.See(`[data-key*="sys.replies"] .empty`, "This cannot be shown")
 
 	rig.Must(t, os.WriteFile(network.Path("password"), []byte("sésame"), 0o600))
 	nodes[0].PutLines("tasks", rig.Numbered("task", 51), "-q", "--delay", "1h", "--user", "till", "--password-file", "password")

@@ -108,7 +108,8 @@ func (s *Session) follow(ctx context.Context, call admin.Caller, name string, ar
 			return nil, refusal
 		}
 		from, err := v.Destination(named.Queue)
-		if err != nil || from.Address.Node != v.Self.Name {
+		// sys.replies also holds other users' private queues.
+		if err != nil || from.Address.Node != v.Self.Name || from.Address.Queue == plan.SysReplies {
 			return nil, refusal
 		}
 		if err := s.mayUseQueue(v, plan.Get, from.Address, ""); err != nil {
