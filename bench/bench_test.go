@@ -54,7 +54,7 @@ func TestRecordReplacesOnlyItsRow(t *testing.T) {
 	rig.Must(t, err)
 	for _, want := range []string{
 		"Before.\n", "After.\n", "| **failed** |", "| not run |",
-		"| 80,000 msg/s | NATS, no sync: 40,000 msg/s | 2× | ≥ 1.25× | met |",
+		"| 80,000 msg/s | NATS, no sync: 40,000 msg/s | 2× | ≥ 2× | met |",
 		"| 30,000 msg/s | NATS, no sync: 40,000 msg/s | 0.75× | ≥ 1× | **missed** |",
 	} {
 		if !strings.Contains(string(text), want) {

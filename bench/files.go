@@ -16,11 +16,11 @@ var fileRows = []row{
 	{
 		name: "big-file", needs: []need{needRsync},
 		sides: []side{
-			{"postroad", func(t *trial) figures { return gibibyte(t).send(newChain(t, 1, "transport: tcp")) }},
+			{"postroad", func(t *trial) figures { return gibibyte(t).send(newChain(t, 1, "")) }},
 			{"rsync", func(t *trial) figures { return gibibyte(t).rsync(rig.Address(), nil, nil) }},
 		},
 		lines: []line{
-			{"A 1 GiB file on loopback, `transport: tcp`", "postroad.seconds", " s", "rsync.seconds", "rsync, unencrypted", atMost(4), "1 GiB on loopback"},
+			{"A 1 GiB file on loopback", "postroad.seconds", " s", "rsync.seconds", "rsync, unencrypted", atMost(2), "1 GiB on loopback"},
 		},
 	},
 	{

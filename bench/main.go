@@ -15,6 +15,7 @@ import (
 	"math"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -46,6 +47,7 @@ type options struct {
 	scale   float64
 	docs    string
 	only    string
+	program string
 	verbose bool
 
 	sources string // a folder for the files that trials send
@@ -58,6 +60,7 @@ func main() {
 	flag.IntVar(&o.runs, "runs", 3, "how often each side of a comparison runs")
 	flag.Float64Var(&o.scale, "scale", 1, "do this fraction of the work, and record nothing")
 	flag.StringVar(&o.only, "side", "", "run only the side with this `name`, such as postroad, and record nothing")
+	flag.StringVar(&o.program, "binary", "", "measure this `program`, such as an earlier release, and record nothing")
 	flag.StringVar(&o.docs, "docs", "../docs", "the `folder` of performance.md; if empty, nothing is recorded")
 	flag.BoolVar(&o.verbose, "v", false, "also print the CPU time of each process")
 	flag.Parse()
@@ -99,7 +102,11 @@ func run(ctx context.Context, o options) error {
 	if flag.NArg() > 0 || o.runs < 1 || !(o.scale > 0 && o.scale <= 1) {
 		return errors.New("there are no arguments, -runs is at least 1, and -scale is above 0 and at most 1; see -help")
 	}
-	rig.Binary, err = build(postroadPackage)
+	if o.program == "" {
+		rig.Binary, err = build(postroadPackage)
+	} else {
+		rig.Binary, err = filepath.Abs(o.program)
+	}
 	if err != nil {
 		return err
 	}
@@ -125,7 +132,7 @@ func run(ctx context.Context, o options) error {
 			result.Failed = true
 		}
 		fresh[r.name] = result
-		if o.docs != "" && o.scale == 1 && o.only == "" {
+		if o.docs != "" && o.scale == 1 && o.only == "" && o.program == "" {
 			if err := record(o.docs, r.name, result); err != nil {
 				return err
 			}

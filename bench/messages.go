@@ -36,7 +36,7 @@ var messageRows = []row{
 			}},
 		},
 		lines: []line{
-			{"Two sites: 1 KiB messages, 1,000 in flight", "postroad.rate", perSecond, "nats.rate", nameDefault, atLeast(1.25), "1 KiB messages"},
+			{"Two sites: 1 KiB messages, 1,000 in flight", "postroad.rate", perSecond, "nats.rate", nameDefault, atLeast(2), "1 KiB messages"},
 			{"The same", "postroad.rate", perSecond, "nats-sync.rate", nameSyncing, atLeast(5), ""},
 		},
 	},
@@ -47,14 +47,14 @@ var messageRows = []row{
 			{"nats-sync", func(t *trial) figures { return oneAtATime(t, newNATSChain(t, 1, natsSyncing)) }},
 		},
 		lines: []line{
-			{"One message at a time: median", "postroad.median", " ms", "nats-sync.median", nameSyncing, atMost(1), "One at a time"},
+			{"One message at a time: median", "postroad.median", " ms", "nats-sync.median", nameSyncing, atMost(0.9), "One at a time"},
 			{"The same: 99th percentile", "postroad.p99", " ms", "nats-sync.p99", nameSyncing, target{}, ""},
 		},
 	},
-	traffic{hops: 1, size: 100, count: 200_000}.row("small", "100-byte messages"),
-	traffic{hops: 1, size: 64 << 10, count: 4000}.row("large", "64 KiB messages"),
-	traffic{hops: 1, size: 1024, count: 50_000, waiting: 64}.row("producers", "64 producers that each wait"),
-	traffic{hops: 3, size: 1024, count: 80_000}.row("three-hops", "Three hops"),
+	traffic{hops: 1, size: 100, count: 200_000}.row("small", "100-byte messages", target{}),
+	traffic{hops: 1, size: 64 << 10, count: 4000}.row("large", "64 KiB messages", atLeast(1)),
+	traffic{hops: 1, size: 1024, count: 50_000, waiting: 64}.row("producers", "64 producers that each wait", atLeast(1.2)),
+	traffic{hops: 3, size: 1024, count: 80_000}.row("three-hops", "Three hops", atLeast(1.7)),
 	twoSites.inCustody("custody", "Two sites with custody", atLeast(0.85)),
 	traffic{hops: 2, size: 1024, count: 100_000}.inCustody("custody-relay", "The same through a relay, where the origin keeps copies", target{}),
 	{
@@ -66,11 +66,11 @@ var messageRows = []row{
 	},
 }
 
-func (w traffic) row(name, work string) row {
+func (w traffic) row(name, work string, goal target) row {
 	return row{
 		name:  name,
 		sides: []side{w.postroad(), w.nats()},
-		lines: []line{{work, "postroad.rate", perSecond, "nats.rate", nameDefault, target{}, work}},
+		lines: []line{{work, "postroad.rate", perSecond, "nats.rate", nameDefault, goal, work}},
 	}
 }
 

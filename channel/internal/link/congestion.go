@@ -48,7 +48,7 @@ func (c *congestion) onSend(now time.Time, bytes int, s *stripes) (quiet bool) {
 	c.flightBytes += bytes
 	c.quietBytes += bytes
 	c.window.onSend(now, c.flightBytes)
-	quiet = s.count() == 1 && c.quietBytes < c.pieceBytes(s)/2 && !c.full(s)
+	quiet = s.single() && c.quietBytes < c.pieceBytes(s)/2 && !c.full(s)
 	if !quiet {
 		c.quietBytes = 0
 	}
@@ -85,7 +85,7 @@ func (c *congestion) wantStripes(now time.Time, s *stripes) (want int, more bool
 // that otherwise drive a link.
 func (c *congestion) needsLossTimer(s *stripes) bool {
 	starting := c.window.starting && !c.window.near && c.flightBytes >= initialWindowBytes/2
-	return c.flightBytes > 0 && (s.count() > 1 || starting)
+	return c.flightBytes > 0 && (len(s.carriers()) > 1 || starting)
 }
 
 const (

@@ -133,13 +133,18 @@ func linked(t testing.TB, transport Transport) (dialled, accepted *Link) {
 	}
 	shop, hq := newNodes(t)
 	dialled, accepted = connect(t, shop, hq, hq.Addr(), transport)
-	// A busy machine may never show how short loopback is. The window would then shrink, and stripes come and go.
-	for _, l := range []*Link{dialled, accepted} {
+	markNear(dialled, accepted)
+	return dialled, accepted
+}
+
+// markNear says how short loopback is, which a busy machine may never show. The window would then shrink, and stripes
+// come and go.
+func markNear(links ...*Link) {
+	for _, l := range links {
 		l.mu.Lock()
 		l.congestion.window.near = true
 		l.mu.Unlock()
 	}
-	return dialled, accepted
 }
 
 func each(t *testing.T, transports []Transport, test func(*testing.T, Transport)) {

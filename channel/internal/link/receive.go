@@ -76,6 +76,7 @@ func (l *Link) apply(p *pipe, h header, body []byte, now time.Time) (chan<- Fram
 		if !fresh {
 			return nil, err
 		}
+		l.considerNearStripe(h.size, now)
 		return l.pieces, nil
 	case h.kind == kindAck:
 		return nil, l.onAck(p, h.number, now)

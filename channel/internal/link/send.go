@@ -55,6 +55,7 @@ func (l *Link) SendPiece(parts ...[]byte) {
 	}
 	putHeader(pc.Data, h, size)
 	l.place(pc, now)
+	l.considerNearStripe(size, now)
 }
 
 // ControlRoom returns how many bytes of urgent data the next control frame may

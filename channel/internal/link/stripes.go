@@ -14,6 +14,7 @@ const stripeIdle = 2 * time.Second
 // until it is acknowledged. It writes nothing and reads no clock.
 type stripes struct {
 	open       []*pipe // oldest first
+	near       *pipe   // of those, the one that takes every piece, if there is one; see near.go
 	most       int
 	lastOpenAt time.Time // when there last was a stripe
 
@@ -52,6 +53,9 @@ func (s *stripes) add(p *pipe, now time.Time) (orphans []*piece, ok bool) {
 // remove forgets a stripe, and returns the pieces that it had in flight.
 func (s *stripes) remove(p *pipe) (unacked []*piece) {
 	s.open = slices.DeleteFunc(s.open, func(q *pipe) bool { return q == p })
+	if s.near == p {
+		s.near = nil
+	}
 	unacked = p.unacked
 	p.dropped, p.unacked, p.queue = true, nil, nil
 	return unacked
@@ -60,23 +64,29 @@ func (s *stripes) remove(p *pipe) (unacked []*piece) {
 // removeAll forgets every stripe, and returns them.
 func (s *stripes) removeAll() []*pipe {
 	open := s.open
-	s.open = nil
+	s.open, s.near = nil, nil
 	return open
 }
 
 // carriers returns the stripes that take new pieces. Once there are many, the
 // control connection is left out, so that its congestion window is always open.
 func (s *stripes) carriers() []*pipe {
+	if i := slices.Index(s.open, s.near); i >= 0 {
+		return s.open[i : i+1]
+	}
 	if s.wide() && s.open[0].withControl {
 		return s.open[1:]
 	}
 	return s.open
 }
 
+// single reports whether one stripe takes every piece.
+func (s *stripes) single() bool { return len(s.carriers()) == 1 }
+
 // free returns the oldest stripe that can take a piece, so that those which are not needed fall idle. It may be nil.
 func (s *stripes) free(pieceBytes int) *pipe {
 	limit := pieceBytes / 2
-	if len(s.open) == 1 {
+	if s.single() {
 		limit *= 3 // the owner prepares a piece while the last one is written
 	}
 	for _, p := range s.carriers() {

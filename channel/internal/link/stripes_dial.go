@@ -27,19 +27,23 @@ type stripeDialer struct {
 	retryAt    time.Time // no stripe at all is dialled before this
 	opening    int
 	openingTCP int
+	tickBytes  int // of pieces in both directions, since the last tick
 }
 
-// begin counts a new dial, and returns its transport: the link's own, except for a quarter of a mixed link's many
+// choose returns the transport of a new stripe: the link's own, except for a quarter of a mixed link's many
 // stripes. QUIC stripes start sooner, but each yields less the more is lost, and BBR takes up what they leave.
-func (d *stripeDialer) begin(transport Transport, have *stripes, now time.Time) Transport {
+func (d *stripeDialer) choose(transport Transport, have *stripes, now time.Time) Transport {
 	if d.mixed && now.After(d.mixAt) && have.tcpCount()+d.openingTCP < min((have.count()+d.opening)/mixEvery, tcpStripes) {
-		transport = TCP
+		return TCP
 	}
+	return transport
+}
+
+func (d *stripeDialer) begin(transport Transport) {
 	d.opening++
 	if transport == TCP {
 		d.openingTCP++
 	}
-	return transport
 }
 
 func (d *stripeDialer) end(transport Transport) {
@@ -68,19 +72,24 @@ func (l *Link) openStripes(want int) {
 		return
 	}
 	for l.stripes.count()+d.opening < min(want, l.stripes.most) {
-		transport := d.begin(l.transport, &l.stripes, now)
-		l.running.Go(func() {
-			s, err := d.dial(transport)
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			d.end(transport)
-			if err != nil {
-				l.stripeFailed(transport, err)
-				return
-			}
-			l.addStripe(newPipe(s, false))
-		})
+		l.dialStripe(d.choose(l.transport, &l.stripes, now))
 	}
+}
+
+func (l *Link) dialStripe(transport Transport) {
+	d := l.dialer
+	d.begin(transport)
+	l.running.Go(func() {
+		s, err := d.dial(transport)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		d.end(transport)
+		if err != nil {
+			l.stripeFailed(transport, err)
+			return
+		}
+		l.addStripe(newPipe(s, false))
+	})
 }
 
 func (l *Link) stripeFailed(transport Transport, err error) {
@@ -101,6 +110,7 @@ func (l *Link) addStripe(p *pipe) {
 		if orphans, ok := l.stripes.add(p, now); ok {
 			l.running.Go(func() { l.read(p) })
 			l.slowKeepAlive(p)
+			l.preferIfNear(p)
 			l.resend(orphans, now)
 			l.offerRoom()
 			return

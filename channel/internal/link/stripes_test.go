@@ -168,3 +168,32 @@ func TestTheWatchdogActsOnPiecesThatMakeNoProgress(t *testing.T) {
 		}
 	})
 }
+
+func TestABusyNearLinkMovesItsPiecesToTCP(t *testing.T) {
+	t.Parallel()
+	for _, direction := range []string{"from the dialler", "to the dialler"} {
+		t.Run(direction, func(t *testing.T) {
+			shop, hq := newNodes(t)
+			p := newProxy(t, hq.Addr(), path{})
+			p.noTCP.Store(true) // so that QUIC wins the first dial
+			from, to := connect(t, shop, hq, p.addr, Auto)
+			p.noTCP.Store(false)
+			markNear(from, to)
+			if direction == "to the dialler" {
+				from, to = to, from
+			}
+			send := func() {
+				go pump(from, 100, 16<<10)
+				collect(t, to, 100, nil)
+			}
+			until(t, "pieces arrive over TCP", func() bool {
+				send()
+				to.mu.Lock()
+				defer to.mu.Unlock()
+				return to.stripes.near != nil && to.stripes.near.receivedCount >= 100
+			})
+			breakStripe(from)
+			send()
+		})
+	}
+}

@@ -118,6 +118,7 @@ func (l *Link) tick(now time.Time) {
 	}
 	l.sendHeartbeats(now)
 	if l.dialer != nil {
+		l.dialer.tickBytes = 0
 		for _, p := range l.stripes.idle(now, l.rtt()) {
 			l.dropStripe(p, nil)
 		}
