@@ -11,7 +11,7 @@ import (
 
 var backlogRows = []row{
 	{
-		name:  "backlog",
+		name: "backlog", once: true,
 		sides: []side{backlogs("postroad", 1, 10_000_000), backlogs("million", 10, 1_000_000)},
 		lines: []line{
 			{"A backlog of 10 million 100-byte messages: putting", "postroad.put", perSecond, "million.put", "1 million", atLeast(0.9), ""},

@@ -5,7 +5,9 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/postroad-mq/postroad/test/rig"
@@ -17,10 +19,29 @@ func TestRowsMeasureWhatTheirLinesShow(t *testing.T) {
 	rig.Binary, err = build(postroadPackage)
 	rig.Must(t, err)
 	for _, r := range chosen {
-		got, err := measure(t.Context(), r, options{runs: 1, scale: 0.004, sources: t.TempDir()})
+		got, err := measure(t.Context(), r, options{runs: 1, scale: 0.004})
 		rig.Must(t, err)
 		if shown := table([]row{r}, results{r.name: got}); strings.Contains(shown, "not run") {
 			t.Errorf("a figure is missing:\n%s", shown)
+		}
+	}
+}
+
+func TestTheScheduleRunsEachRowOnce(t *testing.T) {
+	for _, g := range slices.Concat(stages...) {
+		_, err := choose(strings.Join(g.names, ","))
+		rig.Must(t, err)
+	}
+	var mu sync.Mutex
+	runs := map[string]int{}
+	schedule(rows, func(r row) {
+		mu.Lock()
+		defer mu.Unlock()
+		runs[r.name]++
+	})
+	for _, r := range rows {
+		if runs[r.name] != 1 {
+			t.Errorf("%s ran %d times", r.name, runs[r.name])
 		}
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -50,7 +51,7 @@ type options struct {
 	program string
 	verbose bool
 
-	sources string // a folder for the files that trials send
+	sources string // a folder for the files that a row's trials send
 }
 
 func main() {
@@ -110,22 +111,20 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	o.sources, err = os.MkdirTemp("", "postroad-bench")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(o.sources)
+	var mu sync.Mutex // guards failures, fresh and the files in docs
 	var failures []error
 	fresh := results{}
-	for _, r := range chosen {
+	schedule(chosen, func(r row) {
 		if lack := r.lacks(); lack != "" {
 			fmt.Fprintf(os.Stderr, "%s: skipped, because it needs %s\n", r.name, lack)
-			continue
+			return
 		}
 		result, err := measure(ctx, r, o)
 		if ctx.Err() != nil {
-			return errors.New("interrupted")
+			return
 		}
+		mu.Lock()
+		defer mu.Unlock()
 		if err != nil {
 			fmt.Fprintf(os.Stderr, "%s: failed: %v\n", r.name, err)
 			failures = append(failures, fmt.Errorf("%s failed", r.name))
@@ -133,10 +132,11 @@ func run(ctx context.Context, o options) error {
 		}
 		fresh[r.name] = result
 		if o.docs != "" && o.scale == 1 && o.only == "" && o.program == "" {
-			if err := record(o.docs, r.name, result); err != nil {
-				return err
-			}
+			failures = append(failures, record(o.docs, r.name, result))
 		}
+	})
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
 	}
 	fmt.Print(table(chosen, fresh))
 	return errors.Join(failures...)
@@ -148,8 +148,17 @@ func measure(ctx context.Context, r row, o options) (result, error) {
 	if r.once {
 		o.runs = 1
 	}
+	sources, err := os.MkdirTemp("", "postroad-bench")
+	if err != nil {
+		return result, err
+	}
+	defer os.RemoveAll(sources)
+	o.sources = sources
 	for run := range o.runs {
 		for _, s := range r.sides {
+			if err := ctx.Err(); err != nil {
+				return result, err
+			}
 			if o.only != "" && s.name != o.only {
 				continue
 			}

@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -190,10 +191,15 @@ const (
 	linkemuPackage  = "github.com/postroad-mq/postroad/cmd/bench/linkemu"
 )
 
-var built = map[string]string{}
+var (
+	building sync.Mutex // guards built
+	built    = map[string]string{}
+)
 
 // build returns the binary of a package. Binaries are kept in .bin, so that only a changed one is linked again.
 func build(pkg string) (string, error) {
+	building.Lock()
+	defer building.Unlock()
 	if built[pkg] != "" {
 		return built[pkg], nil
 	}

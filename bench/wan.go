@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +20,9 @@ import (
 
 // farHost is the address that linkemu gives to the far namespace.
 const farHost = "10.99.0.2"
+
+// wans counts the links that were made, to give each its own name.
+var wans atomic.Int32
 
 // A wan is two network namespaces, joined by linkemu with a round trip of 100 ms.
 type wan struct {
@@ -29,7 +33,7 @@ type wan struct {
 
 // newWAN makes a link that loses a percentage of its packets. tcp is linkemu's flag of that name.
 func newWAN(t *trial, mbit, loss int, tcp string) wan {
-	name := fmt.Sprint("pr", os.Getpid())
+	name := fmt.Sprint("pr", os.Getpid(), "n", wans.Add(1))
 	return wan{t, name + "-a", name + "-b", t.daemon("ready", t.binary(linkemuPackage),
 		"-name", name, "-rtt", "100ms", "-mbit", strconv.Itoa(mbit), "-loss", strconv.Itoa(loss), "-tcp", tcp)}
 }
