@@ -3,6 +3,7 @@ package link
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -16,6 +17,21 @@ type tcpStream struct {
 func (tcpStream) transport() Transport { return TCP }
 func (tcpStream) tryWrite([]byte) bool { return false }
 func (s tcpStream) path() pathState    { return tcpPath(s.socket.TCPConn) }
+
+// tlsRecordBytes is the most that TLS puts into one record. It writes each record by itself.
+const tlsRecordBytes = 16 << 10
+
+// Write hands all the records of a large frame to the kernel at once.
+func (s tcpStream) Write(b []byte) (int, error) {
+	if len(b) <= tlsRecordBytes || len(b) > MaxPieceBytes {
+		return s.Conn.Write(b)
+	}
+	records := newFrame(len(b) + len(b)/16) // with room for what TLS adds
+	defer records.Release()
+	s.socket.gather(records.Data[:0])
+	n, err := s.Conn.Write(b)
+	return n, errors.Join(err, s.socket.flush())
+}
 
 // setHeartbeat keeps an idle stripe known to a NAT, which remembers TCP far longer than UDP. Go's own 15 s would cost
 // more than the heartbeats do.

@@ -16,6 +16,9 @@ type tcpSocket struct {
 	readBytes, writtenBytes atomic.Int64
 	reads, writes           atomic.Int64
 
+	writing  sync.Mutex // held to write, which TLS may also do while it reads; guards gathered
+	gathered []byte     // nil, except between gather and flush
+
 	mu     sync.Mutex // guards latest, and orders reading the figures and closing
 	latest Traffic
 }
@@ -36,7 +39,32 @@ func (s *tcpSocket) Read(b []byte) (int, error) {
 	return n, err
 }
 
+// gather has the next writes appended to buf, until flush.
+func (s *tcpSocket) gather(buf []byte) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.gathered = buf
+}
+
+func (s *tcpSocket) flush() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	_, err := s.send(s.gathered)
+	s.gathered = nil
+	return err
+}
+
 func (s *tcpSocket) Write(b []byte) (int, error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.gathered == nil {
+		return s.send(b)
+	}
+	s.gathered = append(s.gathered, b...)
+	return len(b), nil
+}
+
+func (s *tcpSocket) send(b []byte) (int, error) {
 	n, err := s.TCPConn.Write(b)
 	s.writtenBytes.Add(int64(n))
 	s.writes.Add(1)
