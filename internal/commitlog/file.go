@@ -13,11 +13,24 @@ import (
 const (
 	// fileBytes is the size at which the log goes on in another file. A file may pass it by one append.
 	fileBytes = 4 << 20
-	// growBytes is how far a file grows at a time. Writing over old bytes needs no sync of the file's metadata.
-	growBytes = 64 << 10
+	// A file grows by zeros for several appends at a time. Writing over old bytes needs no sync of the file's metadata.
+	growBytes    = 64 << 10
+	maxGrowBytes = 1 << 20
+	growAppends  = 16
 
 	fileNameFormat = "%012d-%016x.log" // its number and salt
 )
+
+var zeros [maxGrowBytes]byte
+
+// paddingAfter returns how many zeros follow an append that has taken a file past its size, to end.
+func paddingAfter(end, appended int64) int64 {
+	ahead := min(growAppends*appended, maxGrowBytes-growBytes, max(fileBytes-end, 0))
+	if appended > maxGrowBytes/8 { // writing it twice would cost more than the metadata
+		ahead = 0
+	}
+	return ahead + growBytes - (end+ahead)%growBytes
+}
 
 // A file is one part of the log. It is written from its start, over whatever an earlier use left in it.
 type file struct {

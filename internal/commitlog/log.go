@@ -8,8 +8,10 @@
 package commitlog
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"slices"
@@ -26,9 +28,9 @@ var (
 )
 
 const (
-	maxSpares = 4
-	// maxKeptBuffer is the largest buffer that stays allocated between two appends.
-	maxKeptBuffer = 2 << 20
+	maxSpares = 12
+	// bufferBytes is how much an append gathers into one write. The rest of a larger entry is written from where it is.
+	bufferBytes = 64 << 10
 )
 
 // An Entry is one commit. Indexes start at 1.
@@ -45,7 +47,7 @@ type Log struct {
 	witness *durable.Witness
 	writer  *os.File // of the last file
 	lastSum uint32   // of the last record
-	buf     []byte
+	out     *bufio.Writer
 
 	naming     sync.Mutex // held to add, rename or remove a file; guards this group
 	lastNumber uint64
@@ -88,34 +90,51 @@ func (l *Log) Append(entries ...Entry) error {
 			return err
 		}
 	}
-	f, b, places := l.newest(), l.buf[:0], make([]place, len(entries))
-	for i, e := range entries {
-		if int64(len(e.Data)) > math.MaxInt32 {
-			return fmt.Errorf("a commit of %d bytes is too large for the commit log", len(e.Data))
-		}
-		places[i] = place{f, f.end + int64(len(b)), headerBytes + len(e.Data), e.Term}
-		b, l.lastSum = appendRecord(b, f.salt, l.lastSum, e)
-	}
-	end := f.end + int64(len(b))
-	if end > f.size {
-		b = append(b, make([]byte, growBytes-end%growBytes)...)
-	}
-	if cap(b) <= maxKeptBuffer {
-		l.buf = b
-	}
-	if _, err := l.writer.WriteAt(b, f.end); err != nil {
+	f := l.newest()
+	places, size, err := l.write(f, entries)
+	if err != nil {
 		return err
 	}
 	if err := durable.SyncData(l.writer); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	f.size, f.end = max(f.size, f.end+int64(len(b))), end
+	f.size = size
 	for i, e := range entries {
+		f.end += int64(places[i].size)
 		l.add(e.Index, places[i])
 	}
 	l.mu.Unlock()
 	return l.witness.Set(entries[len(entries)-1].Index)
+}
+
+// write puts entries after the records of the last file. It returns their places, and the file's new size.
+func (l *Log) write(f *file, entries []Entry) (places []place, size int64, err error) {
+	l.out.Reset(io.NewOffsetWriter(l.writer, f.end))
+	end := f.end
+	for _, e := range entries {
+		if int64(len(e.Data)) > math.MaxInt32 {
+			return nil, 0, fmt.Errorf("a commit of %d bytes is too large for the commit log", len(e.Data))
+		}
+		places = append(places, place{f, end, headerBytes + len(e.Data), e.Term})
+		end += int64(headerBytes + len(e.Data))
+		var head []byte
+		head, l.lastSum = appendHeader(l.out.AvailableBuffer(), f.salt, l.lastSum, e)
+		if _, err := l.out.Write(head); err != nil {
+			return nil, 0, err
+		}
+		if _, err := l.out.Write(e.Data); err != nil {
+			return nil, 0, err
+		}
+	}
+	if end <= f.size {
+		return places, f.size, l.out.Flush()
+	}
+	padding := paddingAfter(end, end-f.end)
+	if _, err := l.out.Write(zeros[:padding]); err != nil {
+		return nil, 0, err
+	}
+	return places, end + padding, l.out.Flush()
 }
 
 func (l *Log) newest() *file {

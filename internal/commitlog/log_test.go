@@ -94,7 +94,7 @@ func TestDataCannotPassForARecord(t *testing.T) {
 	l := open(t, t.TempDir())
 	must(t, l.Append(entry(1, 1, 0)))
 	f := l.newest()
-	forged, _ := appendRecord(nil, f.salt+1, l.lastSum, entry(2, 1, 0))
+	forged, _ := appendHeader(nil, f.salt+1, l.lastSum, entry(2, 1, 0))
 	disktest.Overwrite(t, f.path(l.dir), f.end, forged)
 	holds(t, l, "<1/1>")
 }

@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -20,7 +21,7 @@ func Open(dir string) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{dir: dir, witness: witness}
+	l := &Log{dir: dir, witness: witness, out: bufio.NewWriterSize(nil, bufferBytes)}
 	err = l.scan()
 	if _, last := l.Bounds(); err == nil && last < witness.Number() {
 		err = l.scan() // only a second read shows that it is damage

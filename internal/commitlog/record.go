@@ -19,14 +19,14 @@ type header struct {
 	sum         uint32 // of the fields above
 }
 
-// appendRecord returns the record's sum too.
-func appendRecord(b []byte, salt uint64, previous uint32, e Entry) ([]byte, uint32) {
+// appendHeader appends the header of an entry's record, and returns its sum too.
+func appendHeader(b []byte, salt uint64, previous uint32, e Entry) ([]byte, uint32) {
 	order, start := binary.LittleEndian, len(b)
 	b = order.AppendUint64(order.AppendUint64(order.AppendUint64(b, salt), e.Index), e.Term)
 	b = order.AppendUint32(order.AppendUint32(b, uint32(len(e.Data))), crc32.Checksum(e.Data, castagnoli))
 	b = order.AppendUint32(b, previous)
 	sum := crc32.Checksum(b[start:], castagnoli)
-	return append(order.AppendUint32(b, sum), e.Data...), sum
+	return order.AppendUint32(b, sum), sum
 }
 
 // parseRecord reads the record at the start of b. It fails unless the header is sound and b holds all of the data.

@@ -3,6 +3,7 @@ package kv
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
 )
@@ -67,6 +68,8 @@ func (b Batch) Size() (bytes int) {
 
 // Append encodes the batch.
 func (b Batch) Append(to []byte) []byte {
+	const lengthsBytes = 2 * binary.MaxVarintLen32
+	to = slices.Grow(to, binary.MaxVarintLen64+b.Size()+len(b.Changes)*lengthsBytes)
 	to = binenc.AppendInt(to, b.Freed)
 	for _, c := range b.Changes {
 		to = c.Append(to)

@@ -63,7 +63,8 @@ type Engine struct {
 	recent    recent
 	applied   uint64 // the index of the last batch
 	position  Position
-	unflushed int           // the bytes applied since the last flush began
+	unflushed int // the bytes applied since the last flush began
+	turnover  turnover
 	idle      bool          // nothing was applied since the last Maintain
 	flushed   chan struct{} // closed and replaced after each flush
 

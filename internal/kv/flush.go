@@ -10,23 +10,49 @@ const (
 	maxReplayBytes = 12 << 20 // it also starts after this much was applied, which bounds the owner's log
 	idleFlushBytes = 1 << 20  // or after this much, once nothing more comes
 
+	// While messages leave about as fast as they come, waiting longer spares Badger nearly all of them. The first three
+	// limits then stretch, up to this factor.
+	maxStretch = 4
+
 	// On a disk with less than tightBytes, little may wait, because other units cannot see the room that it will need.
 	tightBytes        = 256 << 20
 	maxTightWaitBytes = 256 << 10
 )
+
+// A turnover says whether messages are passing through or piling up. It rises while at least half as many bytes are
+// deleted as are added, and otherwise falls to zero.
+type turnover int64
+
+func (t *turnover) note(added, freed int64) {
+	*t = min(max(*t+turnover(2*freed-added), 0), (maxStretch-1)*flushBytes)
+}
+
+func (t turnover) stretch(limit int) int { return limit + int(int64(limit)*int64(t)/flushBytes) }
+
+// flushDue takes the bytes that wait, and those applied since the last flush.
+func (t turnover) flushDue(waiting, applied int) bool {
+	cheap := waiting < applied/16 // so there is no reason to let the log grow
+	return waiting >= t.stretch(flushBytes) || applied >= t.stretch(maxReplayBytes) || applied >= maxReplayBytes && cheap
+}
 
 // AwaitRoom waits until the engine has memory for another batch. It fails the engine if the disk has no room to log
 // and store that many bytes.
 func (e *Engine) AwaitRoom(bytes int) error {
 	for e.Err() == nil {
 		e.mu.Lock()
-		waiting, flushed := e.recent.bytes(), e.flushed
+		waiting, limit, flushed := e.recent.bytes(), e.turnover.stretch(maxWaitBytes), e.flushed
 		e.mu.Unlock()
 		free, err := e.room.check(int64(2*bytes + waiting))
 		if err != nil {
 			return e.failWith(err)
 		}
-		if waiting < maxTightWaitBytes || waiting < maxWaitBytes && free >= tightBytes {
+		if free < tightBytes {
+			limit = maxTightWaitBytes
+			e.mu.Lock()
+			e.turnover = 0 // so that the owner's log stays short too
+			e.mu.Unlock()
+		}
+		if waiting < limit {
 			return nil
 		}
 		e.flushDue.Notify()
@@ -42,6 +68,7 @@ func (e *Engine) AwaitRoom(bytes int) error {
 func (e *Engine) Apply(index uint64, b Batch) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.turnover.note(int64(b.Size()), b.Freed)
 	for _, c := range b.Changes {
 		if old := e.recent.add(c); c.Stored == nil {
 			b.Freed -= int64(len(old.Stored)) // Badger never had it
@@ -50,7 +77,7 @@ func (e *Engine) Apply(index uint64, b Batch) {
 	}
 	e.reclaimer.garbage.Add(max(b.Freed, 0))
 	e.applied, e.idle = index, false
-	if e.unflushed >= maxReplayBytes || e.recent.waiting.bytes >= flushBytes {
+	if e.turnover.flushDue(e.recent.waiting.bytes, e.unflushed) {
 		e.flushDue.Notify()
 	}
 }

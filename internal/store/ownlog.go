@@ -12,8 +12,8 @@ import (
 
 const (
 	logName = "log"
-	// maxKeptBuffer is the largest buffer that stays allocated between two commits.
-	maxKeptBuffer = 2 << 20
+	// maxKeptBuffer is the largest buffer that stays allocated between two commits of a busy unit. It holds a full batch.
+	maxKeptBuffer = 8 << 20
 )
 
 // An ownLog is a commit log that serves one engine. A commit waits only for the log.

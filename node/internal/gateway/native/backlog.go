@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	"github.com/postroad-mq/postroad/internal/wake"
@@ -59,6 +60,9 @@ func (b *backlog) tryAdd(t wire.Type, payload []byte) bool {
 			return false
 		}
 		b.reserved += more
+	}
+	if len(payload) > cap(b.frames)-start {
+		b.frames = slices.Grow(b.frames, start+len(payload)) // append would copy a large buffer four times to double it
 	}
 	b.frames = append(wire.Begin(b.frames, t), payload...)
 	wire.End(b.frames[start:])
