@@ -23,38 +23,35 @@ var ReportsQueue = Name{Kind: Reports}
 // those that it relayed, and its totals must still add up.
 const uncounted = "-"
 
-// forCustody returns the queue and the record with which Append goes on.
-func (q *Queue) forCustody(e *message.Entry, h *message.Header) (*Queue, *message.Entry, *message.Header) {
-	u, role := q.unit, h.Custody.Role
-	switch {
-	case role.IsControl():
-		if q.name.Kind == Local {
-			q = u.tx.Queue(ReportsQueue)
-			u.noteCustodyWork()
-		}
-		e = new(*e)
-		e.For = uncounted
-	case role == message.NoCustody && q.policy.Custody.On && h.Origin == u.opts.Node && !h.Transient:
-		e, h = new(*e), new(*h)
-		message.Restamp(e, h, message.Stamp{Role: message.CustodyUnnumbered})
+// forControl returns the queue and the entry with which a probe or a report is stored.
+func (q *Queue) forControl(e message.Entry) (*Queue, *message.Entry) {
+	if u := q.unit; q.name.Kind == Local {
+		q = u.tx.Queue(ReportsQueue)
+		u.noteCustodyWork()
 	}
-	return q, e, h
+	e.For = uncounted
+	return q, &e
 }
 
-// numbered returns an unnumbered message as it is sent.
-func (f *Flow) numbered(r ref) (message.Entry, message.Header) {
+// takesIntoCustody reports whether a message enters custody as it is appended to q.
+func (q *Queue) takesIntoCustody(h *message.Header) bool {
+	return q.policy.Custody.On && h.Custody.Role == message.NoCustody && h.Origin == q.unit.opts.Node && !h.Transient
+}
+
+// numbered returns an unnumbered message as it is sent, in the memory of the stamper.
+func (f *Flow) numbered(r ref, stamper *message.Stamper) (message.Entry, message.Header) {
 	var h message.Header
 	r.header(&h)
 	e, at := r.entry(), f.position(r.seq)
-	message.Restamp(&e, &h, message.Stamp{Role: message.CustodyNumbered, Stream: at.Epoch, Number: int64(at.Seq)})
+	stamper.Restamp(&e, &h, message.Stamp{Role: message.CustodyNumbered, Stream: at.Epoch, Number: int64(at.Seq)})
 	return e, h
 }
 
-// outgoing returns a message as it is sent.
+// outgoing returns a message as it is sent. Its record is valid until the unit stamps another.
 func (f *Flow) outgoing(r ref) Outgoing {
 	out := Outgoing{f.position(r.seq), r.entry(), r.slot().spooled}
 	if r.slot().custody == message.CustodyUnnumbered {
-		out.Entry, _ = f.numbered(r)
+		out.Entry, _ = f.numbered(r, &f.Unit().stamper)
 	}
 	return out
 }
@@ -67,14 +64,14 @@ func (f *Flow) handOver(r ref) {
 	switch {
 	case r.slot().custody != message.CustodyUnnumbered:
 	case f.lane.queue.policy.Custody.Copies:
-		f.keepCopy(r)
+		f.keepCopy(r, &f.Unit().stamper)
 	case r.seq/custody.BlockNumbers != f.delivered.Seq/custody.BlockNumbers:
 		f.extendStream(r.seq) // so that the destination is told now and then what it may forget
 	}
 }
 
-func (f *Flow) keepCopy(r ref) (message.Entry, message.Header) {
-	e, h := f.numbered(r)
+func (f *Flow) keepCopy(r ref, stamper *message.Stamper) (message.Entry, message.Header) {
+	e, h := f.numbered(r, stamper)
 	tx := &f.Unit().tx
 	tx.Append(tx.Queue(copiesName(f.lane.queue.name.Queue, h.Custody.Stream)), &e, &h)
 	f.extendStream(r.seq)
@@ -106,7 +103,7 @@ func (tx *Tx) UnbindCustody(m *Stored) bool {
 		return false
 	}
 	if m.Header.Custody.Role == message.CustodyUnnumbered {
-		m.Entry, m.Header = l.flow.keepCopy(m.ref)
+		m.Entry, m.Header = l.flow.keepCopy(m.ref, new(message.Stamper))
 	}
 	return true
 }

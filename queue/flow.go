@@ -100,7 +100,7 @@ func (f *Flow) Held() (messages int64) {
 }
 
 // ReadWhile offers the next messages to take, and moves on past each that it takes. take runs with the unit locked,
-// and must not change the records.
+// and must neither change nor keep the records.
 func (f *Flow) ReadWhile(take func(Outgoing) bool) {
 	f.whileOpen(func() {
 		l, u := f.lane, f.Unit()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,6 +54,7 @@ func (h *hop) offered(maxBytes int) (out []Outgoing) {
 		if maxBytes < 0 && len(out) > 0 {
 			return false
 		}
+		m.Record = slices.Clone(m.Record)
 		out = append(out, m)
 		return true
 	})

@@ -131,7 +131,13 @@ func (tx *Tx) SetPaused(q *Queue, paused bool) {
 // Append adds a message to q, whether or not there is room: see Admit. h is the decoded header of e's record, which
 // is copied. A spooled body must be in the unit's spool, pinned or already referred to.
 func (tx *Tx) Append(q *Queue, e *message.Entry, h *message.Header) {
-	q, e, h = q.current().forCustody(e, h)
+	q = q.current()
+	if h.Custody.Role.IsControl() {
+		q, e = q.forControl(*e)
+	} else if q.takesIntoCustody(h) {
+		e, h = new(*e), new(*h)
+		tx.unit.stamper.Restamp(e, h, message.Stamp{Role: message.CustodyUnnumbered})
+	}
 	q.lane(h.Priority, h.Transient).append(e, h)
 	q.counts.In += h.Count()
 	if q.name.Kind == Group || q.name.Kind == Local && !q.isDeadLetters() {

@@ -84,6 +84,7 @@ type Unit struct {
 	journal          *journal
 	toDispatch       set[*Queue] // whose dispatch stopped to let others have the lock
 	toRepair         set[*lane]  // in which a read has met damage
+	stamper          message.Stamper
 	custodyWork      bool
 	failure          error
 	closing          bool

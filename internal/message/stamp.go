@@ -56,14 +56,20 @@ func readStamp(in *binenc.Reader) Stamp {
 
 // Restamp gives a record and its decoded header another stamp, and leaves the bytes of the old record as they are.
 // It does nothing to a header that is within 19 bytes of its limit and has no stamp yet.
-func Restamp(e *Entry, h *Header, s Stamp) {
+func Restamp(e *Entry, h *Header, s Stamp) { new(Stamper).Restamp(e, h, s) }
+
+// A Stamper restamps one record after another in the same memory.
+type Stamper struct{ buf []byte }
+
+// Restamp is like the function of that name, but the new record is valid only until the next call.
+func (st *Stamper) Restamp(e *Entry, h *Header, s Stamp) {
 	before := h.Custody
 	if s == before {
 		return
 	}
 	h.Custody = s
-	if record, err := Encode(h, e.Record.Body()); err == nil {
-		e.Record = record
+	if record, err := Append(st.buf[:0], h, e.Record.Body()); err == nil {
+		e.Record, st.buf = record, record
 	} else {
 		h.Custody = before
 	}
