@@ -1,25 +1,63 @@
 package serve
 
 import (
+	"context"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"time"
+
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
-	maxGarbageBytes = 40 << 20
-	minGCPercent    = 30
+	garbageBytes = 40 << 20
+	minGCPercent = 30
+	// minHeapBytes is the heap below which Go counts its percentage as if it had this size.
+	minHeapBytes = 4 << 20
+	// A node is busy if it has allocated this much since the tick before the last.
+	busyBytes = 64 << 20
 )
 
-// paceCollector keeps garbage from doubling a busy node's memory, as Go's default would let it. A large heap here is
-// mostly buffers without pointers, so collecting it more often costs little. Unlike a memory limit, this cannot make
-// a node that needs more spend its time collecting. GOGC overrides it.
-func paceCollector() {
+// paceCollector lets a node gather about garbageBytes between two collections, until ctx ends. Go's default is as much
+// as the live heap. That would double a large node's memory, and have a small, busy one collect all the time and fault
+// its pages in again. A small node that is not busy keeps the default.
+//
+// Unlike a memory limit, this cannot make a node that needs more spend its time collecting. GOGC overrides it.
+func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	percent := 100 * maxGarbageBytes / max(live[0].Value.Uint64(), maxGarbageBytes)
-	debug.SetGCPercent(int(max(percent, minGCPercent)))
+	tick, collected := time.NewTicker(time.Second), wake.New()
+	defer tick.Stop()
+	afterNextCollection(collected)
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
+	var atTick, atTickBefore uint64
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-collected:
+			afterNextCollection(collected)
+			metrics.Read(samples)
+		case <-tick.C:
+			metrics.Read(samples)
+			atTickBefore, atTick = atTick, samples[1].Value.Uint64()
+		}
+		allocated := samples[1].Value.Uint64() - atTickBefore
+		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64(), allocated >= busyBytes))
+	}
+}
+
+func afterNextCollection(collected wake.Signal) {
+	runtime.AddCleanup(new([32]byte), wake.Signal.Notify, collected) // a smaller object may share its memory with a live one
+}
+
+func gcPercent(liveBytes uint64, busy bool) int {
+	percent := max(100*garbageBytes/max(liveBytes, minHeapBytes), minGCPercent)
+	if !busy {
+		percent = min(percent, 100)
+	}
+	return int(percent)
 }

@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -105,12 +104,9 @@ func watchHangups() <-chan os.Signal {
 // serve reloads at each SIGHUP, until ctx ends.
 func serve(ctx context.Context, hangups <-chan os.Signal, logger *slog.Logger, reload func() error) {
 	notifySystemd(logger, "READY=1")
-	tick := time.NewTicker(time.Second)
-	defer tick.Stop()
+	go paceCollector(ctx)
 	for {
 		select {
-		case <-tick.C:
-			paceCollector()
 		case <-ctx.Done():
 			notifySystemd(logger, "STOPPING=1")
 			return
