@@ -9,3 +9,6 @@ func SyncData(f *os.File) error { return f.Sync() }
 
 // Uncache does nothing on this system.
 func Uncache(*os.File) {}
+
+// UncacheStart does nothing here.
+func UncacheStart(*os.File, int64) {}

@@ -53,6 +53,10 @@ func (f *Follower) ReadAt(ctx context.Context, b []byte, offset int64) error {
 	return err
 }
 
+// Uncache says that no one is likely to read the bytes below end again. The system can then use their memory for the
+// rest of the body.
+func (f *Follower) Uncache(end int64) { durable.UncacheStart(f.file, min(end, f.part.hashed.Load())) }
+
 // Wait returns nil once the part has matched its hash and become a body.
 func (f *Follower) Wait(ctx context.Context) error {
 	select {

@@ -60,9 +60,9 @@ type Part struct {
 	unpaced int // bytes
 	err     error
 
-	hasher *blake3.Hasher // these three belong to the background goroutine until it has stopped
-	hashed int64
+	hasher *blake3.Hasher // these two belong to the background goroutine until it has stopped
 	buf    []byte
+	hashed atomic.Int64 // only it adds to this
 
 	wake, stop, stopped chan struct{}
 	ending              sync.Once
@@ -207,7 +207,7 @@ func (p *Part) readRanges() ranges.Set {
 }
 
 func (p *Part) hashTo(end int64, stop <-chan struct{}) error {
-	for p.hashed < end {
+	for at := p.hashed.Load(); at < end; {
 		select {
 		case <-stop:
 			return nil
@@ -216,12 +216,12 @@ func (p *Part) hashTo(end int64, stop <-chan struct{}) error {
 		if p.buf == nil {
 			p.buf = make([]byte, 128<<10)
 		}
-		chunk := p.buf[:min(int64(len(p.buf)), end-p.hashed)]
-		if _, err := p.file.ReadAt(chunk, p.hashed); err != nil {
+		chunk := p.buf[:min(int64(len(p.buf)), end-at)]
+		if _, err := p.file.ReadAt(chunk, at); err != nil {
 			return err
 		}
 		_, _ = p.hasher.Write(chunk) // it cannot fail
-		p.hashed += int64(len(chunk))
+		at = p.hashed.Add(int64(len(chunk)))
 	}
 	return nil
 }
@@ -280,7 +280,7 @@ func (p *Part) publish(size int64, want message.Hash) (*Pin, error) {
 		return nil, err
 	}
 	hash := message.Hash(p.hasher.Sum(nil))
-	if p.hashed != size || want != (message.Hash{}) && want != hash {
+	if p.hashed.Load() != size || want != (message.Hash{}) && want != hash {
 		return nil, ErrMismatch
 	}
 	s := p.spool

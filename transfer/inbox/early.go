@@ -110,6 +110,7 @@ func (e *earlyCopy) fill(ctx context.Context, dir *folder.Folder, token string, 
 		if err := dir.Part(token).Write(ctx, at, bytes.NewReader(chunk), attrs); err != nil {
 			return err
 		}
+		e.source.Uncache(at)
 	}
 	return e.source.Wait(ctx)
 }
