@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/channel/internal/link"
@@ -15,6 +16,8 @@ import (
 const (
 	// lineHeadStart is how long a line is tried alone, before the next is tried beside it.
 	lineHeadStart = 1500 * time.Millisecond
+	// replicaHeadStart is the same for the lines to a node's replicas, of which only the leader's answers.
+	replicaHeadStart = 20 * time.Millisecond
 	// probeEvery is how often better lines than the one in use are tried.
 	probeEvery = 3 * time.Second
 	// dialTimeout ends a dial that has had no answer. A new one is quicker than its ever slower retransmissions.
@@ -71,7 +74,11 @@ func (m *Manager) dial(ctx context.Context, channel *plan.Channel, lines []plan.
 // dialLines returns the first link that any line yields. Better lines get a head start.
 func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []plan.Line) (*link.Link, string, error) {
 	peer := channel.Peer(m.opts.Self)
-	l, line, err := stagger.First(ctx, lines, lineHeadStart, func(ctx context.Context, line plan.Line) (*link.Link, error) {
+	headStart := lineHeadStart
+	if m.leadToReplicas(peer, lines) {
+		headStart = replicaHeadStart
+	}
+	l, line, err := stagger.First(ctx, lines, headStart, func(ctx context.Context, line plan.Line) (*link.Link, error) {
 		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 		defer cancel()
 		return m.endpoint.Load().Dial(ctx, link.Target{
@@ -81,4 +88,12 @@ func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []
 		})
 	}, func(late *link.Link) { late.Close("another line answered first") })
 	return l, line.Address, err
+}
+
+// leadToReplicas reports whether the lines are those of the peer's replicas, so that none is better than another.
+func (m *Manager) leadToReplicas(peer string, lines []plan.Line) bool {
+	node := m.network.Load().Node(peer)
+	return node != nil && !slices.ContainsFunc(lines, func(line plan.Line) bool {
+		return !slices.ContainsFunc(node.Replicas, func(r *plan.Replica) bool { return r.Advertise == line.Address })
+	})
 }

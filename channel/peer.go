@@ -215,7 +215,7 @@ func (p *peer) startDial(channel *plan.Channel, s *session) {
 		lines = lines[:max(lineIndex(lines, s.ours.Line), 0)]
 	}
 	p.dialAt = time.Time{}
-	if len(lines) == 0 || s != nil && !s.dialled {
+	if len(lines) == 0 || s != nil && (!s.dialled || p.manager.leadToReplicas(p.name, lines)) {
 		return
 	}
 	ctx, cancel := context.WithCancel(p.manager.ctx)

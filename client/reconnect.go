@@ -61,6 +61,9 @@ func (c *Client) detach(l *link, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.link, l.lost = nil, true
+	if c.node.Replicated {
+		c.target = c.target.Avoiding(l.conn)
+	}
 	for _, answer := range l.calls {
 		answer(nil, errLost)
 	}

@@ -109,6 +109,7 @@ func (p *parser) complete(node *plan.Node) {
 		!strings.Contains(unalias(p.at(&node.Listen)).Value, ":") {
 		node.Listen = net.JoinHostPort("", portOf(node.Listen))
 	}
+	p.completeReplicas(node)
 	node.Advertise = cmp.Or(node.Advertise, node.Listen)
 }
 

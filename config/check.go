@@ -22,6 +22,7 @@ func (p *parser) check(n *plan.Network) {
 	for _, node := range n.Nodes {
 		p.checkCase(nodes, "node", node.Name, p.at(node))
 		p.checkListeners(n, node)
+		p.checkReplicas(n, node)
 		for _, q := range node.Queues {
 			p.checkQueue(n, node, q)
 		}

@@ -27,6 +27,8 @@ var inboxShape = pointerTo(func() *plan.Inbox { return &plan.Inbox{Path: "{name}
 			listOf(checked(checkArgument)), func(i *plan.Inbox) *[]string { return &i.Exec }),
 		key("exec_timeout", "How long one run of exec may take.",
 			period, func(i *plan.Inbox) *time.Duration { return &i.ExecTimeout }),
+		key("shared", "Every replica of the node mounts this folder.",
+			boolean, func(i *plan.Inbox) *bool { return &i.Shared }),
 	)))
 
 // outboxKeys returns the keys that the outboxes of queues and of topics share.
@@ -46,6 +48,8 @@ func outboxKeys[T any](outbox func(*T) *plan.Outbox) []field[T] {
 			filePath, func(o *T) *string { return &outbox(o).Archive }),
 		key("receipt", "A queue that is told what becomes of each file.",
 			checked(checkReceiptAddress), func(o *T) *string { return &outbox(o).Receipt }),
+		key("shared", "Every replica of the node mounts this folder.",
+			boolean, func(o *T) *bool { return &outbox(o).Shared }),
 	}
 }
 

@@ -70,6 +70,8 @@ var roleShape = object("a role", roleKeys...)
 var nodeShape = object("a node", append([]field[draft]{
 	key("role", "The role whose keys it starts from.",
 		checked(nameOf("role")), func(d *draft) *string { return &d.Role }),
+	key("replicas", "The 3 or 5 machines that run it, by name. One leads, and another takes over if it fails.",
+		named(replicaShape.schema, checkReplicaName, (*parser).readReplica), itself),
 }, roleKeys...)...)
 
 var uplinkShape = shape[[]*yaml.Node]{channelSettingsShape.schema, func(p *parser, n *yaml.Node, into *[]*yaml.Node) {

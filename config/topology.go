@@ -229,6 +229,9 @@ func (w *wiring) chooseLines(c *plan.Channel) {
 }
 
 func linesTo(d *draft) []plan.Line {
+	if len(d.Replicas) > 0 {
+		return linesToReplicas(d.Node)
+	}
 	if d.Listen == "" || !diallable(d.Advertise) {
 		return nil
 	}

@@ -27,6 +27,7 @@ type folders struct {
 	session  *session.Session
 	units    *units.Set
 	stateDir string
+	turn     uint64 // see inbox.Options
 	log      *slog.Logger
 
 	mu      sync.Mutex               // guards running
@@ -84,7 +85,7 @@ func (f *folders) apply(self *plan.Node) {
 func (f *folders) open(s folderSettings) mover {
 	unit := func() (*queue.Unit, error) { return f.units.Get(s.unit) }
 	if s.inbox != nil {
-		return inbox.Open(inbox.Options{Inbox: *s.inbox, Queue: s.queue, OpenUnit: unit, StateDir: f.stateDir, Log: f.log})
+		return inbox.Open(inbox.Options{Inbox: *s.inbox, Queue: s.queue, Turn: f.turn, OpenUnit: unit, StateDir: f.stateDir, Log: f.log})
 	}
 	return outbox.Open(outbox.Options{
 		NodeOutbox: s.outbox, Put: filePutter{f.session, s.outbox.Queue}.put, OpenUnit: unit, StateDir: f.stateDir, Log: f.log,

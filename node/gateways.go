@@ -7,6 +7,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/node/internal/accept"
 	"github.com/postroad-mq/postroad/node/internal/console"
+	"github.com/postroad-mq/postroad/node/internal/front"
 	"github.com/postroad-mq/postroad/node/internal/gateway"
 	"github.com/postroad-mq/postroad/node/internal/gateway/amqp"
 	"github.com/postroad-mq/postroad/node/internal/gateway/memory"
@@ -17,7 +18,7 @@ import (
 	"github.com/postroad-mq/postroad/node/internal/gateway/zeromq"
 )
 
-const clientKey = "client"
+const clientKey = front.ClientKey
 
 // A gatewayEntry is one kind of listener for applications.
 type gatewayEntry struct {
@@ -37,7 +38,7 @@ func gatewayTable(parts listenerParts) []gatewayEntry {
 		address: func(n *plan.Node) string { return cmp.Or(n.Client, parts.defaultClient, plan.DefaultClient) },
 		serve:   native.NewServer(node).Serve,
 	}, {
-		key:     "http",
+		key:     front.HTTPKey,
 		address: func(n *plan.Node) string { return n.HTTP },
 		serve:   web.Server{Node: node, Ops: parts.ops, Mounts: mounts}.Serve,
 	}, {

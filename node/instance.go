@@ -43,6 +43,7 @@ type instance struct {
 	log       *slog.Logger
 	recentLog *logs.Buffer
 	dir       *datadir.Dir
+	lead      *leadership   // nil on a node without replicas
 	identity  *pki.Identity // nil on a node with no channels and no TLS
 
 	events       *events.Recorder
@@ -75,12 +76,12 @@ type instance struct {
 }
 
 // startInstance starts a node from its own network file, or from the revision that has replaced that.
-func startInstance(own *plan.Network, name string, opts Options) (*instance, error) {
+func startInstance(own *plan.Network, name string, opts Options, lead *leadership) (*instance, error) {
 	if _, err := own.FindNode(name); err != nil {
 		return nil, err
 	}
 	recentLog := logs.NewBuffer()
-	n := &instance{name: name, recentLog: recentLog, log: recentLog.Tee(cmp.Or(opts.Logger, slog.Default()).With("node", name)), ops: admin.Mux{}}
+	n := &instance{name: name, lead: lead, recentLog: recentLog, log: recentLog.Tee(cmp.Or(opts.Logger, slog.Default()).With("node", name)), ops: admin.Mux{}}
 	if err := n.start(own, opts); err != nil {
 		return nil, errors.Join(err, n.close())
 	}
@@ -92,16 +93,20 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 	if err := n.loadIdentity(own); err != nil { // first, so that a node without a certificate leaves no data folder
 		return err
 	}
-	n.dir, err = datadir.Open(own.Node(n.name).DataDir, n.name)
+	var closeDir func() error
+	n.dir, closeDir, err = n.lead.openDir(own.Node(n.name))
 	if err != nil {
 		return err
 	}
-	n.onClose(n.dir.Close)
+	n.onClose(closeDir)
 	resumed, damage, err := n.resume(own, opts)
 	if err != nil {
 		return err
 	}
-	network := resumed.Network()
+	network, err := n.lead.localize(resumed.Network())
+	if err != nil {
+		return err
+	}
 	self := network.Node(n.name)
 	if err := n.loadIdentity(network); err != nil {
 		return err
@@ -133,6 +138,7 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 	// Every port is bound before anything moves, so a node that cannot start has sent nothing.
 	n.listeners = newListeners(listenerParts{
 		sessions: n.sessions, ops: n.ops, view: n.router.View, identity: n.identity, log: n.log, defaultClient: opts.ClientAddress,
+		behindFront: n.lead != nil,
 	})
 	n.onStop(n.listeners.close)
 	if err := n.listeners.bind(self); err != nil {
@@ -148,7 +154,7 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 	if err := n.broker.Start(); err != nil {
 		return err
 	}
-	n.folders = &folders{session: n.sessions.Trusted(), units: n.units, stateDir: n.dir.StateDir("inboxes"), log: n.log}
+	n.folders = &folders{session: n.sessions.Trusted(), units: n.units, stateDir: n.dir.StateDir("inboxes"), turn: n.lead.turn(), log: n.log}
 	n.folders.apply(self)
 	n.onStop(n.folders.close)
 	n.onStop(remote.NewAgent(n.remoteParts()).Close)
@@ -157,7 +163,9 @@ func (n *instance) start(own *plan.Network, opts Options) (err error) {
 	n.listeners.serve()
 	n.onStop(n.listeners.close) // again, so that they are the first to stop
 	n.run(n.rollout.Run)        // last, as it may reload the node at once
-	n.log.Info("ready", "client", n.listeners.clientAddress(), "data", self.DataDir)
+	if n.lead == nil {          // a replica has been ready since before it led
+		n.log.Info("ready", "client", n.listeners.clientAddress(), "data", self.DataDir)
+	}
 	return nil
 }
 
@@ -179,6 +187,7 @@ func (n *instance) buildCore(network *plan.Network) (err error) {
 	custodyWork, auditWork := wake.New(), wake.New()
 	n.units = units.New(queue.Options{
 		Node: n.name, Host: unitHost{n}, CustodyWork: custodyWork, AuditWork: auditWork, AuditsBytes: unitHost{n}.auditsBytes, Log: n.log,
+		Replicas: n.lead.stores(),
 	}, n.dir.UnitDir)
 	n.onClose(n.units.Close)
 	n.channels, err = channel.Open(channel.Options{
@@ -258,12 +267,14 @@ func (n *instance) registerOperations() {
 	operate.Register(n.ops, operate.Parts{
 		Router: n.router, Rerouter: n.rerouter, Links: n.links, Clusters: n.clusters, Units: n.units, Channels: n.channels,
 		Pauses: pauses, Broker: n.broker, Calls: n.calls, Sessions: n.sessions, Events: n.events, Identity: n.identity, Problems: n.problems,
+		Replicas: n.lead.replicas,
 	})
 	n.broker.RegisterOperations(n.ops)
 	admin.ReadLog.Handle(n.ops, n.recentLog.Read)
 	remote.RegisterManager(n.ops, n.remoteParts())
 	admin.DismissReset.Handle(n.ops, n.resets.Dismiss)
 	n.rollout.Register(n.ops)
+	n.lead.register(n.ops, n.name)
 	admin.Reload.Handle(n.ops, func(context.Context, admin.None) (admin.None, error) { return admin.None{}, n.reloadForClient() })
 }
 
@@ -295,7 +306,7 @@ func (n *instance) recordOperation(r admin.Record) {
 
 // problems returns what needs attention in the parts that package operate does not look at.
 func (n *instance) problems() []admin.Problem {
-	return slices.Concat(n.folders.problems(), n.broker.Problems(), n.reloadProblems(),
+	return slices.Concat(n.folders.problems(), n.broker.Problems(), n.reloadProblems(), n.lead.problems(),
 		n.destinations.Problems(), n.resets.Problems(), n.audit.problems(), abandonedFolders(n.dir, n.router.View().Network))
 }
 

@@ -31,10 +31,11 @@ type listenerParts struct {
 	identity      *pki.Identity // nil on a node with no channels and no TLS
 	log           *slog.Logger
 	defaultClient string // Options.ClientAddress
+	behindFront   bool   // the replica holds the addresses, and passes connections to admit
 }
 
 // listeners keeps a port open for each gateway that the network file turns on. A start or a reload calls bind, which
-// may fail, and then serve. Only clientAddress may run at the same time as another method.
+// may fail, and then serve. Only clientAddress and admit may run at the same time as another method.
 type listeners struct {
 	parts    listenerParts
 	gateways []gatewayEntry
@@ -45,8 +46,9 @@ type listeners struct {
 	stop    context.CancelFunc
 	serving sync.WaitGroup
 
-	mu     sync.Mutex // guards client
+	mu     sync.Mutex // guards this group
 	client string
+	ports  map[string]*accept.Port // by the gateway's key
 }
 
 type listener struct {
@@ -103,8 +105,11 @@ func (l *listeners) listen(g gatewayEntry, self *plan.Node) (*accept.Port, error
 	if self.TLS != nil {
 		secure = l.parts.identity.ListenerConfig()
 	}
-	port, err := accept.Listen(g.address(self),
-		accept.Options{MaxConnections: accept.MaxConnections, TLS: secure, Log: l.parts.log})
+	options := accept.Options{MaxConnections: accept.MaxConnections, TLS: secure, Log: l.parts.log}
+	if l.parts.behindFront {
+		return accept.Unbound(g.address(self), options), nil
+	}
+	port, err := accept.Listen(g.address(self), options)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return nil, fmt.Errorf("%w; stop what is using it, or change `%s` of node %s", err, g.key, self.Name)
@@ -153,10 +158,26 @@ func (l *listeners) serve() {
 	l.current, l.next = l.next, nil
 	l.mu.Lock()
 	l.client = l.current[clientKey].port.Addr().String()
+	l.ports = map[string]*accept.Port{}
+	for key, open := range l.current {
+		l.ports[key] = open.port
+	}
 	l.mu.Unlock()
 	for _, serve := range start { // last, because a client may at once ask for a reload
 		l.serving.Go(serve)
 	}
+}
+
+// admit hands a connection to the gateway with this key, or closes it if that is off.
+func (l *listeners) admit(key string, conn net.Conn) {
+	l.mu.Lock()
+	port := l.ports[key]
+	l.mu.Unlock()
+	if port == nil {
+		conn.Close()
+		return
+	}
+	port.Admit(conn)
 }
 
 // clientAddress returns where the native protocol is served.

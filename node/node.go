@@ -29,13 +29,17 @@ type Options struct {
 	// AllowDirs and AllowExec are the folders below which a pushed network file may name folders and programs, beyond
 	// what the node's own file names. Folders beside that file and beside the data need no mention.
 	AllowDirs, AllowExec []string
+	// Replica says which of the node's `replicas` this is. It is empty for a node that has none.
+	Replica string
 }
 
 // Node is a running node. It is safe for concurrent use.
 type Node struct {
-	name     string
-	stop     context.CancelFunc
-	watching sync.WaitGroup
+	name         string
+	stop         context.CancelFunc
+	watching     sync.WaitGroup
+	replica      *replicaHost // if set, it runs the instances, and the other fields are unused
+	closeReplica func() error
 
 	mu      sync.Mutex // guards running
 	running *instance  // the latest, which may be closed
@@ -47,7 +51,14 @@ func Start(network *config.Network, name string, opts Options) (*Node, error) {
 	if net == nil {
 		return nil, errors.New("the network was not loaded; get it from config.Load")
 	}
-	running, err := startInstance(net, name, opts)
+	if self := net.Node(name); opts.Replica != "" || self != nil && len(self.Replicas) > 0 {
+		host, err := startReplica(net, name, opts)
+		if err != nil {
+			return nil, err
+		}
+		return &Node{replica: host, closeReplica: sync.OnceValue(host.close)}, nil
+	}
+	running, err := startInstance(net, name, opts, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -65,13 +76,26 @@ func (n *Node) current() *instance {
 
 // Reload reads the network file and the certificates again, and applies them without disturbing what has not
 // changed. If it returns an error, nothing has changed.
-func (n *Node) Reload() error { return n.current().reload() }
+func (n *Node) Reload() error {
+	if n.replica != nil {
+		return n.replica.reload()
+	}
+	return n.current().reload()
+}
 
 // ClientAddress returns the address at which the node serves clients.
-func (n *Node) ClientAddress() string { return n.current().listeners.clientAddress() }
+func (n *Node) ClientAddress() string {
+	if n.replica != nil {
+		return n.replica.clientAddress()
+	}
+	return n.current().listeners.clientAddress()
+}
 
 // Close stops the node: first its listeners, then its channels, and last its stores. Calling it again does nothing.
 func (n *Node) Close() error {
+	if n.replica != nil {
+		return n.closeReplica()
+	}
 	n.stop()
 	n.watching.Wait()
 	return n.current().close()

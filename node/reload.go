@@ -18,7 +18,10 @@ import (
 func (n *instance) reload() error {
 	err := n.rollout.Reload()
 	n.refusedReload.Store(&err)
-	return err
+	if err != nil {
+		return err
+	}
+	return n.lead.reloaded(n.rollout.OwnFile())
 }
 
 // reloadProblems reports a refused reload until one succeeds. The same file may keep the node from starting again.
@@ -42,6 +45,13 @@ func (n *instance) apply(network *plan.Network) error {
 		return fault.New(fault.Closed, "node %s has stopped", n.name)
 	}
 	before := n.router.View().Network
+	if err := n.lead.checkReload(before, network, n.name); err != nil {
+		return err
+	}
+	network, err := n.lead.localize(network)
+	if err != nil {
+		return err
+	}
 	identity, err := n.checkReload(before, network)
 	if err != nil {
 		return err

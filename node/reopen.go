@@ -41,7 +41,7 @@ func (n *Node) reopenAfterFailures(ctx context.Context, opts Options) {
 		}
 		for {
 			pause = min(max(2*pause, minReopenPause), maxReopenPause)
-			fresh, err := startInstance(network, n.name, opts)
+			fresh, err := startInstance(network, n.name, opts, nil)
 			if err == nil {
 				fresh.events.Record(event.Event{Kind: event.UnitReopened, Text: fmt.Sprintf("reopened after a failure of %v", cause)})
 				n.mu.Lock()

@@ -24,9 +24,13 @@ func (n *instance) resume(own *plan.Network, opts Options) (start *rollout.Start
 	damaged := func(text string) {
 		found = append(found, event.Event{Kind: event.Damage, Text: fmt.Sprintf("unit %s: %s; check the disk", plan.DefaultUnit, text)})
 	}
-	readErr := queue.ReadNotes(n.dir.UnitDir(plan.DefaultUnit), n.log, damaged, func(notes queue.NoteReader) {
-		start, err = rollout.Resume(own, n.name, site, notes)
-	})
+	read := func(notes queue.NoteReader) { start, err = rollout.Resume(own, n.name, site, notes) }
+	var readErr error
+	if n.lead != nil {
+		readErr = n.lead.readNotes(read)
+	} else {
+		readErr = queue.ReadNotes(n.dir.UnitDir(plan.DefaultUnit), n.log, damaged, read)
+	}
 	if readErr != nil {
 		readErr = fmt.Errorf("cannot read which revision this node runs, from unit %s: %w", plan.DefaultUnit, readErr)
 	}

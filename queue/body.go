@@ -15,7 +15,8 @@ import (
 )
 
 // maxCheckedBytes is the largest body that is hashed before a consumer may read it. A larger one would keep the
-// consumer waiting, so it is left to the check that the client and the inbox make as they read.
+// consumer waiting, so it is left to the check that the client and the inbox make as they read. A replica
+// checks every body, since it can mend one.
 const maxCheckedBytes = 64 << 20
 
 // unreadableWait is how long a message waits after its body could not be read.
@@ -39,7 +40,7 @@ func (c *Consumer) Open(tag uint64) (io.ReadSeekCloser, error) {
 	if !h.Spooled {
 		return nil, c.errLeaseLost()
 	}
-	f, err := u.spool.Open(h.Hash, h.Size, !checked && h.Size <= maxCheckedBytes)
+	f, err := u.spool.Open(h.Hash, h.Size, !checked && (h.Size <= maxCheckedBytes || u.opts.Replicas != nil))
 	if errors.Is(err, spool.ErrMismatch) {
 		return nil, c.dropDamaged(tag, h.ID, err)
 	} else if err != nil {

@@ -108,8 +108,9 @@ func (c *committer) take() batch {
 }
 
 // sync writes the batch that was just taken. It gives up the lock meanwhile, so that the next batch can fill.
-func (c *committer) sync() error {
-	if c.disk.Seal() {
+// If someone awaits it, replicas are asked even about an empty one.
+func (c *committer) sync(awaited bool) error {
+	if c.disk.Seal() || awaited && c.disk.Shared() {
 		c.mu.Unlock()
 		began := time.Now()
 		err := c.disk.Commit()

@@ -226,6 +226,10 @@ func (f *Flow) Refuse(seq uint64, reason string, done func(error)) {
 
 // Abandon is Refuse for any reason. For a message that is gone already, it only waits until that is synced.
 func (f *Flow) Abandon(seq uint64, reason string, done func(error)) {
+	if err := f.mendBody(seq); err != nil {
+		done(err)
+		return
+	}
 	l, u := f.lane, f.Unit()
 	err := u.Update(func(tx *Tx) error {
 		u.trimCache()

@@ -6,19 +6,20 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/store"
 )
 
 // The first byte of a key says what it holds. Numbers are big endian, so that keys sort by them.
 const (
-	unitKey       = "u" // the clock and the unit's totals
-	lanePrefix    = "l" // lane: its name, cursor and totals
-	segmentPrefix = "s" // lane, last number, totals: the records
-	statePrefix   = "t" // lane, last number: which records are done or waiting for a retry
-	timerPrefix   = "w" // time, lane, last number: the segment needs a look then
-	termPrefix    = "i" // term, lane, last number: the segment has a record with this term
-	bodyPrefix    = "b" // hash: how many records refer to this body of the spool
-	notePrefix    = "n" // table, key: see tables.go
-	auditPrefix   = "a" // table, key: see tables_audit.go
+	unitKey       = "u"              // the clock and the unit's totals
+	lanePrefix    = "l"              // lane: its name, cursor and totals
+	segmentPrefix = "s"              // lane, last number, totals: the records
+	statePrefix   = "t"              // lane, last number: which records are done or waiting for a retry
+	timerPrefix   = "w"              // time, lane, last number: the segment needs a look then
+	termPrefix    = "i"              // term, lane, last number: the segment has a record with this term
+	bodyPrefix    = store.BodyPrefix // hash: how many records refer to this body of the spool
+	notePrefix    = "n"              // table, key: see tables.go
+	auditPrefix   = "a"              // table, key: see tables_audit.go
 )
 
 func key(prefix string, numbers ...uint64) string {

@@ -68,7 +68,7 @@ func (u *Unit) commit() (batch, error) {
 		return u.committer.take(), u.errUnconfirmed()
 	}
 	b := u.seal()
-	if err := u.committer.sync(); err != nil {
+	if err := u.committer.sync(len(b.done) > 0); err != nil {
 		u.fail(err) // nothing says what the disk holds now
 		return b, u.errUnconfirmed()
 	}

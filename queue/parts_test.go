@@ -27,12 +27,12 @@ func TestCommitterNumbersAndSyncsBatches(t *testing.T) {
 	equal(t, "full and pending", c.full() && c.pending(), true)
 	equal(t, "callers in the batch", len(c.take().done), 1)
 	equal(t, "open and synced", [2]uint64{c.number, c.synced}, [2]uint64{2, 1})
-	equal(t, "sync", c.sync(), nil)
+	equal(t, "sync", c.sync(false), nil)
 	equal(t, "synced", c.synced, 2)
 	equal(t, "full or pending", c.full() || c.pending(), false)
 
 	c.take()
-	equal(t, "empty sync", c.sync(), nil)
+	equal(t, "empty sync", c.sync(false), nil)
 	equal(t, "commits", c.commits, 1)
 }
 

@@ -27,8 +27,17 @@ func ReadNotes(unitDir string, log *slog.Logger, damaged func(text string), read
 	return cmp.Or(disk.Err(), disk.Close())
 }
 
+// A KeyReader is the reading side of a unit's store.
+type KeyReader interface {
+	Get(key string) ([]byte, error)
+	Scan(prefix, from string, visit func(key string) bool)
+}
+
+// NotesOf is ReadNotes for a store that a replica keeps open.
+func NotesOf(disk KeyReader) NoteReader { return closedNotes{disk} }
+
 // closedNotes reads notes straight from a store. A damaged one reads as absent, and the open unit reports it.
-type closedNotes struct{ disk *store.Store }
+type closedNotes struct{ disk KeyReader }
 
 func (n closedNotes) Get(table, key string) []byte {
 	stored, err := n.disk.Get(notePrefix + table + key)

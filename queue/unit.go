@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
-	"github.com/postroad-mq/postroad/internal/durable"
+	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
@@ -37,8 +36,8 @@ type Host interface {
 
 // The folders of a unit.
 const (
-	storeName = "store"
-	spoolName = "spool"
+	storeName = datadir.StoreName
+	spoolName = datadir.SpoolName
 )
 
 // Options describe a unit.
@@ -54,6 +53,7 @@ type Options struct {
 	AuditsBytes func(address string) bool
 	Log         *slog.Logger
 	Wall        func() time.Time // time.Now if nil
+	Replicas    Replicas         // nil on a node that has none
 }
 
 func (o *Options) reportDamage(text string) {
@@ -62,14 +62,15 @@ func (o *Options) reportDamage(text string) {
 
 // Unit is a queue control unit: one store, one spool, one committer, a quota and a dead-letter queue.
 type Unit struct {
-	opts    Options
-	epoch   uint64
-	ids     *message.IDs
-	disk    *store.Store
-	spool   *spool.Spool
-	backups sync.WaitGroup
-	failed  chan struct{} // closed when failure is set
-	stopped chan struct{} // closed when commitLoop ends
+	opts       Options
+	epoch      uint64
+	ids        *message.IDs
+	disk       *store.Store
+	spool      *spool.Spool
+	closeSpool func()
+	backups    sync.WaitGroup
+	failed     chan struct{} // closed when failure is set
+	stopped    chan struct{} // closed when commitLoop ends
 
 	mu               *sync.Mutex // guards the fields below, all that they lead to, and the open batch of disk
 	tx               Tx
@@ -99,11 +100,7 @@ func Open(opts Options) (*Unit, error) {
 	if opts.Wall == nil {
 		opts.Wall = time.Now
 	}
-	dir := filepath.Join(opts.Dir, storeName)
-	if err := durable.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
-	}
-	disk, err := store.Open(dir, opts.Log, opts.reportDamage)
+	disk, err := opts.openStore()
 	if err != nil {
 		return nil, fmt.Errorf("unit %s: %w", opts.Name, err)
 	}
@@ -124,7 +121,7 @@ func newUnit(opts Options, disk *store.Store) (*Unit, error) {
 	if err != nil {
 		return nil, err
 	}
-	mu, clock := new(sync.Mutex), startClock(opts.Wall, stored.clock)
+	mu, clock := new(sync.Mutex), startClock(opts.downtimeClock(), stored.clock)
 	onDisk, inMemory := newArea(disk, clock, opts.reportDamage), newArea(store.NewMemory(), clock, opts.reportDamage)
 	u := &Unit{
 		opts: opts, epoch: newEpoch(), ids: message.NewIDs(), disk: disk,
@@ -145,7 +142,7 @@ func newUnit(opts Options, disk *store.Store) (*Unit, error) {
 	if err := u.loadQueues(); err != nil {
 		return nil, err
 	}
-	u.spool, err = spool.Open(filepath.Join(opts.Dir, spoolName), u.refersTo)
+	u.spool, u.closeSpool, err = opts.openSpool(u.refersTo)
 	return u, err
 }
 
@@ -194,7 +191,7 @@ func (u *Unit) Close() error {
 	u.mu.Unlock()
 	<-u.stopped
 	u.backups.Wait()
-	u.spool.Close()
+	u.closeSpool()
 	u.quota.close()
 	return errors.Join(u.Err(), u.disk.Close())
 }
@@ -206,7 +203,9 @@ func (u *Unit) fail(err error) {
 	}
 	u.failure = err
 	close(u.failed)
-	u.event(event.UnitFailed, "", "%v", u.refusal())
+	if !errors.Is(err, store.ErrDeposed) {
+		u.event(event.UnitFailed, "", "%v", u.refusal())
+	}
 	u.wakeEveryone()
 }
 
@@ -224,6 +223,8 @@ func (u *Unit) wakeEveryone() {
 // refusal returns why the unit takes no work, or nil.
 func (u *Unit) refusal() error {
 	switch {
+	case u.failure != nil && errors.Is(u.failure, store.ErrDeposed):
+		return fault.New(fault.Closed, "another replica of node %s is taking over", u.opts.Node).WithRemedy("try again")
 	case u.failure != nil:
 		return fault.New(fault.Damaged, "unit %s is out of service: %v", u.opts.Name, u.failure).
 			WithRemedy("check the disk; the unit opens again by itself once it can")

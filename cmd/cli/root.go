@@ -74,6 +74,7 @@ func newRoot(tty *terminal.Terminal) *cobra.Command {
 		operate.TransferCommand(tty),
 		operate.RouteCommand(tty),
 		operate.ClusterCommand(tty),
+		operate.ReplicaCommand(tty),
 		operate.PreparedCommand(tty),
 		operate.TraceCommand(tty),
 		bench.Command(tty),

@@ -29,3 +29,17 @@ type Replica struct {
 type Successor struct {
 	Replica string `json:"replica,omitempty"`
 }
+
+// Counts reports whether the replica has the node's data, and is one of those that make a majority.
+func (r Replica) Counts() bool { return r.Role == ReplicaLeader || r.Role == ReplicaFollower }
+
+// SpareReplicas returns how many more replicas may fail before the node stops.
+func SpareReplicas(all []Replica) int {
+	spare := -(len(all)/2 + 1)
+	for _, r := range all {
+		if r.Counts() {
+			spare++
+		}
+	}
+	return max(spare, 0)
+}

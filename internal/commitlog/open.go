@@ -12,7 +12,7 @@ import (
 )
 
 // Open opens or creates the log in dir, and reads it as far as its records follow on. It changes nothing. The caller
-// compares Bounds with Synced to learn whether entries were lost, and calls Reset before it appends.
+// compares Bounds with Synced to learn whether entries were lost, and calls Reset or Resume before it appends.
 func Open(dir string) (*Log, error) {
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, err

@@ -32,6 +32,7 @@ var errLocked = errors.New("locked")
 // Dir is a locked data folder. It is safe for concurrent use.
 type Dir struct {
 	Node     string
+	Replica  string // empty on a node that has none
 	Path     string
 	Store    uint64   // drawn when the folder is made, and again by a restore; never 0
 	Starts   uint64   // how often the folder has been opened, this time included
@@ -49,6 +50,7 @@ type Dir struct {
 type label struct {
 	Format   int    `json:"format"`
 	Node     string `json:"node"`
+	Replica  string `json:"replica,omitempty"`
 	Store    uint64 `json:"store,string"`
 	Starts   uint64 `json:"starts"`
 	ResetKey []byte `json:"reset_key"`
@@ -128,6 +130,11 @@ func (d *Dir) readLabel() error {
 	path := filepath.Join(d.Path, labelName)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
+		if replica, err := d.replicaWithin(); err != nil {
+			return err
+		} else if replica != "" {
+			return d.checkReplica(replica)
+		}
 		if units, err := d.Units(); len(units) == 0 {
 			d.siblings = findSiblings(d.Path, d.Node)
 			return err
@@ -141,7 +148,7 @@ func (d *Dir) readLabel() error {
 	var l label
 	err = json.Unmarshal(text, &l)
 	switch {
-	case l.Format > Format:
+	case l.Format > replicatedFormat || l.Format > Format && l.Replica == "":
 		return fmt.Errorf("the data folder %s has format %d, and this release reads up to format %d; "+
 			"run the newer release of postroad that wrote it", d.Path, l.Format, Format)
 	case err != nil || l.Format < 1 || len(l.ResetKey) != len(d.ResetKey):
@@ -149,6 +156,8 @@ func (d *Dir) readLabel() error {
 	case l.Node != d.Node:
 		return fmt.Errorf("the data folder %s belongs to node %q, not to %s; run that node, set `data` to another folder, "+
 			"or hand it over with `postroad rename %[2]s %[3]s --data %[1]s`", d.Path, l.Node, d.Node)
+	case l.Replica != d.Replica:
+		return d.checkReplica(l.Replica)
 	}
 	d.Store, d.Starts, d.ResetKey, d.restored = l.Store, l.Starts, [32]byte(l.ResetKey), l.Restored
 	d.formerNames, d.siblings = l.FormerNames, l.Siblings
@@ -156,7 +165,7 @@ func (d *Dir) readLabel() error {
 }
 
 func (d *Dir) writeLabel() error {
-	text, err := json.MarshalIndent(label{Format, d.Node, d.Store, d.Starts, d.ResetKey[:], d.restored, d.formerNames, d.siblings}, "", "  ")
+	text, err := json.MarshalIndent(label{d.format(), d.Node, d.Replica, d.Store, d.Starts, d.ResetKey[:], d.restored, d.formerNames, d.siblings}, "", "  ")
 	path, spare := filepath.Join(d.Path, labelName), filepath.Join(d.Path, spareName)
 	if err == nil && durable.WriteFile(path, append(text, '\n'), 0o600) != nil {
 		_ = os.Remove(spare)

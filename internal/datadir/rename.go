@@ -101,10 +101,14 @@ func findSiblings(dir, node string) (siblings []Sibling) {
 }
 
 func ownerOf(dir string) (node string, ok bool) {
-	var l label
+	l, ok := labelOf(dir)
+	return l.Node, ok
+}
+
+func labelOf(dir string) (l label, ok bool) {
 	text, err := os.ReadFile(filepath.Join(dir, labelName))
 	if err != nil || json.Unmarshal(text, &l) != nil {
-		return "", false
+		return label{}, false
 	}
-	return l.Node, l.Node != ""
+	return l, l.Node != ""
 }

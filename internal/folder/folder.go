@@ -95,14 +95,14 @@ func PartToken(name string) (token string, ok bool) {
 	return token, true
 }
 
-// Sweep discards the parts whose tokens begin with prefix.
-func (f *Folder) Sweep(prefix string) error {
+// Sweep discards the parts whose tokens are unwanted.
+func (f *Folder) Sweep(unwanted func(token string) bool) error {
 	var failures error
 	for entry, err := range f.List(".") {
 		if err != nil {
 			return err
 		}
-		if token, ok := PartToken(entry.Name()); ok && strings.HasPrefix(token, prefix) {
+		if token, ok := PartToken(entry.Name()); ok && unwanted(token) {
 			failures = errors.Join(failures, f.Part(token).Discard())
 		}
 	}

@@ -253,6 +253,12 @@ func newTemplate(name string, lifetime time.Duration) *x509.Certificate {
 // hosts returns every name and address under which the file says node is reached.
 func hosts(network *plan.Network, node *plan.Node) []string {
 	addresses := []string{node.Listen, node.Advertise, node.Client, node.HTTP, node.STOMP, node.AMQP, node.TextHub, node.ZeroMQ.XSub, node.ZeroMQ.XPub}
+	for _, r := range node.Replicas {
+		addresses = append(addresses, r.Address, r.Advertise)
+		for _, address := range r.Listeners() {
+			addresses = append(addresses, *address)
+		}
+	}
 	for _, c := range network.ChannelsOf(node.Name) {
 		for _, line := range c.LinesFrom(c.Peer(node.Name)) {
 			addresses = append(addresses, line.Address)

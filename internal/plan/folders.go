@@ -17,6 +17,7 @@ type Inbox struct {
 	FileMode    fs.FileMode   `json:",omitzero"` // 0 leaves it to the umask.
 	Exec        []string      `json:",omitzero"` // A program and its arguments.
 	ExecTimeout time.Duration `json:",omitzero"` // See ExecLimit.
+	Shared      bool          `json:",omitzero"` // Every replica mounts the folder.
 	ExecDir     string        `json:"-"`         // Where Exec runs: the folder of the network file.
 }
 
@@ -31,6 +32,7 @@ type Outbox struct {
 	ReadySuffix string
 	Priority    int
 	Archive     string `json:",omitzero"` // Where sent files go; empty if they are deleted.
+	Shared      bool   `json:",omitzero"` // Every replica mounts the folder.
 	Receipt     string `json:",omitzero"` // An address as typed at the node.
 }
 

@@ -156,6 +156,7 @@ func (n *Network) sort() {
 	slices.Sort(n.Revoked)
 	for _, node := range n.Nodes {
 		sortByName(node.Queues)
+		sortByName(node.Replicas)
 	}
 	// In this order each node meets its peers by name, which index relies on.
 	slices.SortFunc(n.Channels, func(a, b *Channel) int {

@@ -17,6 +17,9 @@ type Node struct {
 	DataDir string // This node's own folder.
 	PKIDir  string // Holds ca.crt, NAME.crt and NAME.key.
 
+	// Replicas are by name. Each has listeners of its own; see Network.AtReplica.
+	Replicas []*Replica `json:",omitzero"`
+
 	Listen    string // Channels, on UDP and TCP.
 	Advertise string // What peers dial; Listen unless the file says otherwise.
 	Client    string // Empty if the file names none; see DefaultClient.

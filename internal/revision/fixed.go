@@ -1,6 +1,8 @@
 package revision
 
 import (
+	"maps"
+
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
@@ -16,6 +18,7 @@ func CheckFixed(before, after *plan.Network, name string) error {
 		{"network", before.Name != after.Name},
 		{"managed_from", before.ManagedFrom != after.ManagedFrom},
 		{"data", was.DataDir != now.DataDir},
+		{"replicas", !maps.Equal(was.ReplicaAddresses(), now.ReplicaAddresses())},
 		{"pki", was.PKIDir != now.PKIDir},
 	} {
 		if key.changed {

@@ -17,7 +17,24 @@ import (
 // Open opens a body. It fails with ErrMismatch if two reads find another size or, with check, another hash. Such a
 // body is moved to the folder of damaged ones, so that its bytes are kept and the same content can arrive afresh.
 // No other error says anything about the body.
+//
+// A replica fails with ErrMismatch only if no other replica has the body either.
 func (s *Spool) Open(hash message.Hash, size int64, check bool) (*os.File, error) {
+	f, err := s.openLocal(hash, size, check)
+	if s.copies == nil || !isLost(err) {
+		return f, err
+	}
+	found, fetchErr := s.copies.Fetch(hash)
+	switch {
+	case fetchErr != nil:
+		return nil, fmt.Errorf("this replica's copy is damaged or missing: %w", fetchErr)
+	case found:
+		return s.openLocal(hash, size, false)
+	}
+	return nil, err
+}
+
+func (s *Spool) openLocal(hash message.Hash, size int64, check bool) (*os.File, error) {
 	f, err := s.openOnce(hash, size, check)
 	if errors.Is(err, ErrMismatch) {
 		f, err = s.openOnce(hash, size, check)

@@ -269,6 +269,9 @@ func (p *Part) Finish(size int64, want message.Hash) (pin *Pin, err error) {
 		}
 		return false
 	})
+	if err == nil && p.spool.copies != nil && !strings.HasPrefix(p.name, digest(Replica)) {
+		p.spool.copies.Share(pin.Hash)
+	}
 	return pin, err
 }
 

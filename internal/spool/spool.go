@@ -23,6 +23,7 @@ import (
 type Spool struct {
 	bodies, parts, damaged string
 	referenced             func(message.Hash) bool
+	copies                 Copies // nil on a node without replicas
 
 	mu            sync.Mutex // guards this group
 	pins          map[message.Hash]int
@@ -35,18 +36,23 @@ type Spool struct {
 	candidatesMu sync.Mutex // guards candidates; taken after mu, and apart from it so that Collect never waits for the disk
 	candidates   map[message.Hash]struct{}
 
-	wake wake.Signal
-	stop chan struct{}
-	wg   sync.WaitGroup
+	wake, wakeForAll wake.Signal
+	stop             chan struct{}
+	wg               sync.WaitGroup
 }
 
 // Open opens the spool in dir, and removes in the background the bodies that referenced does not claim.
 func Open(dir string, referenced func(message.Hash) bool) (*Spool, error) {
+	return OpenWithCopies(dir, referenced, nil)
+}
+
+// OpenWithCopies is Open for the spool of a replica.
+func OpenWithCopies(dir string, referenced func(message.Hash) bool, copies Copies) (*Spool, error) {
 	s := &Spool{
 		bodies: filepath.Join(dir, "bodies"), parts: filepath.Join(dir, "parts"), damaged: filepath.Join(dir, "damaged"),
-		referenced: referenced,
-		pins:       map[message.Hash]int{}, active: map[string]*Part{}, candidates: map[message.Hash]struct{}{},
-		wake: wake.New(), stop: make(chan struct{}),
+		referenced: referenced, copies: copies,
+		pins: map[message.Hash]int{}, active: map[string]*Part{}, candidates: map[message.Hash]struct{}{},
+		wake: wake.New(), wakeForAll: wake.New(), stop: make(chan struct{}),
 	}
 	// A kill may have left a body whose name is not synced, and Pin would vouch for it.
 	if err := errors.Join(durable.MkdirAll(s.bodies, 0o700), durable.MkdirAll(s.parts, 0o700),
@@ -135,12 +141,16 @@ func (s *Spool) addCandidate(hash message.Hash) {
 	s.candidates[hash] = struct{}{}
 }
 
-func (s *Spool) run() {
+func (s *Spool) removeAllUnused() {
 	s.eachName(s.bodies, func(name string) {
 		if raw, err := hex.DecodeString(name); err == nil && len(raw) == len(message.Hash{}) {
 			s.removeIfUnused(message.Hash(raw))
 		}
 	})
+}
+
+func (s *Spool) run() {
+	s.removeAllUnused()
 	s.sweepParts()
 	sweep := time.NewTicker(time.Minute)
 	defer sweep.Stop()
@@ -150,6 +160,8 @@ func (s *Spool) run() {
 			return
 		case <-sweep.C:
 			s.sweepParts()
+		case <-s.wakeForAll:
+			s.removeAllUnused()
 		case <-s.wake:
 			s.candidatesMu.Lock()
 			hashes := s.candidates

@@ -40,7 +40,8 @@ const (
 // Store is a Table on disk.
 type Store struct {
 	engine       *kv.Engine
-	log          *ownLog
+	log          commitLog
+	shared       SharedLog // nil unless log is one
 	open, sealed batch
 }
 
@@ -79,7 +80,12 @@ func Probe(dir string, logger *slog.Logger, damaged func(text string), cause err
 func (s *Store) Close() error { return s.log.Close() }
 
 // Err returns why the store is out of service, or nil.
-func (s *Store) Err() error { return s.engine.Err() }
+func (s *Store) Err() error {
+	if s.shared != nil {
+		return s.shared.Err()
+	}
+	return s.engine.Err()
+}
 
 // Free returns the bytes that the store's disk can still take. It may be called at any time.
 func (s *Store) Free() (int64, error) { return s.log.Free() }
@@ -107,6 +113,9 @@ func (s *Store) pending(key string) (value []byte, ok bool) {
 func (s *Store) Get(key string) ([]byte, error) {
 	if value, ok := s.pending(key); ok {
 		return value, nil
+	}
+	if s.shared != nil {
+		return s.getShared(key)
 	}
 	return s.engine.Get(key)
 }

@@ -51,6 +51,9 @@ type Conn struct {
 	reserved int  // for the frame that was read last
 	greeting bool // the hello's deadline and size limit hold
 
+	heartbeat, idleTimeout time.Duration
+	address                string // that was dialled
+
 	writing sync.Mutex // held across a write; guards spare
 	spare   []byte
 
@@ -66,7 +69,7 @@ type Conn struct {
 func newConn(conn net.Conn, memory Memory) *Conn {
 	_ = conn.SetDeadline(time.Now().Add(HelloTimeout)) // A closed connection fails its first read instead.
 	return &Conn{
-		conn: conn, in: make([]byte, 0, minBufferBytes), greeting: true,
+		conn: conn, in: make([]byte, 0, minBufferBytes), greeting: true, heartbeat: Heartbeat, idleTimeout: IdleTimeout,
 		wake: wake.New(), memory: memory, done: make(chan struct{}),
 	}
 }
@@ -75,7 +78,7 @@ func newConn(conn net.Conn, memory Memory) *Conn {
 func (c *Conn) start() {
 	c.greeting = false
 	c.writer.Go(func() {
-		beat := time.NewTicker(Heartbeat)
+		beat := time.NewTicker(c.heartbeat)
 		defer beat.Stop()
 		ping := Encode(&Ping{})
 		for {
@@ -148,7 +151,7 @@ func (c *Conn) fill(n int) error {
 			c.in = slices.Grow(c.in, 2*cap(c.in)-len(c.in))
 		}
 		if !c.greeting {
-			_ = c.conn.SetReadDeadline(time.Now().Add(IdleTimeout)) // A closed connection fails the read instead.
+			_ = c.conn.SetReadDeadline(time.Now().Add(c.idleTimeout)) // A closed connection fails the read instead.
 		}
 		end := cap(c.in)
 		if n > writeBytes {

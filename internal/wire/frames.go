@@ -27,6 +27,7 @@ type Welcome struct {
 	Node           string
 	Store          uint64 // random identity of the node's data folder
 	MaxMessageSize int64
+	Replicated     bool // the node pings often, and another address may take over from it
 }
 
 func (*Welcome) Type() Type { return TypeWelcome }
@@ -35,6 +36,9 @@ func (f *Welcome) fields(c *codec) {
 	c.text(&f.Node)
 	c.uint(&f.Store)
 	c.size(&f.MaxMessageSize)
+	if c.optional(f.Replicated) {
+		c.bool(&f.Replicated)
+	}
 }
 
 // Refusal says why the node is about to hang up.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,6 +82,16 @@ func Dial(ctx context.Context, t Target, accept func(Welcome) error) (*Conn, Wel
 	return nil, Welcome{}, fmt.Errorf("%w at %s%s", ErrUnreachable, strings.Join(causes, ", "), remedy)
 }
 
+// Avoiding returns the target with the address of a lost connection last. A replica that has stalled would hold up
+// the dial, since its system still accepts connections.
+func (t Target) Avoiding(lost *Conn) Target {
+	addresses, err := splitAddresses(t.Addresses)
+	if i := slices.Index(addresses, lost.address); err == nil && i >= 0 {
+		t.Addresses = strings.Join(slices.Concat(addresses[i+1:], addresses[:i+1]), ",")
+	}
+	return t
+}
+
 func splitAddresses(list string) ([]string, error) {
 	if list == "" {
 		list = DefaultAddress
@@ -128,6 +139,10 @@ func (t Target) dial(ctx context.Context, address string) (*Conn, Welcome, error
 	if err != nil {
 		c.Close()
 		return nil, Welcome{}, withRemedy(err, t.TLS != nil)
+	}
+	c.address = address
+	if welcome.Replicated {
+		c.idleTimeout = replicaIdleTimeout
 	}
 	c.start()
 	return c, welcome, nil
@@ -200,6 +215,9 @@ func Accept(conn net.Conn, memory Memory, admit func(Hello) (Welcome, error)) (*
 		return nil, err
 	}
 	welcome.Version = Version
+	if welcome.Replicated {
+		c.heartbeat = replicaHeartbeat
+	}
 	_ = c.Write(Encode(&welcome)) // A failure hangs up, which the first Read reports.
 	c.start()
 	return c, nil
@@ -241,4 +259,9 @@ func (c *Conn) Refuse(cause error) {
 		_ = c.conn.SetReadDeadline(time.Now().Add(lingerTimeout))
 		_, _ = io.Copy(io.Discard, c.conn)
 	}
+}
+
+// TurnAway answers a client's greeting with a refusal, and hangs up.
+func TurnAway(conn net.Conn, refusal error) {
+	_, _ = Accept(conn, unlimited{}, func(Hello) (Welcome, error) { return Welcome{}, refusal }) // its error is the refusal
 }

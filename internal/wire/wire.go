@@ -30,6 +30,9 @@ const (
 	HelloTimeout = 10 * time.Second
 	Heartbeat    = 5 * time.Second
 	IdleTimeout  = 30 * time.Second
+	// A node with replicas beats faster, and its clients give up on it sooner.
+	replicaHeartbeat   = 500 * time.Millisecond
+	replicaIdleTimeout = 3 * time.Second
 )
 
 // ErrUnreachable means that no node answered.

@@ -17,9 +17,11 @@ import (
 
 // A Node is one node of a Network, across its restarts.
 type Node struct {
-	Name   string
-	Client string // its address for applications
-	File   string // the network file that it runs, in the network's folder
+	Name string
+	// Replica, if set, says which of the node's replicas it is.
+	Replica string
+	Client  string // its address for applications
+	File    string // the network file that it runs, in the network's folder
 	// Namespace, if set, is the network namespace in which it runs.
 	Namespace string
 	// Binary, if set, is the program that it runs.
@@ -33,7 +35,7 @@ type Node struct {
 	logFrom int // where the log of this start begins
 }
 
-func (n *Node) logPath() string { return n.network.Path(n.Name + ".log") }
+func (n *Node) logPath() string { return n.network.Path(n.Name + n.Replica + ".log") }
 
 // Log returns all that the node has logged.
 func (n *Node) Log() string {
@@ -42,12 +44,13 @@ func (n *Node) Log() string {
 }
 
 // DataDir returns the node's data folder, if the file leaves it at the default.
-func (n *Node) DataDir() string { return n.network.Path("data", n.Name) }
+func (n *Node) DataDir() string { return n.network.Path("data", n.Name, n.Replica) }
 
 // Start starts the node and waits until it is ready.
 func (n *Node) Start() {
 	n.network.T.Helper()
-	n.network.Start(n.Name)
+	n.Launch()
+	n.awaitReady()
 }
 
 // Launch starts the node without waiting for it.
@@ -59,6 +62,9 @@ func (n *Node) Launch() {
 	defer log.Close()
 	cmd, ended := n.network.Command("run", "-c", n.File, "--node", n.Name), make(chan struct{})
 	cmd.Args = append(cmd.Args, n.Flags...)
+	if n.Replica != "" {
+		cmd.Args = append(cmd.Args, "--replica", n.Replica)
+	}
 	if n.Binary != "" {
 		cmd.Path, cmd.Args[0] = n.Binary, n.Binary
 	}

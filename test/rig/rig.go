@@ -182,7 +182,7 @@ func (n *Network) close() {
 			n.T.Errorf("%s crashed or raced:\n%s", node.Name, log[max(0, at[0]-1500):min(len(log), at[0]+4000)])
 		}
 		if n.T.Failed() {
-			n.T.Logf("log of %s:\n%s", node.Name, log[max(0, len(log)-6000):])
+			n.T.Logf("log of %s %s:\n%s", node.Name, node.Replica, log[max(0, len(log)-6000):])
 		}
 	}
 }

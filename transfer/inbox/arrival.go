@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/zeebo/blake3"
@@ -88,8 +86,6 @@ func (a *arrival) place(log *slog.Logger) (err error) {
 	a.landedAs, err = a.part.Place(a.name)
 	return err
 }
-
-func newToken(owner string) string { return owner + "-" + strings.ToLower(rand.Text()[:16]) }
 
 // fill writes the arrival's part. A spooled body is checked against its hash beside the copy, which so stays inside
 // the kernel.

@@ -27,7 +27,7 @@ const (
 // only saves time: if anything goes wrong the copy is dropped, and the file is copied from the spool as usual.
 type earlyCopier struct {
 	location folder.Location
-	owner    string
+	tokens   tokens
 	log      *slog.Logger
 	expected chan transfer.Expected
 	current  atomic.Pointer[earlyCopy]
@@ -39,8 +39,8 @@ type earlyCopy struct {
 	token  chan string // yields the token of the whole copy, or is closed
 }
 
-func newEarlyCopier(location folder.Location, owner string, log *slog.Logger) *earlyCopier {
-	return &earlyCopier{location: location, owner: owner, log: log, expected: make(chan transfer.Expected, maxExpected)}
+func newEarlyCopier(location folder.Location, tokens tokens, log *slog.Logger) *earlyCopier {
+	return &earlyCopier{location: location, tokens: tokens, log: log, expected: make(chan transfer.Expected, maxExpected)}
 }
 
 func (c *earlyCopier) expect(e transfer.Expected) {
@@ -86,7 +86,7 @@ func (c *earlyCopier) offer(ctx context.Context, early *earlyCopy) error {
 	c.current.Store(early)
 	defer c.current.Store(nil)
 	defer close(early.token)
-	token := newToken(c.owner)
+	token := c.tokens.next()
 	err = early.fill(ctx, dir, token, c.location.FileMode != 0)
 	if err == nil {
 		select {

@@ -34,7 +34,7 @@ func TestCopiesAFileWhileItArrives(t *testing.T) {
 			rig.Must(t, err)
 			defer part.Discard()
 			location := folder.Location{Dir: t.TempDir(), FileMode: 0o640, StateDir: t.TempDir()}
-			copier := newEarlyCopier(location, "owner", slog.New(slog.DiscardHandler))
+			copier := newEarlyCopier(location, tokens{owner: "owner"}, slog.New(slog.DiscardHandler))
 			ctx, stop := context.WithCancel(t.Context())
 			var wg sync.WaitGroup
 			defer wg.Wait()

@@ -34,6 +34,7 @@ type Options struct {
 	Queue    plan.Address
 	OpenUnit func() (*queue.Unit, error) // of the queue; asked again after each failure
 	StateDir string                      // the node's folders may share it
+	Turn     uint64                      // higher for each later leader of a node with replicas; otherwise 0
 	Log      *slog.Logger
 }
 
@@ -43,6 +44,8 @@ func (o *Options) location() folder.Location {
 
 // owner begins the tokens of this inbox's parts and the keys of its rows, as inboxes may share a folder and a unit.
 func (o *Options) owner() string { return shortDigest([]byte(o.Queue.String()))[:12] }
+
+func (o *Options) tokens() tokens { return tokens{o.owner(), o.Turn} }
 
 func shortDigest(data []byte) string {
 	sum := blake3.Sum256(data)
@@ -62,7 +65,7 @@ type Inbox struct {
 // Open starts landing messages. It cannot fail: what stands in the way is tried again, and shown by Problems.
 func Open(opts Options) *Inbox {
 	ctx, stop := context.WithCancel(context.Background())
-	in := &Inbox{opts: opts, early: newEarlyCopier(opts.location(), opts.owner(), opts.Log), stop: stop}
+	in := &Inbox{opts: opts, early: newEarlyCopier(opts.location(), opts.tokens(), opts.Log), stop: stop}
 	in.wg.Go(func() { in.run(ctx) })
 	in.wg.Go(func() { in.early.run(ctx) })
 	return in

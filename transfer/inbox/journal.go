@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/durable"
@@ -28,7 +27,8 @@ type journal struct {
 }
 
 // openJournal reads an inbox's journal, and leaves in it only the messages that have landed.
-func openJournal(ctx context.Context, unit *queue.Unit, owner, stateDir string) (*journal, error) {
+func openJournal(ctx context.Context, unit *queue.Unit, parts tokens, stateDir string) (*journal, error) {
+	owner := parts.owner
 	j := &journal{unit: unit, prefix: owner + "/", entries: map[string]queue.Landing{}}
 	// The commit also ends any that an earlier lander left open, whose keys would not be listed yet.
 	if err := errors.Join(j.importFile(ctx, filepath.Join(stateDir, "inbox-"+owner+".json")), unit.Sync(ctx)); err != nil {
@@ -46,10 +46,10 @@ func openJournal(ctx context.Context, unit *queue.Unit, owner, stateDir string) 
 	}
 	var unplaced []string
 	for key, entry := range j.entries {
-		if _, err := os.Lstat(entry.Part); err == nil {
-			unplaced = append(unplaced, key)
-		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		if still, err := parts.isUnplaced(entry.Part); err != nil {
 			return nil, err
+		} else if still {
+			unplaced = append(unplaced, key)
 		}
 	}
 	return j, j.remove(ctx, unplaced)

@@ -38,11 +38,11 @@ func newLander(ctx context.Context, opts *Options, early *earlyCopier) (*lander,
 		return nil, err
 	}
 	defer dir.Close()
-	journal, err := openJournal(ctx, unit, opts.owner(), opts.StateDir)
+	journal, err := openJournal(ctx, unit, opts.tokens(), opts.StateDir)
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.Sweep(opts.owner()); err != nil {
+	if err := dir.Sweep(opts.tokens().isLeftover); err != nil {
 		return nil, err
 	}
 	batch := batchMessages
@@ -162,7 +162,7 @@ func (l *lander) write(ctx context.Context, dir *folder.Folder, a *arrival) erro
 	if err := checkRoom(l.opts.Dir, a.size); err != nil {
 		return err
 	}
-	a.part = dir.Part(newToken(l.opts.owner()))
+	a.part = dir.Part(l.opts.tokens().next())
 	if err := a.fill(ctx, l.leases.consumer); err != nil {
 		return errors.Join(err, a.part.Discard())
 	}

@@ -424,7 +424,10 @@ func (f *outflow) commitWithdrawals() {
 		}
 	}, func() {
 		if err != nil {
+			f.send(frame.Frame{Kind: frame.Close}) // the messages are still there, so the flow starts afresh
+			f.endAttempt()
 			f.blocked = err.Error()
+			f.backOffReopen()
 			return
 		}
 		for _, l := range withdrawals {

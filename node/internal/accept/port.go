@@ -218,3 +218,16 @@ func (c *countedConn) CloseWrite() error {
 	}
 	return errors.ErrUnsupported
 }
+
+// Unbound returns a port that gets its connections from Admit alone. Something else listens at address.
+func Unbound(address string, options Options) *Port {
+	return &Port{
+		options: options, address: namedAddress(address), spare: semaphore.NewWeighted(guaranteed),
+		ready: make(chan net.Conn), closed: make(chan struct{}),
+	}
+}
+
+type namedAddress string
+
+func (namedAddress) Network() string  { return "tcp" }
+func (a namedAddress) String() string { return string(a) }

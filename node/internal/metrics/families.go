@@ -151,3 +151,16 @@ func (s scrape) ofExpected(counts []admin.LateCount) {
 	t := table[admin.LateCount]{s, counts, []string{"queue"}, func(c admin.LateCount) []string { return []string{c.Queue} }}
 	t.add(gauge, "expect_late", "Expected senders whose file is overdue.", func(c admin.LateCount) float64 { return float64(c.Late) })
 }
+
+func (s scrape) ofReplicas(replicas []admin.Replica) {
+	if len(replicas) == 0 {
+		return
+	}
+	type row = admin.Replica
+	t := table[row]{s, replicas, []string{"replica"}, func(r row) []string { return []string{r.Replica} }}
+	t.add(gauge, "replica_leader", "1 for the replica that leads.", func(r row) float64 { return oneIf(r.Role == admin.ReplicaLeader) })
+	t.add(gauge, "replica_up", "1 if the replica counts toward a majority.", func(r row) float64 { return oneIf(r.Counts()) })
+	t.add(gauge, "replica_behind_commits", "Commits that it has not stored yet.", func(r row) float64 { return float64(r.Behind) })
+	s.out <- prometheus.MustNewConstMetric(s.desc("replicas_spare", "How many more replicas may fail before the node stops."),
+		gauge, float64(admin.SpareReplicas(replicas)))
+}

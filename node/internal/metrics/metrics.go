@@ -49,6 +49,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	s := scrape{out: out, node: prometheus.Labels{"node": status.Node}}
 	s.ofNode(&status)
 	s.ofUnits(status.Units)
+	s.ofReplicas(status.Replicas)
 	s.ofQueues(status.Queues)
 	s.ofChannels(status.Channels)
 	s.ofConsumers(consumers)

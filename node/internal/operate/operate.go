@@ -35,13 +35,14 @@ type Parts struct {
 	Identity *pki.Identity // nil on a node that needs no certificate
 	// Problems returns what the node's other parts say needs attention.
 	Problems func() []admin.Problem
+	Replicas func() []admin.Replica
 }
 
 // Register adds the operations to mux, and answers other nodes' surveys and traces.
 func Register(mux admin.Mux, p Parts) {
 	health := &health{links: p.Links,
 		router: p.Router, units: p.Units, channels: p.Channels, sessions: p.Sessions, identity: p.Identity,
-		unsent: p.Broker.Unsent(), started: time.Now(), otherProblems: p.Problems,
+		unsent: p.Broker.Unsent(), started: time.Now(), otherProblems: p.Problems, replicas: p.Replicas,
 	}
 	handleStatus(mux, p.Calls, health)
 	list(mux, admin.ListQueues, health.queues)

@@ -33,6 +33,7 @@ type health struct {
 	identity      *pki.Identity // may be nil
 	started       time.Time
 	otherProblems func() []admin.Problem
+	replicas      func() []admin.Replica
 }
 
 // status returns the node's health, with what holds messages up listed first.
@@ -42,7 +43,7 @@ func (o *health) status() admin.Status {
 	s := admin.Status{
 		Node: o.router.Self, Network: v.Name, Version: version.String(), Ready: true, ConfigDigest: v.Digest,
 		UptimeSeconds: time.Since(o.started).Seconds(), Insecure: v.Self.Insecure, Clients: o.sessions.Clients(),
-		Units: o.units.Status(), Queues: queuesOf(rows), Channels: channels,
+		Units: o.units.Status(), Queues: queuesOf(rows), Channels: channels, Replicas: o.replicas(),
 	}
 	found := append(problems{}, stalledQueues(o.units)...)
 	for _, u := range s.Units {

@@ -92,7 +92,7 @@ func (s *Service) Clients() (n int) {
 
 // Info describes the node.
 func (s *Service) Info() Info {
-	return Info{Node: s.router.Self, Store: s.dir.Store, MaxMessageSize: s.router.View().Self.MaxMessageSize}
+	return Info{Node: s.router.Self, Store: s.dir.Store, MaxMessageSize: s.router.View().Self.MaxMessageSize, Replicated: s.dir.Replica != ""}
 }
 
 // Trusted starts a session for the node's own work, with every permission.

@@ -39,6 +39,7 @@ type Info struct {
 	Node           string
 	Store          uint64 // random identity of the data folder
 	MaxMessageSize int64
+	Replicated     bool
 }
 
 // Put is a message for a queue or, if Header.Topic is set, a publication.

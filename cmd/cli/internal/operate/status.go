@@ -98,6 +98,7 @@ func printStatus(tty *terminal.Terminal, s *admin.Status) error {
 	queues := slices.DeleteFunc(slices.Clone(s.Queues), func(q admin.Queue) bool { return q.Messages+q.InCustody == 0 && q.Blocked == "" })
 	slices.SortStableFunc(queues, func(a, b admin.Queue) int { return troubleFirst(a.Blocked != "", b.Blocked != "") })
 	return cmp.Or(
+		terminal.PrintSome(tty, "", s.Replicas, maxStatusRows, "`postroad replica ls`", replicaHeading, replicaCells),
 		terminal.PrintSome(tty, "", channels, maxStatusRows, "`postroad channel ls`", channelHeading, channelCells),
 		terminal.PrintSome(tty, "", queues, maxStatusRows, "`postroad queue ls`", queueHeading, queueCells))
 }

@@ -165,7 +165,7 @@ func (d *demo) start(ctx context.Context) error {
 func demoOrder(n int) []byte { return fmt.Appendf(nil, "order %d", n) }
 
 func (d *demo) sendDuringOutage(ctx context.Context) error {
-	if err := d.fleet.stop("hq"); err != nil {
+	if err := d.fleet.stop(daemon{node: "hq"}); err != nil {
 		return err
 	}
 	c, err := client.Dial(ctx, d.shop, client.Options{})
@@ -200,10 +200,10 @@ func (d *demo) sendDuringOutage(ctx context.Context) error {
 }
 
 func (d *demo) restartShop(ctx context.Context) error {
-	if err := d.fleet.stop("shop"); err != nil {
+	if err := d.fleet.stop(daemon{node: "shop"}); err != nil {
 		return err
 	}
-	if err := d.fleet.start("shop"); err != nil {
+	if err := d.fleet.start(daemon{node: "shop"}); err != nil {
 		return err
 	}
 	status, err := d.awaitShop(ctx, func(*admin.Status) bool { return true })
@@ -236,7 +236,7 @@ func waiting(s *admin.Status) (messages int64) {
 }
 
 func (d *demo) receive(ctx context.Context) error {
-	if err := d.fleet.start("hq"); err != nil {
+	if err := d.fleet.start(daemon{node: "hq"}); err != nil {
 		return err
 	}
 	began := time.Now()

@@ -55,6 +55,7 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 	}
 	load, newLogger := command.NetworkFlag(cmd), logFlags(tty, cmd)
 	name := cmd.Flags().String("node", os.Getenv("POSTROAD_NODE"), "the node's `NAME` in the file (or POSTROAD_NODE)")
+	replica := cmd.Flags().String("replica", os.Getenv("POSTROAD_REPLICA"), "which of the node's replicas this is, by `NAME` (or POSTROAD_REPLICA)")
 	allowDirs := cmd.Flags().StringArray("allow-dir", nil, "let a pushed file name folders below `DIR` (repeatable)")
 	allowExec := cmd.Flags().StringArray("allow-exec", nil, "let a pushed file name programs below `DIR` (repeatable)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -71,7 +72,10 @@ func RunCommand(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		n, err := node.Start(network, chosen.Name, node.Options{Logger: logger, AllowDirs: *allowDirs, AllowExec: *allowExec})
+		if _, err := chosen.FindReplica(*replica); err != nil && (*replica != "" || len(chosen.Replicas) > 0) {
+			return exit.With(exit.Usage, err)
+		}
+		n, err := node.Start(network, chosen.Name, node.Options{Logger: logger, Replica: *replica, AllowDirs: *allowDirs, AllowExec: *allowExec})
 		if err != nil {
 			return startError(err)
 		}

@@ -2,10 +2,13 @@ package serve
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
+	"path"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -18,6 +21,7 @@ import (
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/replica"
 	"github.com/postroad-mq/postroad/node"
 )
 
@@ -53,7 +57,7 @@ func UpCommand(tty *terminal.Terminal) *cobra.Command {
 				return err
 			}
 			return terminal.PrintTable(tty, f.addresses(), "NODE CLIENT LISTEN HTTP", func(n nodeAddresses) []string {
-				return []string{n.Node, n.Client, n.Listen, n.HTTP}
+				return []string{path.Join(n.Node, n.Replica), n.Client, n.Listen, n.HTTP}
 			})
 		}
 		err = apply()
@@ -69,13 +73,31 @@ func UpCommand(tty *terminal.Terminal) *cobra.Command {
 type fleet struct {
 	logger   *slog.Logger
 	network  *config.Network
-	nodes    map[string]*node.Node
-	clients  map[string]string // the addresses given to nodes that name none
+	nodes    map[daemon]*node.Node
+	clients  map[daemon]string // the addresses given to those that name none
 	nextPort int
 }
 
+// A daemon is a node, or one replica of it.
+type daemon struct{ node, replica string }
+
+// daemonsOf returns all that a network runs, and each one's node with the listeners that it has there.
+func daemonsOf(p *plan.Network) (all []daemon, nodes map[daemon]*plan.Node) {
+	nodes = map[daemon]*plan.Node{}
+	add := func(d daemon, n *plan.Node) { all, nodes[d] = append(all, d), n }
+	for _, n := range p.Nodes {
+		if len(n.Replicas) == 0 {
+			add(daemon{node: n.Name}, n)
+		}
+		for _, r := range n.Replicas {
+			add(daemon{n.Name, r.Name}, n.AsReplica(r))
+		}
+	}
+	return all, nodes
+}
+
 func newFleet(logger *slog.Logger) *fleet {
-	return &fleet{logger: logger, nodes: map[string]*node.Node{}, clients: map[string]string{}, nextPort: firstClientPort}
+	return &fleet{logger: logger, nodes: map[daemon]*node.Node{}, clients: map[daemon]string{}, nextPort: firstClientPort}
 }
 
 // apply makes the running nodes those of network: it stops, reloads or starts each.
@@ -88,34 +110,42 @@ func (f *fleet) apply(network *config.Network) error {
 	} else if len(made) > 0 {
 		f.logger.Info("made certificates", "count", len(made), "dir", p.PKIDir)
 	}
-	for name, n := range f.nodes {
-		if p.Node(name) == nil {
-			err = errors.Join(err, f.stop(name))
+	all, nodes := daemonsOf(p)
+	for d, n := range f.nodes {
+		if nodes[d] == nil {
+			err = errors.Join(err, f.stop(d))
 		} else {
 			err = errors.Join(err, n.Reload())
 		}
 	}
 	for _, n := range p.Nodes {
-		if f.nodes[n.Name] == nil && err == nil {
-			err = f.start(n.Name)
+		joined := func(r *plan.Replica) bool { return replica.HasJoined(n.DataDir, r.Name) }
+		if err == nil && len(n.Replicas) > 0 && !slices.ContainsFunc(n.Replicas, joined) {
+			err = replica.Found(context.Background(), p, n, n.Replicas[0].Name, f.logger)
+		}
+	}
+	for _, d := range all {
+		if f.nodes[d] == nil && err == nil {
+			err = f.start(d)
 		}
 	}
 	return err
 }
 
-func (f *fleet) start(name string) error {
-	p := plan.Open(f.network)
-	if p.Node(name).Client == "" && f.clients[name] == "" {
-		f.clients[name] = f.freeClient(p)
+func (f *fleet) start(d daemon) error {
+	_, nodes := daemonsOf(plan.Open(f.network))
+	self := nodes[d]
+	if self.Client == "" && f.clients[d] == "" {
+		f.clients[d] = f.freeClient(plan.Open(f.network))
 	}
-	n, err := node.Start(f.network, name, node.Options{Logger: f.logger, ClientAddress: f.clients[name]})
-	if isTaken(err, f.clients[name]) {
-		delete(f.clients, name) // another program has taken it since
-		return f.start(name)
+	n, err := node.Start(f.network, d.node, node.Options{Logger: f.logger, ClientAddress: f.clients[d], Replica: d.replica})
+	if isTaken(err, f.clients[d]) {
+		delete(f.clients, d) // another program has taken it since
+		return f.start(d)
 	} else if err != nil {
-		return startError(fmt.Errorf("node %s: %w", name, err))
+		return startError(fmt.Errorf("node %s: %w", d.node, err))
 	}
-	f.nodes[name] = n
+	f.nodes[d] = n
 	return nil
 }
 
@@ -128,9 +158,10 @@ func isTaken(err error, address string) bool {
 // freeClient returns a loopback address whose port is free, and is named by no node. It returns "" if there is none.
 func (f *fleet) freeClient(p *plan.Network) string {
 	named := map[string]bool{}
-	for _, n := range p.Nodes {
-		for _, address := range []string{n.Listen, n.Client, n.HTTP, n.STOMP, n.AMQP, n.ZeroMQ.XSub, n.ZeroMQ.XPub, n.TextHub} {
-			if _, port, err := net.SplitHostPort(address); err == nil {
+	_, nodes := daemonsOf(p)
+	for d, n := range nodes {
+		for _, address := range append(n.Listeners(), new(n.ReplicaAddresses()[d.replica])) {
+			if _, port, err := net.SplitHostPort(*address); err == nil {
 				named[port] = true
 			}
 		}
@@ -149,9 +180,9 @@ func (f *fleet) freeClient(p *plan.Network) string {
 	return ""
 }
 
-func (f *fleet) stop(name string) error {
-	n := f.nodes[name]
-	delete(f.nodes, name)
+func (f *fleet) stop(d daemon) error {
+	n := f.nodes[d]
+	delete(f.nodes, d)
 	return n.Close()
 }
 
@@ -165,15 +196,18 @@ func (f *fleet) close() error {
 }
 
 type nodeAddresses struct {
-	Node   string `json:"node"`
-	Client string `json:"client"`
-	Listen string `json:"listen,omitempty"`
-	HTTP   string `json:"http,omitempty"`
+	Node    string `json:"node"`
+	Replica string `json:"replica,omitempty"`
+	Client  string `json:"client"`
+	Listen  string `json:"listen,omitempty"`
+	HTTP    string `json:"http,omitempty"`
 }
 
 func (f *fleet) addresses() (rows []nodeAddresses) {
-	for _, n := range plan.Open(f.network).Nodes {
-		rows = append(rows, nodeAddresses{n.Name, cmp.Or(n.Client, f.clients[n.Name]), n.Listen, n.HTTP})
+	all, nodes := daemonsOf(plan.Open(f.network))
+	for _, d := range all {
+		n := nodes[d]
+		rows = append(rows, nodeAddresses{d.node, d.replica, cmp.Or(n.Client, f.clients[d]), n.Listen, n.HTTP})
 	}
 	return rows
 }

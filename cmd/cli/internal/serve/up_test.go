@@ -25,10 +25,10 @@ func TestUpReplacesOnlyAPortThatItChose(t *testing.T) {
 	rig.Must(t, err)
 
 	f := newFleet(slog.New(slog.DiscardHandler))
-	f.clients["a"], f.nextPort = taken, int(netip.MustParseAddrPort(spare).Port())
+	f.clients[daemon{node: "a"}], f.nextPort = taken, int(netip.MustParseAddrPort(spare).Port())
 	err = f.apply(network)
 	defer func() { rig.Must(t, f.close()) }()
-	if f.nodes["a"] == nil || f.nodes["a"].ClientAddress() != spare {
+	if f.nodes[daemon{node: "a"}] == nil || f.nodes[daemon{node: "a"}].ClientAddress() != spare {
 		t.Errorf("a did not start at %s: %v", spare, err)
 	}
 	if err == nil || !strings.Contains(err.Error(), "`client` of node b") {

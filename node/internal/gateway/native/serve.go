@@ -49,7 +49,7 @@ func (s *Server) serveOne(ctx context.Context, raw net.Conn) error {
 		opened, err = s.node.Sessions.Open(ctx,
 			session.Login{User: hello.User, Password: hello.Password, Remote: raw.RemoteAddr().String()})
 		info := s.node.Sessions.Info()
-		return wire.Welcome{Node: info.Node, Store: info.Store, MaxMessageSize: info.MaxMessageSize}, err
+		return wire.Welcome{Node: info.Node, Store: info.Store, MaxMessageSize: info.MaxMessageSize, Replicated: info.Replicated}, err
 	})
 	stopGreeting()
 	if err != nil {

@@ -19,7 +19,11 @@ func checkHost(host string, v *router.View) error {
 		return nil
 	}
 	machine, _ := os.Hostname() // it may have none
-	for _, own := range []string{v.Self.HTTP, v.Self.Advertise, machine} {
+	known := []string{v.Self.HTTP, v.Self.Advertise, machine}
+	for _, r := range v.Self.Replicas {
+		known = append(known, r.Address, r.HTTP, r.Advertise)
+	}
+	for _, own := range known {
 		if name == hostOf(own) {
 			return nil
 		}
