@@ -34,6 +34,7 @@ roles:                              # any node keys. A node's own keys win over 
 
 nodes:
   hq:
+    # replicas: {a: 10.0.0.1:7403, b: 10.0.0.2:7403, c: 10.0.0.3:7403}   # example: 3 or 5 machines; see docs/replicas.md
     # Listeners. The addresses are examples; each is off unless named.
     listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials
     client: 127.0.0.1:7401          # applications and the command line; the default under `run`
@@ -81,6 +82,7 @@ nodes:
           file_mode: "0660"         # example; folders follow it. Without it, the umask decides
           exec: [./load.sh]         # example: run for each landed file, without a shell
           exec_timeout: 10m
+          shared: false             # true: every replica mounts this folder. An outbox has this key too
       reports:
         remote: reports@shop        # example: another name for a queue elsewhere, or for a cluster
         outbox:                     # sends the files of a folder, then removes them

@@ -77,6 +77,27 @@ groups:
         annotations:
           summary: "Consumer group {{ $labels.consumer }} at {{ $labels.node }} is far behind, and is not catching up."
           remedy: "Add members, or remove the group with `postroad consumer rm`."
+      - alert: PostroadNoLeader
+        expr: max by (node) (postroad_replica_has_leader) == 0 unless on (node) postroad_replicas_spare
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of {{ $labels.node }} leads, so it takes no messages."
+          remedy: "Start a majority of its replicas, and check the network between them."
+      - alert: PostroadNoSpareReplica
+        expr: postroad_replicas_spare == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "One more failed replica would stop {{ $labels.node }}."
+          remedy: "`postroad status` says which are missing, and why."
+      - alert: PostroadReplicaMissing
+        expr: postroad_replica_up == 0 or postroad_replica_behind_commits > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.replica }} of {{ $labels.node }} is down, copying or far behind."
+          remedy: "`postroad status` says why."
       - alert: PostroadCertificateExpiring
         expr: postroad_certificate_expiry_timestamp_seconds - time() < 30 * 86400
         labels: {severity: warning}

@@ -50,7 +50,7 @@ const (
 // Machine checks the node's certificate, its key, its disk and the system's network settings.
 func Machine(network *plan.Network, node *plan.Node) []Finding {
 	findings := []Finding{disk(node)}
-	if len(network.Neighbours(node.Name)) > 0 || node.TLS != nil {
+	if len(network.Neighbours(node.Name)) > 0 || node.TLS != nil || len(node.Replicas) > 0 {
 		findings = append(findings, certificate(network, node))
 		findings = slices.Concat(findings, keyMode(node), socketBuffers(), bbr("/proc/sys/net/ipv4"))
 	}
@@ -160,11 +160,11 @@ func Lines(ctx context.Context, network *plan.Network, node *plan.Node) []Findin
 		})
 	}
 	_ = group.Wait() // no probe returns an error
-	return findings
+	return withoutFollowers(network, findings)
 }
 
 func judgeLine(peer, address string, transport plan.Transport, udp, tcp error) Finding {
-	check := "line to " + peer
+	check := lineCheck(peer)
 	switch {
 	case udp == nil && tcp == nil:
 		return finding(check, OK, "%s answers by UDP and TCP", address)
@@ -192,6 +192,7 @@ func Running(network *plan.Network, node *plan.Node, s *admin.Status) []Finding 
 	if s.ConfigDigest != network.Digest {
 		findings[0] = finding("node", Warn, "running with another network file than this one; run `postroad reload`")
 	}
+	findings = append(findings, majority(s.Replicas)...)
 	for _, c := range s.Channels {
 		check, gap := "channel to "+c.Peer, time.Duration(math.Abs(c.ClockSeconds)*float64(time.Second))
 		switch {
