@@ -40,8 +40,8 @@ func Command(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if !cmd.Flags().Changed("server") && node.Client != "" {
-			conn.Server = Dialable(node.Client)
+		if !cmd.Flags().Changed("server") && clientAddresses(node) != "" {
+			conn.Server = clientAddresses(node)
 		}
 		return Examine(cmd.Context(), tty, conn, network, node)
 	})
@@ -49,7 +49,7 @@ func Command(tty *terminal.Terminal) *cobra.Command {
 
 // Examine makes every check and prints the findings. It fails if a check does.
 func Examine(ctx context.Context, tty *terminal.Terminal, conn *command.Connection, network *plan.Network, node *plan.Node) error {
-	findings := slices.Concat(Machine(network, node), Lines(ctx, network, node))
+	findings := slices.Concat(Machine(network, node), replicaAddresses(ctx, node), Lines(ctx, network, node))
 	if status, err := conn.Status(ctx); err != nil {
 		findings = append(findings, Finding{Check: "node", Verdict: Warn,
 			Text: fmt.Sprintf("its neighbours' clocks and files were not checked: %v", err)})

@@ -9,8 +9,8 @@ import (
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
-// ReplicaAddresses tries the address of each of the node's replicas.
-func ReplicaAddresses(ctx context.Context, node *plan.Node) (findings []Finding) {
+// replicaAddresses tries the address of each of the node's replicas.
+func replicaAddresses(ctx context.Context, node *plan.Node) (findings []Finding) {
 	for _, r := range node.Replicas {
 		check := "replica " + r.Name
 		if err := probeTCP(ctx, r.Address); err != nil {
@@ -53,12 +53,12 @@ func lineCheck(peer string) string { return "line to " + peer }
 // clientAddresses returns where the node serves clients by its file, or "".
 func clientAddresses(node *plan.Node) string {
 	if len(node.Replicas) == 0 {
-		return dialable(node.Client)
+		return Dialable(node.Client)
 	}
 	var addresses []string
 	for _, r := range node.Replicas {
 		if r.Client != "" {
-			addresses = append(addresses, dialable(r.Client))
+			addresses = append(addresses, Dialable(r.Client))
 		}
 	}
 	return strings.Join(slices.Compact(addresses), ",")
