@@ -21,7 +21,7 @@ func samples() []Frame {
 	start := message.Start{From: message.FromTime, Ago: time.Hour}
 	return []Frame{
 		&Hello{Version: 1, User: "app", Password: "密码"},
-		&Welcome{Version: 1, Node: "hq", Store: 1 << 63, MaxMessageSize: 4 << 20},
+		&Welcome{Version: 1, Node: "hq", Store: 1 << 63, MaxMessageSize: 4 << 20, Replicated: true},
 		&Refusal{Code: fault.Login, Text: "no"},
 		&Ping{},
 		&Producer{Source: "abcdefghijklmnop"},

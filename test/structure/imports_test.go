@@ -16,7 +16,7 @@ var layers = []string{"cmd", "node", "client", "psbroker", "channel", "transfer"
 
 // nodeLayers is that page's table of node/internal, with each row's packages.
 var nodeLayers = [][]string{
-	{"gateway", "console", "metrics", "accept"},
+	{"gateway", "console", "metrics", "accept", "front"},
 	{"operate", "remote", "logs", "rollout", "track", "expect"},
 	{"session", "sitetest"},
 	{"custodian", "resets", "trail"},

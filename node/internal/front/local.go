@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"crypto/tls"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/wire"
+	"github.com/postroad-mq/postroad/node/internal/metrics"
 )
 
 const (
@@ -56,21 +56,11 @@ func (f *Front) readRequestLine(c *caller) bool {
 			c.answerHTTP(http.StatusServiceUnavailable, f.errNoLeader().Error()+"\n")
 		}
 	case "GET /metrics":
-		c.answerHTTP(http.StatusOK, f.gauge("replica_stores", "1 if this follower has the data and stores what is sent.", health.Stores)+
-			f.gauge("replica_has_leader", "1 if this follower reaches a leader.", health.HasLeader))
+		c.answerHTTP(http.StatusOK, metrics.OfFollower(f.opts.Node, f.opts.Replica, health.Stores, health.HasLeader))
 	default:
 		return c.conn.SetDeadline(time.Time{}) == nil
 	}
 	return false
-}
-
-func (f *Front) gauge(name, help string, on bool) string {
-	value := 0
-	if on {
-		value = 1
-	}
-	return fmt.Sprintf("# HELP postroad_%s %s\n# TYPE postroad_%[1]s gauge\npostroad_%[1]s{node=%[3]q,replica=%[4]q} %[5]d\n",
-		name, help, f.opts.Node, f.opts.Replica, value)
 }
 
 func (c caller) answerHTTP(status int, text string) {

@@ -26,6 +26,7 @@ func scraped(t *testing.T, moreQueues int) string {
 		Node: "总部", CertExpires: time.Unix(2e9, 0), TLSCertExpires: time.Unix(2e9, 0),
 		Units:    []admin.Unit{{Name: "default", Commits: 4, CommitSeconds: 0.5}},
 		Channels: []admin.Channel{{Peer: "shop", State: "down"}},
+		Replicas: []admin.Replica{{Replica: "a", Role: admin.ReplicaLeader}},
 	}
 	for i := range moreQueues {
 		status.Queues = append(status.Queues, admin.Queue{Name: fmt.Sprint("q", i), Kind: "local"})
@@ -45,7 +46,7 @@ func scraped(t *testing.T, moreQueues int) string {
 	if w.Code != http.StatusOK {
 		t.Fatal(w.Body)
 	}
-	return w.Body.String()
+	return w.Body.String() + OfFollower("总部", "b", true, true)
 }
 
 func TestTheFullestQueuesAreKept(t *testing.T) {
