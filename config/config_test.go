@@ -81,7 +81,7 @@ func TestSampleShowsTheDefaults(t *testing.T) {
 }
 
 func TestYAMLInTheManualLoads(t *testing.T) {
-	page, err := os.ReadFile("../docs/configuration.md")
+	page, err := os.ReadFile("../docs/reference/configuration.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -87,7 +87,7 @@ func (s schema) keys(into map[string]bool) {
 func TestSampleAndManualHaveEveryKey(t *testing.T) {
 	keys := map[string]bool{}
 	fileShape.schema.keys(keys)
-	for path, form := range map[string]string{"../examples/network.yaml": "KEY:", "../docs/configuration.md": "KEY`"} {
+	for path, form := range map[string]string{"../examples/network.yaml": "KEY:", "../docs/reference/configuration.md": "KEY`"} {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

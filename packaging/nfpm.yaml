@@ -9,7 +9,7 @@ description: Store-and-forward message network for sites on slow or unreliable l
 contents:
   - {src: "${BINARY}", dst: /usr/bin/postroad, expand: true}
   - {src: cmd/cli/internal/service/postroad.service, dst: /usr/lib/systemd/system/postroad.service}
-  - {src: docs/*.md, dst: /usr/share/doc/postroad/}
+  - {src: docs, dst: /usr/share/doc/postroad, type: tree}
   - {src: examples/network.yaml, dst: /usr/share/doc/postroad/network.yaml}
   - {dst: /etc/postroad, type: dir}
 scripts:

@@ -36,10 +36,12 @@ func TestCommandsAndFlagsStay(t *testing.T) {
 }
 
 func TestManualHasEveryCommandAndFlag(t *testing.T) {
-	pages, err := filepath.Glob("../../docs/*.md")
+	top, err := filepath.Glob("../../docs/*.md")
+	rig.Must(t, err)
+	inFolders, err := filepath.Glob("../../docs/*/*.md")
 	rig.Must(t, err)
 	var manual strings.Builder
-	for _, page := range pages {
+	for _, page := range append(top, inFolders...) {
 		text, err := os.ReadFile(page)
 		rig.Must(t, err)
 		manual.Write(text)

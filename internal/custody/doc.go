@@ -1,5 +1,5 @@
 // Package custody is the protocol by which an origin keeps a copy of each message until its destination has it.
-// docs/custody.md describes what users see.
+// docs/guides/custody.md describes what users see.
 //
 // The origin numbers its messages in a stream, for one destination queue and priority. Numbers rise, and may have gaps.
 // The destination keeps a Ledger of the numbers that it has, and drops repeats. The origin sends a Probe down the same

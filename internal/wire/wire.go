@@ -1,5 +1,5 @@
 // Package wire is the native protocol between an application and its node: the frames, a connection that coalesces
-// writes and keeps itself alive, and the handshake. docs/protocol.md describes it for other implementations.
+// writes and keeps itself alive, and the handshake. docs/internals/protocol.md describes it for other implementations.
 package wire
 
 import (

@@ -10,7 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
-// The procedures of docs/operating.md.
+// The procedures of docs/guides/operating.md.
 
 // install unpacks a node's bundle into a folder of its own, as on another machine, and has the node run from there.
 func install(t *testing.T, network *rig.Network, name, folder string) *rig.Node {

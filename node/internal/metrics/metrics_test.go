@@ -72,7 +72,7 @@ func read(t *testing.T, path string) string {
 }
 
 func TestExamplesAndManualNameTheRealMetrics(t *testing.T) {
-	text, manual := scraped(t, 0), read(t, "../../../docs/monitoring.md")
+	text, manual := scraped(t, 0), read(t, "../../../docs/guides/monitoring.md")
 	for _, name := range regexp.MustCompile(`postroad_\w+`).FindAllString(read(t, examples+"alerts.yml")+read(t, examples+"dashboard.json"), -1) {
 		if !strings.Contains(text, "\n"+name+"{") {
 			t.Errorf("the examples use %s, which is no metric", name)
