@@ -34,7 +34,7 @@ roles:                              # any node keys. A node's own keys win over 
 
 nodes:
   hq:
-    # replicas: {a: 10.0.0.1:7403, b: 10.0.0.2:7403, c: 10.0.0.3:7403}   # example: 3 or 5 machines; see docs/replicas.md
+    # replicas: {a: 10.0.0.1:7403, b: 10.0.0.2:7403, c: 10.0.0.3:7403}   # example: 3 or 5 machines; see docs/guides/replicas.md
     # Listeners. The addresses are examples; each is off unless named.
     listen: 127.0.0.1:7400          # channels, UDP and TCP. Without it a node only dials
     client: 127.0.0.1:7401          # applications and the command line; the default under `run`

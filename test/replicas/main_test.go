@@ -1,4 +1,4 @@
-// Package replicas runs the procedures of docs/replicas.md on the built binary. Package faults has the random faults.
+// Package replicas runs the procedures of docs/guides/replicas.md on the built binary. Package faults has the random faults.
 package replicas
 
 import (
