@@ -48,10 +48,7 @@ func (m *Manager) runLocal() {
 		if stopWatching() {
 			m.opts.Log.Warn("moving messages between units starts again", "cause", errors.Join(a.Err(), b.Err()))
 		}
-		select {
-		case <-time.After(time.Second):
-		case <-m.ctx.Done():
-		}
+		wake.Sleep(m.ctx, time.Second)
 	}
 }
 

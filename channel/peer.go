@@ -55,9 +55,8 @@ type snapshot struct {
 	state          State
 	since          time.Time
 	lastError      string
-	features       []Feature // of the latest hello
-	sent, received int64     // by sessions that have ended
-	current        *session  // its bytes are not yet in those counts
+	sent, received int64    // by sessions that have ended
+	current        *session // its bytes are not yet in those counts
 }
 
 func (m *Manager) newPeer(name string, channel *plan.Channel) *peer {

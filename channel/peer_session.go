@@ -70,7 +70,7 @@ func (p *peer) startSession(h *handshake) error {
 	p.applySettings(s, channel, s.began)
 	p.refusal.Store(nil)
 	p.update(func(v *snapshot) {
-		v.lastError, v.current, v.features = "", s, h.theirs.Features
+		v.lastError, v.current = "", s
 		if old != nil && old.theirs.Process != h.theirs.Process {
 			v.since = s.began // the peer has restarted between two heartbeats
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // reload applies the network file and the certificates as they are now, or changes nothing.
@@ -123,10 +124,8 @@ func (n *instance) watchCertificate(ctx context.Context) {
 				n.events.Record(event.Event{Kind: event.Certificate, Text: warning})
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, 24*time.Hour) {
 			return
-		case <-time.After(24 * time.Hour):
 		}
 	}
 }

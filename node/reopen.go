@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A node whose units fail again and again waits longer each time before it reopens them.
@@ -29,7 +30,7 @@ func (n *Node) reopenAfterFailures(ctx context.Context, opts Options) {
 		if time.Since(started) > maxReopenPause {
 			pause = 0
 		}
-		if !sleep(ctx, pause) {
+		if !wake.Sleep(ctx, pause) {
 			return
 		}
 		if err := old.close(); err != nil {
@@ -50,19 +51,9 @@ func (n *Node) reopenAfterFailures(ctx context.Context, opts Options) {
 				break
 			}
 			old.log.Error("the node did not reopen, and tries again", "error", err)
-			if !sleep(ctx, pause) {
+			if !wake.Sleep(ctx, pause) {
 				return
 			}
 		}
-	}
-}
-
-// sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/replica"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/node/internal/front"
 	"github.com/postroad-mq/postroad/node/internal/rollout"
 	"github.com/postroad-mq/postroad/queue"
@@ -150,7 +151,7 @@ func (s *replicaSettings) storedRevisions(own *plan.Network) (text string) {
 
 // follow applies what the leader has reloaded or been pushed, until ctx ends.
 func (s *replicaSettings) follow(ctx context.Context) {
-	for sleep(ctx, followEvery) {
+	for wake.Sleep(ctx, followEvery) {
 		s.mu.Lock()
 		own, revisions, before := s.own, s.revisions, s.failure
 		due := time.Since(s.applied) > refreshEvery || before != nil

@@ -218,13 +218,8 @@ func (f *Flow) finish(from, end uint64, read bool) {
 	}
 }
 
-// Refuse dead-letters a message that the peer will not take, and tells its origin. done runs once that is synced,
-// and only then may the peer move its mark past the message.
-func (f *Flow) Refuse(seq uint64, reason string, done func(error)) {
-	f.Abandon(seq, fmt.Sprintf("refused by %s: %s", f.Via(), reason), done)
-}
-
-// Abandon is Refuse for any reason. For a message that is gone already, it only waits until that is synced.
+// Abandon dead-letters a message that cannot go to the peer, and tells its origin. done runs once that is synced, and
+// only then may the peer move its mark past the message. For a message that is gone already, it only waits for that.
 func (f *Flow) Abandon(seq uint64, reason string, done func(error)) {
 	if err := f.mendBody(seq); err != nil {
 		done(err)

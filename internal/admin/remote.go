@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // Operations with which the managing node operates others.
@@ -84,10 +85,7 @@ func EachNode(ctx context.Context, call Caller, nodes []string, wait time.Durati
 		running.Go(func() {
 			defer remaining.Add(-1)
 			for !try(node) {
-				select {
-				case <-ctx.Done():
-				case <-time.After(min(max(minRetry, time.Duration(remaining.Load())*retryPerNode), time.Until(deadline))):
-				}
+				wake.Sleep(ctx, min(max(minRetry, time.Duration(remaining.Load())*retryPerNode), time.Until(deadline)))
 			}
 		})
 	}

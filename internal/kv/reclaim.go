@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // Space is reclaimed once so many bytes have been freed: the first while more keep coming, the second otherwise.
@@ -50,10 +52,7 @@ func (e *Engine) reclaimWhenDue(ctx context.Context) {
 		e.reclaimer.garbage.Store(0)
 		rest, err := e.reclaim(ctx)
 		e.Fail(err)
-		select {
-		case <-ctx.Done():
-		case <-time.After(rest):
-		}
+		wake.Sleep(ctx, rest)
 	}
 }
 

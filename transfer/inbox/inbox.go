@@ -21,6 +21,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 	"github.com/postroad-mq/postroad/transfer"
 	"github.com/postroad-mq/postroad/transfer/internal/problems"
@@ -96,10 +97,8 @@ func (in *Inbox) run(ctx context.Context) {
 			What:   fmt.Sprintf("The inbox of %s cannot write to %s: %v.", in.opts.Queue.Queue, in.opts.Dir, err),
 			Remedy: remedy, Blocked: true,
 		})
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, in.backoff.Next()) {
 			return
-		case <-time.After(in.backoff.Next()):
 		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/folder"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 	"github.com/postroad-mq/postroad/transfer/internal/problems"
 )
@@ -86,10 +87,8 @@ func (o *Outbox) run(ctx context.Context, opts *Options) {
 			pause, s = backoff.Next(), newSender(opts, &late) // Only the disk and the unit know where things stand now.
 		}
 		o.board.Post(opts.Log, describe(opts, s, err)...)
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

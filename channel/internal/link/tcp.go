@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 type tcpStream struct {
@@ -73,10 +75,7 @@ func (e *Endpoint) acceptTCP() {
 		conn, err := e.tcp.AcceptTCP()
 		if err != nil {
 			// Out of file descriptors, most likely: others must close first.
-			select {
-			case <-e.ctx.Done():
-			case <-time.After(50 * time.Millisecond):
-			}
+			wake.Sleep(e.ctx, 50*time.Millisecond)
 			continue
 		}
 		socket := newTCPSocket(conn)

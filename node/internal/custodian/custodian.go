@@ -55,16 +55,8 @@ func (c *Custodian) Run(ctx context.Context) {
 		rest, worked := c.round(ctx)
 		// With thousands of streams a round takes long, and the rest grows with it.
 		least := max(shortestRest, 4*worked)
-		sleep(ctx, least, nil)
-		sleep(ctx, rest-least, c.Work)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration, orUntil wake.Signal) {
-	select {
-	case <-ctx.Done():
-	case <-orUntil:
-	case <-time.After(d):
+		wake.Sleep(ctx, least)
+		c.Work.Wait(ctx, rest-least)
 	}
 }
 

@@ -131,7 +131,7 @@ func (d *Destinations) Run(ctx context.Context) {
 		for _, node := range d.due() {
 			d.ask(ctx, node)
 		}
-		sleep(ctx, longestRest, d.changed)
+		d.changed.Wait(ctx, longestRest)
 	}
 }
 

@@ -83,7 +83,7 @@ func (s *Spreader) Run(ctx context.Context) {
 				senders.Go(func() { s.send(ctx, peer, p) })
 			}
 		}
-		sleep(ctx, time.Duration(len(neighbours))*restPerNeighbour)
+		wake.Sleep(ctx, time.Duration(len(neighbours))*restPerNeighbour)
 		select {
 		case <-ctx.Done():
 			return
@@ -121,7 +121,7 @@ func (s *Spreader) send(ctx context.Context, peer string, p *progress) {
 	adverts, serial := s.state.since(p.serial) // only the sender changes p.serial
 	for part := range slices.Chunk(adverts, advertsPerCall) {
 		if _, err := sendAdverts.Call(ctx, s.calls.To(peer), part); err != nil {
-			sleep(ctx, retryAfter)
+			wake.Sleep(ctx, retryAfter)
 			serial = p.serial
 			break
 		}
@@ -131,12 +131,5 @@ func (s *Spreader) send(ctx context.Context, peer string, p *progress) {
 	p.serial, p.sending = serial, false
 	if serial != s.state.latestSerial() {
 		s.Changed()
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A present rate is measured over a time between these.
@@ -48,10 +49,8 @@ func (m *rateMeter) measure(ctx context.Context) []admin.Transfer {
 			}
 			return rows
 		}
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, leastRateTime) {
 			return rows
-		case <-time.After(leastRateTime):
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/names"
 	"github.com/postroad-mq/postroad/internal/pki"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A line that drops while an operation runs is tried again this often, since the target keeps the answer.
@@ -158,10 +159,8 @@ func (m *manager) send(ctx context.Context, node string, signed pki.Signed) (dat
 			return nil, err
 		default:
 			retries--
-			select {
-			case <-ctx.Done():
+			if !wake.Sleep(ctx, fetchRetryDelay) {
 				return nil, err
-			case <-time.After(fetchRetryDelay):
 			}
 		}
 		page, err = askAnswer.Call(ctx, to, position{Request: digestOf(signed), Offset: len(data)})

@@ -9,6 +9,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/revision"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // A node whose certificate has expired asks for a newer revision at first after minVisitPause, and then ever more seldom.
@@ -106,7 +107,7 @@ func (p *partial) add(reply []byte) error {
 // runWhileExpired visits the neighbours whenever the node's certificate has expired, as it then has no channels.
 func (f *fetcher) runWhileExpired(ctx context.Context) {
 	pause := minVisitPause
-	for sleep(ctx, pause) {
+	for wake.Sleep(ctx, pause) {
 		network := f.parts.Network()
 		if network.ManagedFrom == "" || f.parts.Identity == nil || !errors.Is(f.parts.Identity.Check(time.Now()), pki.ErrExpired) {
 			pause = minVisitPause
@@ -134,14 +135,4 @@ func (f *fetcher) visit(ctx context.Context, peer string) error {
 			return ask(encoded)
 		})
 	})
-}
-
-// sleep waits for d, and returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

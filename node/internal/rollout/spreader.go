@@ -278,7 +278,7 @@ func (s *spreader) handOver(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, handOverTime)
 	defer cancel()
 	for _, peer := range s.parts.Network().Neighbours(s.self) {
-		for s.parts.Channels.State(peer) == channel.Up && s.lacksOffer(peer) && sleep(ctx, 10*time.Millisecond) {
+		for s.parts.Channels.State(peer) == channel.Up && s.lacksOffer(peer) && wake.Sleep(ctx, 10*time.Millisecond) {
 		}
 	}
 }

@@ -82,15 +82,8 @@ func (k *Keeper) Run(ctx context.Context, work wake.Signal) {
 		case <-ctx.Done():
 		case <-retry:
 		case <-work:
-			sleep(ctx, gatherTime)
+			wake.Sleep(ctx, gatherTime)
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/event"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -29,7 +30,7 @@ type Retention struct {
 // Run trims the archive until ctx ends.
 func (r Retention) Run(ctx context.Context) {
 	var warned time.Time
-	for sleep(ctx, upkeepEvery); ctx.Err() == nil; sleep(ctx, upkeepEvery) {
+	for wake.Sleep(ctx, upkeepEvery); ctx.Err() == nil; wake.Sleep(ctx, upkeepEvery) {
 		overflow, err := r.Trim(ctx)
 		if err != nil {
 			r.Log.Debug("the audit trail is not trimmed for now", "cause", err)

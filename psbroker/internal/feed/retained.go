@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/history"
 	"github.com/postroad-mq/postroad/psbroker/internal/interest"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -108,7 +108,7 @@ func (r retainedFetch) deliver(ctx context.Context, unit *queue.Unit, item *hist
 		if taken || err != nil {
 			return err
 		}
-		if !worker.Sleep(ctx, 250*time.Millisecond) {
+		if !wake.Sleep(ctx, 250*time.Millisecond) {
 			return ctx.Err()
 		}
 	}

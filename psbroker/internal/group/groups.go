@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/history"
 	"github.com/postroad-mq/postroad/psbroker/internal/interest"
 	"github.com/postroad-mq/postroad/psbroker/internal/stores"
@@ -248,7 +249,7 @@ func (gs *Groups) Remove(ctx context.Context, name string, by User) error {
 	}
 	// A member that has just hung up may not have been noticed yet.
 	for deadline := time.Now().Add(time.Second); g.status().members > 0; {
-		if time.Now().After(deadline) || !worker.Sleep(ctx, 10*time.Millisecond) {
+		if time.Now().After(deadline) || !wake.Sleep(ctx, 10*time.Millisecond) {
 			return fault.New(fault.Conflict, "consumer group %s has %d members connected, who would make it again",
 				name, g.status().members).WithRemedy("stop them first")
 		}

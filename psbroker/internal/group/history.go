@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/event"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/history"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -49,7 +49,7 @@ func (g *group) fetchHistory(ctx context.Context, progress history.Progress) {
 		}
 		g.set(func(s *state) { s.resting = true })
 		delay = min(2*delay, 250*time.Millisecond)
-		if !worker.Sleep(ctx, delay) {
+		if !wake.Sleep(ctx, delay) {
 			return
 		}
 	}

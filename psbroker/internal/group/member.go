@@ -8,7 +8,7 @@ import (
 
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -37,7 +37,7 @@ func newMember(g *group, left func()) (*Member, error) {
 // Known waits until every broker in reach knows the group's patterns, and any history has begun.
 func (m *Member) Known(ctx context.Context) error {
 	for s := m.group.status(); s.fetching && !s.begun && !s.resting && m.ctx.Err() == nil; s = m.group.status() {
-		if !worker.Sleep(ctx, time.Millisecond) {
+		if !wake.Sleep(ctx, time.Millisecond) {
 			return ctx.Err()
 		}
 	}
@@ -65,7 +65,7 @@ func (m *Member) Probe() {
 		return
 	}
 	m.group.parts.Workers.Go(func() {
-		for !m.group.supplied() && worker.Sleep(m.ctx, time.Millisecond) {
+		for !m.group.supplied() && wake.Sleep(m.ctx, time.Millisecond) {
 		}
 		err := m.Queue().Unit().Sync(m.ctx)
 		m.probing.Store(false)

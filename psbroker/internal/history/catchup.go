@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/interest"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -81,7 +81,7 @@ func (c *Client) expectsMore(patterns []string, state queue.CatchUp) bool {
 // rest waits for d or the end of ctx. It returns early, with true, if one of the neighbours that were cut off connects.
 func (c *Client) rest(ctx context.Context, d time.Duration, cut []string) (connected bool) {
 	absent := slices.DeleteFunc(slices.Clone(cut), c.surveyor.Connected)
-	for deadline := time.Now().Add(d); time.Now().Before(deadline) && worker.Sleep(ctx, minRest); {
+	for deadline := time.Now().Add(d); time.Now().Before(deadline) && wake.Sleep(ctx, minRest); {
 		if slices.ContainsFunc(absent, c.surveyor.Connected) {
 			return true
 		}

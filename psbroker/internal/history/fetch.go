@@ -13,9 +13,9 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/spool"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/interest"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -214,7 +214,7 @@ func (f *Fetch) retry(ctx context.Context, node string, ask func() bool) (answer
 		if f.patience.Waiting != nil {
 			f.patience.Waiting(node)
 		}
-		worker.Sleep(ctx, 250*time.Millisecond)
+		wake.Sleep(ctx, 250*time.Millisecond)
 	}
 	return true, nil
 }

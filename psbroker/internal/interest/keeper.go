@@ -7,9 +7,9 @@ import (
 
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/stores"
 	"github.com/postroad-mq/postroad/psbroker/internal/tree"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -35,7 +35,7 @@ func NewKeeper(table *Table, surveyor *Surveyor, units stores.Units) *Keeper {
 // DialForBacklogs runs until ctx ends. An idle channel sees only its send queues, and those stay empty until it is up.
 func (k *Keeper) DialForBacklogs(ctx context.Context) {
 	parts := k.table.parts
-	for worker.Sleep(ctx, 100*time.Millisecond) {
+	for wake.Sleep(ctx, 100*time.Millisecond) {
 		for _, n := range k.table.all() {
 			if !n.reader.Behind() {
 				continue
@@ -53,7 +53,7 @@ func (k *Keeper) FinishMoves(ctx context.Context) {
 	trees := k.table.parts.Trees
 	var rerouted *tree.Tree
 	var surveyedAt time.Time
-	for worker.Sleep(ctx, 250*time.Millisecond) {
+	for wake.Sleep(ctx, 250*time.Millisecond) {
 		if t := trees.Load(); t != rerouted && k.reroute(ctx, t) {
 			rerouted = t
 		}

@@ -8,10 +8,10 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/stores"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
 	"github.com/postroad-mq/postroad/psbroker/internal/tree"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -174,7 +174,7 @@ func (n *neighbour) survey() (reached []Reach) {
 		}
 		if err == nil {
 			return reached
-		} else if fault.CodeOf(err) != fault.Closed || !worker.Sleep(n.ctx, surveyRest) {
+		} else if fault.CodeOf(err) != fault.Closed || !wake.Sleep(n.ctx, surveyRest) {
 			break
 		}
 	}
@@ -194,7 +194,7 @@ func (n *neighbour) awaitChannel() bool {
 		} else if state != channel.Connecting {
 			return state == channel.Up
 		}
-		if time.Now().After(deadline) || !worker.Sleep(n.ctx, 10*time.Millisecond) {
+		if time.Now().After(deadline) || !wake.Sleep(n.ctx, 10*time.Millisecond) {
 			return false
 		}
 	}

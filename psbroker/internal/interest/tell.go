@@ -8,7 +8,7 @@ import (
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/fault"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const patternsPerCall = 2000
@@ -42,7 +42,7 @@ func (n *neighbour) keepTold() {
 		switch state := channels.State(n.name); {
 		case n.former():
 		case state == channel.Up && n.tell(n.ctx) != nil:
-			worker.Sleep(n.ctx, 500*time.Millisecond)
+			wake.Sleep(n.ctx, 500*time.Millisecond)
 		case state == channel.Idle && n.hasMoreToAsk():
 			channels.Wake(n.name)
 		}

@@ -13,11 +13,11 @@ import (
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker/internal/arrival"
 	"github.com/postroad-mq/postroad/psbroker/internal/history"
 	"github.com/postroad-mq/postroad/psbroker/internal/interest"
 	"github.com/postroad-mq/postroad/psbroker/internal/topiclog"
-	"github.com/postroad-mq/postroad/psbroker/internal/worker"
 	"github.com/postroad-mq/postroad/queue"
 )
 
@@ -133,7 +133,7 @@ func (v *visitor) store(ctx context.Context, item *history.Item, log *topiclog.L
 			return nil // it would have been refused live too
 		case code != fault.Full:
 			return err
-		case !worker.Sleep(ctx, 250*time.Millisecond):
+		case !wake.Sleep(ctx, 250*time.Millisecond):
 			return ctx.Err()
 		}
 	}

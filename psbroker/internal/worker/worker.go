@@ -4,7 +4,6 @@ package worker
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
 )
@@ -63,14 +62,4 @@ func (p *Pool) Err() error {
 		return nil
 	}
 	return fault.New(fault.Closed, "node %s is stopping", p.node).WithRemedy("try again when it is back")
-}
-
-// Sleep waits for d, and reports false if ctx ends first.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

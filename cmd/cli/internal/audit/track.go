@@ -14,6 +14,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // The pause between two looks of `track --wait` doubles from the first to the second.
@@ -66,7 +67,7 @@ func awaitArrival(ctx context.Context, call admin.Caller, search admin.TrackSear
 		if !errors.Is(err, fault.NotFound) && tracking.States[admin.TrackPending] == 0 {
 			return
 		}
-		command.Sleep(ctx, min(pause, time.Until(deadline)))
+		wake.Sleep(ctx, min(pause, time.Until(deadline)))
 	}
 }
 

@@ -5,14 +5,6 @@ import (
 	"time"
 )
 
-// Sleep waits for d, or until ctx ends.
-func Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 // finishTimeout is how long an interrupted command waits for the confirmations that are under way.
 const finishTimeout = 5 * time.Second
 

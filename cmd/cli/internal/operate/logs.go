@@ -12,6 +12,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // followRetry is how soon `logs --follow` asks again when another node did not answer.
@@ -60,10 +61,7 @@ func followLog(ctx context.Context, tty *terminal.Terminal, call admin.Caller, a
 				tty.Notef("%s does not answer; waiting for it", command.AtNode(ctx))
 			}
 			answered = false
-			select {
-			case <-ctx.Done():
-			case <-time.After(followRetry):
-			}
+			wake.Sleep(ctx, followRetry)
 			continue
 		case err != nil:
 			return err

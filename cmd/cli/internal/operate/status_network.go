@@ -5,20 +5,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 func networkStatus(ctx context.Context, tty *terminal.Terminal, call admin.Caller, check bool) error {
 	s, err := admin.GetSurvey.Call(ctx, call, admin.None{})
 	if err == nil && s.RateSeconds == 0 && len(s.Links) > 0 { // a rate takes two surveys
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, admin.SurveyLife) {
 			return ctx.Err()
-		case <-time.After(admin.SurveyLife):
 		}
 		s, err = admin.GetSurvey.Call(ctx, call, admin.None{})
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/revision"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/internal/wire"
 )
 
@@ -103,7 +104,7 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 				d.network.ManagedFrom, moved)
 		}
 		if time.Now().Before(deadline) && (pending || unreachable) && ctx.Err() == nil {
-			command.Sleep(ctx, pause)
+			wake.Sleep(ctx, pause)
 			continue
 		}
 		if errors.Is(err, fault.Login) {

@@ -10,6 +10,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 // peekPoll is how often `get --peek --at --wait` looks for more.
@@ -39,10 +40,7 @@ func peekAt(ctx context.Context, tty *terminal.Terminal, call admin.Caller, from
 		if time.Since(lastAt) >= o.wait {
 			break
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(peekPoll):
-		}
+		wake.Sleep(ctx, peekPoll)
 	}
 	if shown < o.count {
 		return exit.Errorf(exit.Fewer, "got %d of %s", shown, terminal.Plural(o.count, "message"))

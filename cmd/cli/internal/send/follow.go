@@ -12,6 +12,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/message"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/psbroker"
 )
 
@@ -43,7 +44,7 @@ func (f *follower) run(ctx context.Context) error {
 		case !errors.Is(err, client.ErrUnreachable) || time.Since(f.lastAnswer) > f.conn.Reconnect:
 			return err
 		}
-		command.Sleep(ctx, time.Second)
+		wake.Sleep(ctx, time.Second)
 	}
 }
 
@@ -68,7 +69,7 @@ func (f *follower) watch(ctx context.Context) error {
 			f.tty.Notef("waiting: %s", holder.Blocked)
 		}
 		f.reason = holder.Blocked
-		command.Sleep(ctx, followInterval)
+		wake.Sleep(ctx, followInterval)
 	}
 	return nil
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/names"
+	"github.com/postroad-mq/postroad/internal/wake"
 	"github.com/postroad-mq/postroad/internal/wire"
 )
 
@@ -333,7 +334,7 @@ func poll(ctx context.Context, check func() (done bool, err error)) error {
 		if done, err := check(); done || err != nil || ctx.Err() != nil {
 			return cmp.Or(err, ctx.Err())
 		}
-		command.Sleep(ctx, 10*time.Millisecond)
+		wake.Sleep(ctx, 10*time.Millisecond)
 	}
 }
 

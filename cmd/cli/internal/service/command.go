@@ -19,6 +19,7 @@ import (
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/plan"
+	"github.com/postroad-mq/postroad/internal/wake"
 )
 
 const (
@@ -82,10 +83,8 @@ func await(ctx context.Context, limit time.Duration, done func() bool) bool {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	for !done() {
-		select {
-		case <-ctx.Done():
+		if !wake.Sleep(ctx, 100*time.Millisecond) {
 			return false
-		case <-time.After(100 * time.Millisecond):
 		}
 	}
 	return true
