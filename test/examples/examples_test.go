@@ -1,6 +1,8 @@
 package examples
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,29 +46,72 @@ func (s step) pattern() *regexp.Regexp {
 	return regexp.MustCompile(pattern)
 }
 
+var errOtherOutput = errors.New("it printed something else")
+
+// check runs the step's command through enter. One that only looks is repeated until the network has settled.
+func (s step) check(t *testing.T, enter func(command string) ([]byte, error)) {
+	t.Helper()
+	looks := slices.ContainsFunc(strings.Fields(s.command), func(word string) bool {
+		return slices.Contains([]string{"ls", "status", "trace", "find", "cat"}, word)
+	})
+	rig.Until(t, func() error {
+		out, err := enter(s.command)
+		if err == nil && s.pattern().Match(out) {
+			t.Logf("$ %s\n%s", s.command, out)
+			return nil
+		}
+		err = fmt.Errorf("`%s`: %w:\n%s", s.command, cmp.Or(err, errOtherOutput), out)
+		if !looks {
+			t.Fatal(err)
+		}
+		return err
+	})
+}
+
+// read returns a file of the repository.
+func read(t *testing.T, path ...string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("..", "..", filepath.Join(path...)))
+	rig.Must(t, err)
+	return string(text)
+}
+
+var loopbackPort = regexp.MustCompile(`127\.0\.0\.1:(\d+)`)
+
+// newNetwork sets up a network file with its ports changed to free ones.
+func newNetwork(t *testing.T, file string) *rig.Network {
+	t.Helper()
+	return rig.New(t, loopbackPort.ReplaceAllString(file, "$$P$1"))
+}
+
+// withFreePorts changes the ports of a page to those that the network uses for them.
+func withFreePorts(network *rig.Network, page string) string {
+	return loopbackPort.ReplaceAllStringFunc(page, func(address string) string {
+		return network.Address("P" + loopbackPort.FindStringSubmatch(address)[1])
+	})
+}
+
+// environment lets a shell find the binary, and the node that stands for the default one.
+func environment(network *rig.Network) []string {
+	return append(os.Environ(), "POSTROAD_SERVER="+network.Address("P7401"),
+		"PATH="+filepath.Dir(rig.Binary)+string(os.PathListSeparator)+os.Getenv("PATH"))
+}
+
 // TestWalkThroughs follows the README of each example and of the project, with its ports changed to free ones.
 func TestWalkThroughs(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"tree", "star", "mesh", "cluster", "..", "pubsub"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			ports := regexp.MustCompile(`127\.0\.0\.1:(\d+)`)
-			read := func(file string) string {
-				text, err := os.ReadFile(filepath.Join("..", "..", "examples", name, file))
-				rig.Must(t, err)
-				return string(text)
-			}
+			readme := read(t, "examples", name, "README.md")
 			var file string
-			if inline := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(read("README.md")); inline != nil {
+			if inline := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(readme); inline != nil {
 				file = inline[1]
 			} else {
-				file = read("network.yaml")
+				file = read(t, "examples", name, "network.yaml")
 			}
-			network := rig.New(t, ports.ReplaceAllString(file, "$$P$1"))
-			readme := ports.ReplaceAllStringFunc(read("README.md"), func(address string) string {
-				return network.Address("P" + ports.FindStringSubmatch(address)[1])
-			})
-			for _, s := range steps(readme) {
+			network := newNetwork(t, file)
+			for _, s := range steps(withFreePorts(network, readme)) {
 				s.run(t, network)
 			}
 		})
@@ -77,9 +122,7 @@ func (s step) run(t *testing.T, network *rig.Network) {
 	t.Helper()
 	shell := func(command string) *exec.Cmd {
 		cmd := exec.Command("sh", "-c", "exec "+command)
-		cmd.Dir = network.Dir
-		cmd.Env = append(os.Environ(), "POSTROAD_SERVER="+network.Address("P7401"),
-			"PATH="+filepath.Dir(rig.Binary)+string(os.PathListSeparator)+os.Getenv("PATH"))
+		cmd.Dir, cmd.Env = network.Dir, environment(network)
 		return cmd
 	}
 	if command, ok := strings.CutSuffix(s.command, " &"); ok {
@@ -102,19 +145,7 @@ func (s step) run(t *testing.T, network *rig.Network) {
 		awaitLinks(t, network.Node("P7401"))
 		return
 	}
-	// A command that only looks may have to wait for the network to settle.
-	looks := slices.ContainsFunc(strings.Fields(s.command), func(w string) bool { return w == "ls" || w == "status" || w == "trace" })
-	rig.Until(t, func() error {
-		out, err := shell(s.command).CombinedOutput()
-		if err == nil && s.pattern().Match(out) {
-			return nil
-		}
-		err = fmt.Errorf("`%s` gave %w and printed:\n%s", s.command, err, out)
-		if !looks {
-			t.Fatal(err)
-		}
-		return err
-	})
+	s.check(t, func(command string) ([]byte, error) { return shell(command).CombinedOutput() })
 }
 
 // awaitLinks waits for the first dials, which a reader of the walk-through is too slow to overtake.

@@ -1,4 +1,4 @@
-// Package examples runs the walk-throughs under examples/.
+// Package examples runs the tutorial, and the walk-throughs of the README and under examples/.
 package examples
 
 import (

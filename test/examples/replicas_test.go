@@ -2,10 +2,6 @@ package examples
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -15,33 +11,13 @@ import (
 // This walk-through runs several processes, and kills the first as a shell's first job.
 func TestTheWalkThroughThatKillsALeader(t *testing.T) {
 	t.Parallel()
-	ports := regexp.MustCompile(`127\.0\.0\.1:(\d+)`)
-	read := func(file string) string {
-		text, err := os.ReadFile(filepath.Join("..", "..", "examples", "replicas", file))
-		rig.Must(t, err)
-		return string(text)
-	}
-	network := rig.New(t, ports.ReplaceAllString(read("network.yaml"), "$$P$1"))
-	readme := ports.ReplaceAllStringFunc(read("README.md"), func(address string) string {
-		return network.Address("P" + ports.FindStringSubmatch(address)[1])
-	})
-	var jobs []*exec.Cmd
-	for _, s := range steps(readme) {
-		command, background := strings.CutSuffix(s.command, " &")
-		switch {
-		case background:
-			job := network.Command(strings.Fields(command)[1:]...)
-			rig.Must(t, job.Start())
-			t.Cleanup(func() { _, _ = job.Process.Kill(), job.Wait() }) // it may have been killed already
-			jobs = append(jobs, job)
-		case command == "kill -9 %1":
-			rig.Must(t, jobs[0].Process.Kill())
-		case strings.HasSuffix(command, "replica ls"):
+	network := newNetwork(t, read(t, "examples", "replicas", "network.yaml"))
+	term := openTerminal(t, network)
+	for _, s := range steps(withFreePorts(network, read(t, "examples", "replicas", "README.md"))) {
+		if strings.HasSuffix(s.command, "replica ls") {
 			awaitShop(t, network)
-			s.run(t, network)
-		default:
-			s.run(t, network)
 		}
+		s.check(t, term.enter)
 	}
 }
 
