@@ -43,7 +43,7 @@ func FindCommand(tty *terminal.Terminal) *cobra.Command {
 		if err != nil {
 			return err
 		} else if len(found) == 0 {
-			return exit.Errorf(exit.Fewer, "no such message is stored on this node; it may have been consumed or sent on")
+			return nothingFound(search)
 		} else if !tty.JSON {
 			return terminal.PrintTable(tty, found, "ID WHERE ORIGIN PUT SIZE KEY CONTENT", foundCells)
 		}
@@ -52,6 +52,14 @@ func FindCommand(tty *terminal.Terminal) *cobra.Command {
 		}
 		return err
 	})
+}
+
+func nothingFound(search admin.Search) error {
+	hint := ""
+	if search.Name != "" {
+		hint = ". --name matches only a name that `put --name` gave; to look for a file, use `postroad track --name`"
+	}
+	return exit.Errorf(exit.Fewer, "no such message is stored on this node; it may have been consumed or sent on%s", hint)
 }
 
 func foundCells(m admin.Found) []string {
