@@ -12,6 +12,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -43,7 +44,7 @@ nodes:
     client: %s
     http: %s
     queues:
-      orders:
+      orders: {custody: true}
       reports: {inbox: in}
   shop:
     parent: hq
@@ -57,9 +58,10 @@ nodes:
 func DemoCommand(tty *terminal.Terminal) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Show two nodes carrying messages and a file through an outage",
-		Long:  "Start a small network on loopback, in a temporary folder, and check that nothing is lost in an outage.",
-		Args:  command.ArgCount(0, 0),
+		Short: "Show messages and a file surviving an outage and a destroyed relay",
+		Long: "Start a small network on loopback, in a temporary folder, and check that nothing is lost\n" +
+			"in an outage or with a relay's disk.",
+		Args: command.ArgCount(0, 0),
 	}
 	keep := cmd.Flags().Bool("keep", false, "leave the network running afterwards, until Ctrl-C")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -97,12 +99,14 @@ type demoResult struct {
 }
 
 type demo struct {
-	out      io.Writer
-	dir      string
-	fleet    *fleet
-	hq, shop string // client addresses
-	console  string
-	content  []byte // of the file
+	out          io.Writer
+	dir          string
+	fleet        *fleet
+	hq, shop     string // client addresses
+	relay, kiosk string // the same, of the nodes that are added later
+	console      string
+	yaml         string // the network file
+	content      []byte // of the file that is sent
 }
 
 func (d *demo) file() string { return filepath.Join(d.dir, "network.yaml") }
@@ -128,6 +132,9 @@ func (d *demo) run(ctx context.Context) error {
 		{"Stop hq, and keep sending at the shop", d.sendDuringOutage},
 		{"Restart the shop too", d.restartShop},
 		{"Bring hq back", d.receive},
+		{"Add a kiosk behind a relay", d.addRelay},
+		{"Stop hq again, and send from the kiosk", d.fillRelay},
+		{"Destroy the relay, and bring hq back", d.destroyRelay},
 	} {
 		fmt.Fprintf(d.out, "\n%d. %s\n", i+1, step.title)
 		if err := step.run(ctx); err != nil {
@@ -144,18 +151,10 @@ func (d *demo) start(ctx context.Context) error {
 	}
 	d.hq, d.shop, d.console = addresses[1], addresses[2], "http://"+addresses[3]+"/"
 	text := fmt.Sprintf(demoNetwork, addresses[0], d.hq, addresses[3], d.shop)
-	if err := os.WriteFile(d.file(), []byte(text), 0o644); err != nil {
+	if err := d.extendNetwork(text); err != nil {
 		return err
 	}
-	d.quote(text)
-	network, err := config.Load(d.file())
-	if err != nil {
-		return err
-	}
-	if err := d.fleet.apply(network); err != nil {
-		return err
-	}
-	status, err := d.awaitShop(ctx, func(s *admin.Status) bool { return len(s.Channels) > 0 && s.Channels[0].State == "up" })
+	status, err := awaitStatus(ctx, d.shop, isConnected)
 	if err != nil {
 		return err
 	}
@@ -163,7 +162,40 @@ func (d *demo) start(ctx context.Context) error {
 	return nil
 }
 
-func demoOrder(n int) []byte { return fmt.Appendf(nil, "order %d", n) }
+// extendNetwork adds text to the network file, shows it, and makes the running nodes those of the file.
+func (d *demo) extendNetwork(text string) error {
+	d.yaml += text
+	if err := os.WriteFile(d.file(), []byte(d.yaml), 0o644); err != nil {
+		return err
+	}
+	d.quote(text)
+	network, err := config.Load(d.file())
+	if err != nil {
+		return err
+	}
+	return d.fleet.apply(network)
+}
+
+func isConnected(s *admin.Status) bool {
+	return len(s.Channels) > 0 && !slices.ContainsFunc(s.Channels, func(c admin.Channel) bool { return c.State != "up" })
+}
+
+func demoOrderList(count int) (orders []string) {
+	for n := 1; n <= count; n++ {
+		orders = append(orders, fmt.Sprint("order ", n))
+	}
+	return orders
+}
+
+// putOrders returns once the orders 1 to count are confirmed.
+func putOrders(ctx context.Context, c *client.Client, count int) error {
+	for _, order := range demoOrderList(count) {
+		if err := c.Send(ctx, client.Message{Queue: "orders@hq", Body: []byte(order)}); err != nil {
+			return err
+		}
+	}
+	return c.Flush(ctx)
+}
 
 func (d *demo) sendDuringOutage(ctx context.Context) error {
 	if err := d.fleet.stop(daemon{node: "hq"}); err != nil {
@@ -175,10 +207,7 @@ func (d *demo) sendDuringOutage(ctx context.Context) error {
 	}
 	defer c.Close()
 	began := time.Now()
-	for n := 1; n <= demoOrders && err == nil; n++ {
-		err = c.Send(ctx, client.Message{Queue: "orders", Body: demoOrder(n)})
-	}
-	if err := cmp.Or(err, c.Flush(ctx)); err != nil {
+	if err := putOrders(ctx, c, demoOrders); err != nil {
 		return err
 	}
 	d.say("Put %d orders, all confirmed on disk in %s.", demoOrders, time.Since(began).Round(time.Millisecond))
@@ -207,7 +236,7 @@ func (d *demo) restartShop(ctx context.Context) error {
 	if err := d.fleet.start(daemon{node: "shop"}); err != nil {
 		return err
 	}
-	status, err := d.awaitShop(ctx, func(*admin.Status) bool { return true })
+	status, err := awaitStatus(ctx, d.shop, func(*admin.Status) bool { return true })
 	if err != nil {
 		return err
 	}
@@ -241,7 +270,7 @@ func (d *demo) receive(ctx context.Context) error {
 		return err
 	}
 	began := time.Now()
-	if _, err := d.awaitShop(ctx, func(s *admin.Status) bool { return waiting(s) == 0 }); err != nil {
+	if _, err := awaitStatus(ctx, d.shop, func(s *admin.Status) bool { return waiting(s) == 0 }); err != nil {
 		return err
 	}
 	d.say("The shop reconnected and emptied its send queues in %s.", time.Since(began).Round(time.Millisecond))
@@ -267,35 +296,52 @@ func (d *demo) receive(ctx context.Context) error {
 }
 
 func (d *demo) checkOrders(ctx context.Context) error {
-	c, err := client.Dial(ctx, d.hq, client.Options{})
+	got, err := d.takeOrders(ctx)
 	if err != nil {
 		return err
 	}
-	defer c.Close()
-	r, err := c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Prefetch: 2048})
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	want := []byte(demoUrgent)
-	for n := range demoOrders + 1 {
-		m, err := r.TryReceive(ctx)
-		if err != nil {
-			return fmt.Errorf("expected %q: %w", want, err)
-		} else if !bytes.Equal(m.Body, want) {
-			return fmt.Errorf("expected %q, and got %q", want, m.Body)
-		}
-		m.AckAsync()
-		want = demoOrder(n + 1)
-	}
-	if m, err := r.TryReceive(ctx); err == nil {
-		return fmt.Errorf("%q came after the last order", m.Body)
-	} else if !errors.Is(err, client.ErrNoMessage) {
+	if err := compareOrders(got, append([]string{demoUrgent}, demoOrderList(demoOrders)...)); err != nil {
 		return err
 	}
 	d.say("ok  %q came first", demoUrgent)
 	d.say("ok  all %d orders followed, once each and in order", demoOrders)
-	return c.Flush(ctx)
+	return nil
+}
+
+// takeOrders consumes all that is in hq's queue, and returns the bodies.
+func (d *demo) takeOrders(ctx context.Context) (bodies []string, err error) {
+	c, err := client.Dial(ctx, d.hq, client.Options{})
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	r, err := c.OpenReceiver(ctx, "orders", client.ReceiveOptions{Prefetch: 2048})
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	for {
+		m, err := r.TryReceive(ctx)
+		if errors.Is(err, client.ErrNoMessage) {
+			return bodies, c.Flush(ctx)
+		} else if err != nil {
+			return nil, err
+		}
+		bodies = append(bodies, string(m.Body))
+		m.AckAsync()
+	}
+}
+
+func compareOrders(got, want []string) error {
+	for i := range min(len(got), len(want)) {
+		if got[i] != want[i] {
+			return fmt.Errorf("expected %q, and got %q", want[i], got[i])
+		}
+	}
+	if len(got) != len(want) {
+		return fmt.Errorf("expected %d messages, and got %d", len(want), len(got))
+	}
+	return nil
 }
 
 func (d *demo) invite() {
@@ -315,9 +361,9 @@ Ctrl-C stops the network and removes its folder.
 `, d.shop, d.hq, filepath.Join(d.dir, "out"), filepath.Join(d.dir, "in"), d.console)
 }
 
-// awaitShop returns the shop's status once it passes a test.
-func (d *demo) awaitShop(ctx context.Context, passes func(*admin.Status) bool) (*admin.Status, error) {
-	operator, err := wire.DialOperator(ctx, wire.Target{Addresses: d.shop})
+// awaitStatus returns the status of the node at address once it passes a test.
+func awaitStatus(ctx context.Context, address string, passes func(*admin.Status) bool) (*admin.Status, error) {
+	operator, err := wire.DialOperator(ctx, wire.Target{Addresses: address})
 	if err != nil {
 		return nil, err
 	}
