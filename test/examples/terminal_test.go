@@ -49,6 +49,9 @@ func openTerminal(t *testing.T, network *rig.Network, env ...string) *terminal {
 
 // enter types a command, and returns what it has printed once the prompt is back.
 func (term *terminal) enter(command string) ([]byte, error) {
+	if job, ok := strings.CutPrefix(command, "kill -9 "); ok { // a reader is too slow to overtake the job's end
+		command += " && { wait " + job + "; true; }"
+	}
 	term.typed++
 	file := filepath.Join(term.outputs, fmt.Sprint(term.typed))
 	if _, err := fmt.Fprintf(term.keyboard, "{ %s\n} </dev/null >'%s' 2>&1; echo $?\n", command, file); err != nil {
