@@ -83,7 +83,7 @@ func (m *Manager) dialLines(ctx context.Context, channel *plan.Channel, lines []
 		defer cancel()
 		return m.endpoint.Load().Dial(ctx, link.Target{
 			Peer: peer, Address: line.Address,
-			Transport: link.Transport(channel.Transport), MaxStripes: channel.MaxStripes, Meter: m.meterOf(peer),
+			Transport: link.Transport(channel.Transport), MaxStripes: int(channel.MaxStripes), Meter: m.meterOf(peer),
 			Metered: channel.Metered,
 		})
 	}, func(late *link.Link) { late.Close("another line answered first") })

@@ -11,6 +11,7 @@ import (
 	"github.com/postroad-mq/postroad/channel/internal/frame"
 	"github.com/postroad-mq/postroad/channel/internal/link"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/queue"
 )
@@ -54,7 +55,12 @@ func (m *Manager) newSession(peer string, history *peerHistory, h *handshake) *s
 	s.sender = flow.NewSender(s.sending, h.link, h.out, peer)
 	s.receiver = flow.NewReceiver(s.receiving, h.link, h.in, s.store, m.budget, m.opts.Self)
 	s.calls = newCalls(h, s.sending.wake, func(ctx context.Context, name string, request []byte) ([]byte, error) {
-		return m.opts.Host.Answer(ctx, peer, name, request)
+		reply, err := m.opts.Host.Answer(ctx, peer, name, request)
+		// A reload ends a revoked peer's session only a moment later. Until then it must learn nothing new.
+		if peer != m.opts.Self && slices.Contains(m.network.Load().Revoked, pki.Serial(h.link.PeerCertificate())) {
+			return nil, errNotUp(peer)
+		}
+		return reply, err
 	})
 	return s
 }

@@ -24,7 +24,7 @@ var channelKeys = []field[plan.Channel]{
 	key("transport", "auto is QUIC, or TCP where UDP is blocked.",
 		choice(plan.Auto, plan.QUIC, plan.TCP), func(c *plan.Channel) *plan.Transport { return &c.Transport }),
 	key("max_stripes", "The most parallel connections on a lossy link.",
-		integer(1, 256), func(c *plan.Channel) *int { return &c.MaxStripes }),
+		integer[plan.StripeLimit](1, 256), func(c *plan.Channel) *plan.StripeLimit { return &c.MaxStripes }),
 	key("chunk_size", "The most sent of one message before another may go.",
 		sizeIn(512, 4<<20), func(c *plan.Channel) *int { return &c.ChunkSize }),
 	key("compression", "A built-in codec, or a plug-in's name.",

@@ -58,7 +58,7 @@ func isOff(text string) bool {
 	return text == "" || err == nil && !on
 }
 
-func integer[V int | int64](low, high V) shape[V] {
+func integer[V ~int | int64](low, high V) shape[V] {
 	s := schema{Type: []string{"integer"}, Minimum: new(int64(low)), Maximum: new(int64(high))}
 	return scalar(s, func(text string) (V, error) {
 		n, err := strconv.ParseInt(strings.ReplaceAll(strings.TrimSpace(text), "_", ""), 10, 64)

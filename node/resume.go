@@ -29,7 +29,7 @@ func (n *instance) resume(own *plan.Network, opts Options) (start *rollout.Start
 	if n.lead != nil {
 		readErr = n.lead.readNotes(read)
 	} else {
-		readErr = queue.ReadNotes(n.dir.UnitDir(plan.DefaultUnit), n.log, damaged, read)
+		readErr = queue.ReadNotes(n.dir, plan.DefaultUnit, n.log, damaged, read)
 	}
 	if readErr != nil {
 		readErr = fmt.Errorf("cannot read which revision this node runs, from unit %s: %w", plan.DefaultUnit, readErr)

@@ -27,7 +27,7 @@ func (j *journal) add(record []byte) {
 }
 
 func (j *journal) writeRun() {
-	AuditJournalTable.Set(j.notes, AuditKey(j.open.From.Next), j.open)
+	AuditJournalTable.Set(j.notes, audit.Key(j.open.From.Next), j.open)
 	j.open, j.bytes = audit.Run{From: j.open.To, To: j.open.To}, 0
 }
 

@@ -9,13 +9,14 @@ import (
 	"path/filepath"
 
 	"github.com/postroad-mq/postroad/internal/binenc"
+	"github.com/postroad-mq/postroad/internal/datadir"
 	"github.com/postroad-mq/postroad/internal/store"
 )
 
 // ReadNotes lets read look at the lasting notes of a unit that is not open, for what must be known before it can be.
 // No message is touched. read is not called if the unit does not exist yet. It calls damaged as store.Open does.
-func ReadNotes(unitDir string, log *slog.Logger, damaged func(text string), read func(NoteReader)) error {
-	dir := filepath.Join(unitDir, storeName)
+func ReadNotes(data *datadir.Dir, unit string, log *slog.Logger, damaged func(text string), read func(NoteReader)) error {
+	dir := filepath.Join(data.UnitDir(unit), storeName)
 	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -27,17 +28,11 @@ func ReadNotes(unitDir string, log *slog.Logger, damaged func(text string), read
 	return cmp.Or(disk.Err(), disk.Close())
 }
 
-// A KeyReader is the reading side of a unit's store.
-type KeyReader interface {
-	Get(key string) ([]byte, error)
-	Scan(prefix, from string, visit func(key string) bool)
-}
-
 // NotesOf is ReadNotes for a store that a replica keeps open.
-func NotesOf(disk KeyReader) NoteReader { return closedNotes{disk} }
+func NotesOf(disk store.Reader) NoteReader { return closedNotes{disk} }
 
 // closedNotes reads notes straight from a store. A damaged one reads as absent, and the open unit reports it.
-type closedNotes struct{ disk KeyReader }
+type closedNotes struct{ disk store.Reader }
 
 func (n closedNotes) Get(table, key string) []byte {
 	stored, err := n.disk.Get(notePrefix + table + key)

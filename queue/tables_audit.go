@@ -2,7 +2,7 @@ package queue
 
 import "github.com/postroad-mq/postroad/internal/audit"
 
-// These are the tables of Tx.AuditNotes, under the same rules as those of tables.go. Numbers in keys are AuditKeys.
+// These are the tables of Tx.AuditNotes, under the same rules as those of tables.go. Numbers in keys come from audit.Key.
 var (
 	// auditHeadTable has the head of the unit's chain, under the empty key.
 	auditHeadTable = newTable("head/", codec[audit.Head]{audit.Head.Append, audit.ReadHead})
@@ -25,9 +25,3 @@ var (
 	// RunningTable says whether the node has started and not stopped cleanly since, under the empty key.
 	RunningTable = newTable("running/", flagCodec)
 )
-
-// AuditKey returns the key for a number. Keys sort as their numbers do.
-func AuditKey(number uint64) string { return key("", number) }
-
-// AuditNumber undoes AuditKey.
-func AuditNumber(key string) uint64 { return keyNumber(auditPrefix+key, 0) }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"encoding/json"
 	"math"
 	"time"
 )
@@ -40,7 +41,7 @@ type Channel struct {
 	Heartbeat time.Duration `json:",omitzero"` // 0 for the default; see IdleHeartbeat.
 
 	Transport   Transport
-	MaxStripes  int
+	MaxStripes  StripeLimit
 	ChunkSize   int
 	Compression string // auto, zstd, s2, none or a plug-in's name.
 	ExtraCipher string // A plug-in's name, or empty.
@@ -51,6 +52,12 @@ type Channel struct {
 	Location  *time.Location `json:"-"` // Timezone, loaded.
 	Cost      int            // At least 1.
 }
+
+// A StripeLimit is the most stripes of a link, or 0 for the link's default.
+type StripeLimit int
+
+// MarshalJSON writes the default as the first release had it, so that a file keeps its digest.
+func (l StripeLimit) MarshalJSON() ([]byte, error) { return json.Marshal(cmp.Or(int(l), 64)) }
 
 // Line is one way to reach a node.
 type Line struct {
@@ -70,7 +77,7 @@ func NewChannel(from, to string) *Channel {
 	return &Channel{
 		From: from, To: to,
 		Idle: 30 * time.Second, Poll: 5 * time.Minute,
-		Transport: Auto, MaxStripes: 128, ChunkSize: 64 << 10, Compression: "auto",
+		Transport: Auto, ChunkSize: 64 << 10, Compression: "auto",
 		Bandwidth: NoCap, Timezone: "Local", Location: time.Local, Cost: 1,
 	}
 }

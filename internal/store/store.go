@@ -200,3 +200,9 @@ func (s *Store) Import(exported []byte) error {
 	}
 	return s.log.Commit(kv.Batch{Changes: changes})
 }
+
+// A Reader is the reading side of a Store, or of the engine behind one.
+type Reader interface {
+	Get(key string) ([]byte, error)
+	Scan(prefix, from string, visit func(key string) bool)
+}

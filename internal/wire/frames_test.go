@@ -48,6 +48,9 @@ func samples() []Frame {
 	}
 }
 
+// laterFields is what follows, in those samples, the fields of the first release.
+var laterFields = map[Type]string{TypeConsume: "\x01a", TypeWelcome: "\x01"}
+
 func blank(like Frame) Frame { return reflect.New(reflect.TypeOf(like).Elem()).Interface().(Frame) }
 
 func TestFramesRoundTripAndRefuseTruncation(t *testing.T) {
@@ -61,7 +64,7 @@ func TestFramesRoundTripAndRefuseTruncation(t *testing.T) {
 			t.Errorf("%T with a further field: %v", want, err)
 		}
 		for n := range payload {
-			if want.Type() == TypeConsume && n == len(payload)-len("\x01a") {
+			if later, ok := laterFields[want.Type()]; ok && n == len(payload)-len(later) {
 				continue // where the first release ends it
 			}
 			if err := Decode(payload[:n], blank(want)); !errors.Is(err, fault.Invalid) {

@@ -3,6 +3,7 @@ package topics
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/postroad-mq/postroad/internal/admin"
@@ -50,7 +51,9 @@ func TestANewShopGetsTheCurrentListOnce(t *testing.T) {
 }
 
 func TestAShopThatWasAwayFetchesOnlyTheLatestList(t *testing.T) {
-	network, nodes := startBrokers(t, headOffice+oneShop+"topics: [{match: 'lists.**', latest_only: true}]\n", "hq", "oslo")
+	// A first fetch of what is retained, which the stop may cut short, would bring the list by a second way.
+	file := strings.ReplaceAll(headOffice, ", from: retained", "")
+	network, nodes := startBrokers(t, file+oneShop+"topics: [{match: 'lists.**', latest_only: true}]\n", "hq", "oslo")
 	hq, oslo := nodes[0], nodes[1]
 	oslo.Stop()
 	var hash string

@@ -99,13 +99,13 @@ func readExtent(notes queue.NoteReader) audit.Extent {
 		return extent
 	}
 	if keys := queue.AuditBlockTable.Keys(notes, ""); len(keys) > 0 {
-		extent.First, extent.End = queue.AuditNumber(keys[0]), queue.AuditNumber(keys[len(keys)-1])+1
+		extent.First, extent.End = audit.KeyNumber(keys[0]), audit.KeyNumber(keys[len(keys)-1])+1
 	}
 	return extent
 }
 
 func readBlock(u *queue.Unit, n uint64) (block audit.Block, found bool, err error) {
-	err = u.View(func(tx *queue.ReadTx) { block, found = queue.AuditBlockTable.Get(tx.AuditNotes(), queue.AuditKey(n)) })
+	err = u.View(func(tx *queue.ReadTx) { block, found = queue.AuditBlockTable.Get(tx.AuditNotes(), audit.Key(n)) })
 	return block, found, err
 }
 
@@ -195,7 +195,7 @@ func (a *Archive) update(ctx context.Context, change func(*queue.Tx)) error {
 
 func (a *Archive) store(tx *queue.Tx, block audit.Block, s summary) {
 	block.Stored = tx.Now()
-	queue.AuditBlockTable.Set(tx.AuditNotes(), queue.AuditKey(a.extent.End), block)
+	queue.AuditBlockTable.Set(tx.AuditNotes(), audit.Key(a.extent.End), block)
 	a.extent.End++
 	a.extent.Bytes += cost(&block)
 	a.open.add(s)

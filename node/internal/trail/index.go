@@ -104,18 +104,18 @@ func (x *index) store(notes queue.NoteWriter) {
 	for i, bucket := range x.buckets {
 		queue.AuditIndexTable.Set(notes, bucketKey(x.Volume, byte(i)), bucket)
 	}
-	queue.AuditVolumeTable.Set(notes, queue.AuditKey(x.First), x.Volume)
+	queue.AuditVolumeTable.Set(notes, audit.Key(x.First), x.Volume)
 }
 
 func deleteIndex(notes queue.NoteWriter, v audit.Volume) {
 	for i := range buckets {
 		queue.AuditIndexTable.Delete(notes, bucketKey(v, byte(i)))
 	}
-	queue.AuditVolumeTable.Delete(notes, queue.AuditKey(v.First))
+	queue.AuditVolumeTable.Delete(notes, audit.Key(v.First))
 }
 
 func bucketKey(v audit.Volume, bucket byte) string {
-	return queue.AuditKey(v.First) + string([]byte{bucket})
+	return audit.Key(v.First) + string([]byte{bucket})
 }
 
 // lookUp returns the blocks of v that may have t, in order. bucket is the one of t.

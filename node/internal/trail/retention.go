@@ -96,7 +96,7 @@ func (t *trim) isDue() (due bool, err error) {
 // oldest returns the first block that is there. A missing one goes with the next, and is reported until then.
 func (t *trim) oldest(tx *queue.ReadTx) (audit.Block, bool) {
 	for n := t.extent.First; n < t.extent.End; n++ {
-		if block, found := queue.AuditBlockTable.Get(tx.AuditNotes(), queue.AuditKey(n)); found {
+		if block, found := queue.AuditBlockTable.Get(tx.AuditNotes(), audit.Key(n)); found {
 			return block, true
 		}
 	}
@@ -135,7 +135,7 @@ func (t *trim) removeSome(tx *queue.Tx) {
 }
 
 func (t *trim) removeFirst(tx *queue.Tx) (records int) {
-	notes, key := tx.AuditNotes(), queue.AuditKey(t.extent.First)
+	notes, key := tx.AuditNotes(), audit.Key(t.extent.First)
 	block, found := queue.AuditBlockTable.Get(notes, key)
 	queue.AuditBlockTable.Delete(notes, key)
 	t.extent.First++
