@@ -74,7 +74,7 @@ func TestSampleShowsTheDefaults(t *testing.T) {
 	channel := plan.NewChannel("depot", "hq")
 	channel.Lines = append(lines("127.0.0.1:7400"), plan.Line{Address: "127.0.0.1:7500", Bandwidth: 125_000})
 	channel.Schedule = []plan.Window{{Start: 8 * time.Hour, End: 18 * time.Hour, Bandwidth: 250_000}}
-	channel.Heartbeat = channel.IdleHeartbeat()
+	channel.Heartbeat, channel.MaxStripes = channel.IdleHeartbeat(), 128
 	equal(t, "channel", n.Channel("hq", "depot"), channel)
 	equal(t, "grants", n.User("app").Allow[1:3], []plan.Grant{
 		{Action: plan.Get, Pattern: "reports@role:branch"}, {Action: plan.Pub, Pattern: "prices.**", As: "PID_shop_*"}})
