@@ -61,6 +61,7 @@ type end struct {
 func summarize(status admin.Status) summary {
 	s := summary{Problems: status.Problems[:min(len(status.Problems), maxSummaryProblems)], Ends: map[string]end{}}
 	s.Version, s.UptimeSeconds, s.MoreProblems = status.Version, status.UptimeSeconds, len(status.Problems)-len(s.Problems)
+	s.Replicas = status.Replicas
 	backlogs := map[string]admin.Backlog{}
 	for _, q := range status.Queues {
 		switch {

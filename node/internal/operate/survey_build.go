@@ -167,7 +167,7 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 		}
 		if behind := hidden[n.Name]; len(behind) > 0 {
 			found.addAbsent(n.Name, false, fmt.Sprintf("What lies behind %s cannot be seen from %s: %s.", n.Name, p.self, some(behind)),
-				fmt.Sprintf("Bring %s back first. A node that is cut off goes on working, and keeps what it sends.", n.Name))
+				p.firstStep(n.Name)+" A node that is cut off goes on working, and keeps what it sends.")
 		}
 		for _, problem := range found {
 			problem.Remedy = p.remedyAt(n.Name, problem.Remedy)
@@ -177,6 +177,14 @@ func (p *surveyBuilder) problems(nodes []admin.Node) []admin.NodeProblem {
 	all = append(all, otherFileProblems(p.network, p.self, p.files(p.network.Digest))...)
 	slices.SortStableFunc(all, func(a, b admin.NodeProblem) int { return rank(b.Problem) - rank(a.Problem) })
 	return all
+}
+
+// firstStep says how to reach an absent relay again.
+func (p *surveyBuilder) firstStep(relay string) string {
+	if slices.ContainsFunc(p.network.ChannelsOf(relay), func(c *plan.Channel) bool { return p.link(c).PausedAt != "" }) {
+		return "Resume the channel to " + relay + " first."
+	}
+	return "Bring " + relay + " back first."
 }
 
 // remedyAt keeps a remedy for another node from acting on this one. Unless this node operates that one, the commands
