@@ -15,6 +15,7 @@ type Who struct {
 	User    string `json:"user,omitempty"`    // empty on a node without users
 	Address string `json:"address,omitempty"` // from which the user connected
 	Node    string `json:"node,omitempty"`    // to which the user connected, if that is another node
+	Limited bool   `json:"-"`                 // the user is no admin, and so operates no other node
 }
 
 // Name names the person in a sentence.

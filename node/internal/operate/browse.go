@@ -21,6 +21,11 @@ type browser struct {
 	lookUp func(name string) ([]*queue.Queue, error)
 }
 
+// hides reports whether a message is kept from the one who asks. Only an admin sees those of private queues.
+func hides(ctx context.Context, h *message.Header) bool {
+	return h.Private != "" && admin.WhoFrom(ctx).Limited
+}
+
 func describe(q *queue.Queue, m *queue.Stored) admin.Found {
 	return admin.Found{
 		View: message.NewView(q.Name().Queue, &m.Header, &m.Entry), Ref: refOf(q, m), DueSeconds: m.DueIn.Seconds(), Leased: m.Leased,
@@ -36,7 +41,7 @@ func setPreview(v *message.View, body []byte) {
 	v.SetBody(slices.Clone(body[:end]))
 }
 
-func (b browser) page(_ context.Context, s admin.BrowseSearch) (admin.BrowsePage, error) {
+func (b browser) page(ctx context.Context, s admin.BrowseSearch) (admin.BrowsePage, error) {
 	page := admin.BrowsePage{Messages: []admin.Found{}}
 	limit, badLimit := admin.PageLimit(s.Limit)
 	queues, err := b.lookUp(s.Queue)
@@ -55,7 +60,7 @@ func (b browser) page(_ context.Context, s admin.BrowseSearch) (admin.BrowsePage
 	}
 	for _, q := range queues[first:] {
 		finished, err := browseFrom(q, &cursor, s.Selector, func(m *queue.Stored) bool {
-			if m.Header.Custody.Role.IsControl() || !only.takes(q, m) {
+			if m.Header.Custody.Role.IsControl() || hides(ctx, &m.Header) || !only.takes(q, m) {
 				return true
 			} else if len(page.Messages) == limit {
 				return false

@@ -19,7 +19,7 @@ func errGone(name string) error {
 	return fault.New(fault.NotFound, "that message is no longer in %s", name).WithRemedy("list the messages again")
 }
 
-func (b browser) read(_ context.Context, part admin.MessagePart) (content admin.Content, err error) {
+func (b browser) read(ctx context.Context, part admin.MessagePart) (content admin.Content, err error) {
 	q, record, err := b.recordOf(part.Queue, part.Ref)
 	var h message.Header
 	if err == nil {
@@ -27,6 +27,9 @@ func (b browser) read(_ context.Context, part admin.MessagePart) (content admin.
 	}
 	if err != nil {
 		return content, err
+	}
+	if hides(ctx, &h) {
+		return content, errGone(part.Queue)
 	}
 	if part.Member < 0 || part.Member > h.Members || part.Offset < 0 || part.Limit < 0 || part.Limit > admin.MaxPartBytes {
 		return content, fault.New(fault.Invalid, "the message has %d members, and at most %d bytes are read at once", h.Members, admin.MaxPartBytes)

@@ -88,9 +88,13 @@ func (s *Session) consumeQueue(r Reading, where *selector.Expression) (*consumer
 	indexed := where.Narrow(r.Selector)
 	indexed.Private = from.token
 	wanted := queue.Condition{Text: where.String()}
-	if from.Address.Queue == plan.SysReplies {
+	switch {
+	case from.Address.Queue == plan.SysReplies:
 		wanted.Accepts = func(h *message.Header) bool { return h.Private == from.token && where.Matches(h) }
-	} else if where != nil {
+	case from.Address.Queue == plan.DeadQueue(from.Unit) && s.CheckAdmin() != nil: // a private reply stays so as a dead letter
+		wanted.Text = "#not private " + wanted.Text
+		wanted.Accepts = func(h *message.Header) bool { return h.Private == "" && where.Matches(h) }
+	case where != nil:
 		wanted.Accepts = where.Matches
 	}
 	if r.Peek {

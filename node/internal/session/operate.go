@@ -36,6 +36,7 @@ func (s *Session) Admin(ctx context.Context, name string, args []byte) ([]byte, 
 		return nil, fault.New(fault.Denied, "user %s may not read the audit trail", s.user).
 			WithRemedy("add `{read: audit}` under the user's `allow`")
 	default:
+		who.Limited = true
 		return s.follow(ctx, run, name, args, err)
 	}
 }
@@ -108,8 +109,7 @@ func (s *Session) follow(ctx context.Context, call admin.Caller, name string, ar
 			return nil, refusal
 		}
 		from, err := v.Destination(named.Queue)
-		// sys.replies also holds other users' private queues.
-		if err != nil || from.Address.Node != v.Self.Name || from.Address.Queue == plan.SysReplies {
+		if err != nil || from.Address.Node != v.Self.Name {
 			return nil, refusal
 		}
 		if err := s.mayUseQueue(v, plan.Get, from.Address, ""); err != nil {
