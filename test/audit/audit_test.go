@@ -168,6 +168,7 @@ func TestByteMessagesAreRecordedOnlyWhereAsked(t *testing.T) {
 
 	shop.PutLines("plain@hq", []string{"a", "b"}, "--group", "--id", "both")
 	awaitTrack(t, hq, []string{"both.2"}, 0, "hq plain arrived")
+	awaitRecords(t, hq, []string{"--id", "both.2"}, "shop put plain@hq", "hq arrived plain")
 	if all := hq.Run("audit", "ls", "--json").Out; strings.Contains(all, "secret") {
 		t.Errorf("a body is in the trail: %s", all)
 	}

@@ -5,6 +5,7 @@ package expect
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -31,7 +32,8 @@ type Watch struct {
 	mu     sync.Mutex // guards the fields below
 	loaded *plan.Network
 	rules  map[string][]*rule // by queue@node
-	cursor trail.Cursor
+
+	arrived, redriven trail.Cursor
 }
 
 // A rule is an expectation with the recent arrivals from each of its senders.
@@ -39,6 +41,13 @@ type rule struct {
 	*plan.Expectation
 	queue    plan.Address
 	arrivals map[string][]arrival
+	redriven map[put]time.Time // when each was first redriven
+}
+
+// A put tells a sender's files apart.
+type put struct {
+	sender string
+	at     int64 // in Unix milliseconds
 }
 
 // NewWatch returns the watch of the node self.
@@ -47,14 +56,15 @@ func NewWatch(self string, network func() *plan.Network, archive *trail.Archive)
 }
 
 func (w *Watch) load(network *plan.Network) {
-	w.loaded, w.rules, w.cursor = network, map[string][]*rule{}, trail.Cursor{}
+	w.loaded, w.rules, w.arrived, w.redriven = network, map[string][]*rule{}, trail.Cursor{}, trail.Cursor{}
 	for _, node := range network.Nodes {
 		if node.Name != w.self && network.ManagedFrom != w.self {
 			continue
 		}
 		for _, q := range node.Queues {
 			for i := 0; i < len(q.Expect) && !q.IsRemote(); i++ {
-				r := &rule{Expectation: &q.Expect[i], queue: plan.Address{Queue: q.Name, Node: node.Name}, arrivals: map[string][]arrival{}}
+				r := &rule{Expectation: &q.Expect[i], queue: plan.Address{Queue: q.Name, Node: node.Name}}
+				r.arrivals, r.redriven = map[string][]arrival{}, map[put]time.Time{}
 				for _, sender := range network.Nodes {
 					if network.MatchNode(r.From, sender.Name) {
 						r.arrivals[sender.Name] = nil
@@ -89,11 +99,7 @@ func (w *Watch) rows(ctx context.Context, now time.Time) (rows []admin.Expected,
 			}
 		}
 	}
-	err = w.archive.Follow(ctx, trail.Query{Event: audit.Arrived, Since: since}, &w.cursor, func(e *trail.Entry) {
-		for _, r := range w.rules[e.Queue] {
-			r.note(e)
-		}
-	})
+	err = w.catchUp(ctx, since)
 	for r, s := range schedules {
 		rows = r.appendRows(rows, &s, w.self)
 	}
@@ -101,6 +107,24 @@ func (w *Watch) rows(ctx context.Context, now time.Time) (rows []admin.Expected,
 		return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Node, b.Node), cmp.Compare(a.Name, b.Name), a.Due.Compare(b.Due))
 	})
 	return rows, err
+}
+
+// catchUp reads the arrivals first. A redrive is recorded before its arrival, so none of those then lacks its redrive.
+func (w *Watch) catchUp(ctx context.Context, since time.Time) error {
+	err := w.archive.Follow(ctx, trail.Query{Event: audit.Arrived, Since: since}, &w.arrived, func(e *trail.Entry) {
+		for _, r := range w.rules[e.Queue] {
+			r.note(e)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return w.archive.Follow(ctx, trail.Query{Event: audit.Redriven, Since: since}, &w.redriven, func(e *trail.Entry) {
+		for _, r := range w.rules[e.Queue] {
+			key := put{e.Origin, e.PutAt}
+			r.redriven[key] = cmp.Or(r.redriven[key], e.Time)
+		}
+	})
 }
 
 // note keeps at most two arrivals of each minute, which is all that judge can tell apart.
@@ -116,9 +140,14 @@ func (r *rule) note(e *trail.Entry) {
 }
 
 func (r *rule) appendRows(rows []admin.Expected, s *schedule, self string) []admin.Expected {
+	maps.DeleteFunc(r.redriven, func(_ put, at time.Time) bool { return at.Before(s.opens[0]) })
 	for sender, recent := range r.arrivals {
 		for len(recent) > 0 && recent[0].at.Before(s.opens[0]) {
 			recent = recent[1:]
+		}
+		for i, a := range recent {
+			at, ok := r.redriven[put{sender, a.put.UnixMilli()}]
+			recent[i].redriven = a.redriven || ok && !a.at.Before(at)
 		}
 		r.arrivals[sender] = recent
 		row := admin.Expected{Queue: strings.TrimSuffix(r.queue.String(), "@"+self), Node: sender, Name: r.Name}

@@ -15,6 +15,8 @@ const lateTime = 6 * time.Hour
 type arrival struct {
 	at  time.Time // by the clock of the queue's node
 	put time.Time // by the sender's, which may be wrong
+
+	redriven bool // from the dead letters, which may be days later
 }
 
 // A schedule is the deadlines of one expectation around a moment.
@@ -70,6 +72,7 @@ func (s *schedule) received(i int, arrivals []arrival) time.Time {
 	for _, a := range arrivals {
 		switch {
 		case a.at.Before(s.opens[i]):
+		case a.redriven && a.put.Before(s.opens[i]): // an old file does not stand in for a new one
 		case owed && s.canBeFor(i-1, a):
 			owed = false
 		case i == next || s.canBeFor(i, a):

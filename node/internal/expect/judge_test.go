@@ -25,7 +25,7 @@ func TestWhichDeadlineAFileCountsFor(t *testing.T) {
 		name       string
 		rule       plan.Expectation
 		began, now string
-		files      []string // each its arrival, and after a slash its put if that was earlier
+		files      []string // each its arrival, and after a slash its put if that was earlier; ! marks a redrive
 		want       string
 	}{
 		{"before the deadline", morning, "01 00:00", "24 05:59", []string{"23 05:00"}, "waiting 24 06:00"},
@@ -44,12 +44,15 @@ func TestWhichDeadlineAFileCountsFor(t *testing.T) {
 		{"late over such days", weekdays, "01 00:00", "25 12:00", []string{"20 05:00"}, "late 23 06:00"},
 		{"a new node owes nothing for yesterday", evening, "25 08:00", "25 09:00", nil, "waiting 25 23:00"},
 		{"a new node owes today's", morning, "25 08:00", "25 09:00", nil, "late 25 06:00"},
+		{"yesterday's file is redriven", morning, "01 00:00", "24 09:00", []string{"23 05:00", "!24 08:00/23 05:00"}, "late 24 06:00"},
+		{"today's was refused, and is redriven", morning, "01 00:00", "24 09:00", []string{"23 05:00", "!24 08:00/24 05:00"}, "received 24 06:00"},
 		{"after a short night", morning, "01 00:00", "29 06:01", []string{"28 05:00"}, "late 29 06:00"},
 	} {
 		var arrivals []arrival
 		for _, file := range c.files {
-			times := strings.Split(file, "/")
-			arrivals = append(arrivals, arrival{at: at(times[0]), put: at(times[len(times)-1])})
+			text, redriven := strings.CutPrefix(file, "!")
+			times := strings.Split(text, "/")
+			arrivals = append(arrivals, arrival{at: at(times[0]), put: at(times[len(times)-1]), redriven: redriven})
 		}
 		c.rule.Zone.Location = zone
 		s := newSchedule(&c.rule, at(c.now).UTC(), at(c.began))

@@ -11,7 +11,6 @@ import (
 	"github.com/postroad-mq/postroad/internal/audit"
 	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/fault"
-	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/node/internal/router"
 	"github.com/postroad-mq/postroad/node/internal/trail"
 )
@@ -63,19 +62,20 @@ func (t Tracker) find(ctx context.Context, search admin.TrackSearch) (entries []
 		entries, err = t.latestNamed(ctx, search.Name)
 	default:
 		entries, err = t.withID(ctx, search.ID)
-		if group := message.GroupOf(search.ID); err == nil && len(entries) == 0 && group != "" {
-			entries, err = t.withID(ctx, group)
-			entries = slices.DeleteFunc(entries, func(e trail.Entry) bool { return e.Kind != message.Group })
-		}
 	}
 	if err == nil && len(entries) == 0 {
 		err = fault.New(fault.NotFound, "the audit trail at %s has no message with %s", t.View().Self.Name, what).
-			WithRemedy("its origin may not have reported it yet, and a byte message is recorded only with `audit: true` on its queue")
+			WithRemedy("its origin may not have reported it yet, a group is recorded only under its own name, " +
+				"and a byte message is recorded only with `audit: true` on its queue")
 	}
 	return entries, err
 }
 
 func (t Tracker) withID(ctx context.Context, id string) (entries []trail.Entry, err error) {
+	id, err = t.Archive.RecordedID(ctx, id)
+	if err != nil {
+		return nil, err
+	}
 	err = t.Archive.Each(ctx, trail.Query{ID: id, NewestFirst: true}, func(e *trail.Entry) bool {
 		entries = append(entries, *e)
 		return len(entries) < maxRecords

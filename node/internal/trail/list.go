@@ -71,8 +71,12 @@ func List(ctx context.Context, parts Parts, search admin.AuditSearch) (admin.Aud
 	if err := cmp.Or(err, checkEvent(search.Event), checkNode(parts, search.Node)); err != nil {
 		return admin.AuditPage{}, err
 	}
+	id, err := parts.Archive.RecordedID(ctx, search.ID)
+	if err != nil {
+		return admin.AuditPage{}, err
+	}
 	q := Query{
-		ID: search.ID, Name: search.Name, Node: search.Node, User: search.User, Event: audit.Event(search.Event),
+		ID: id, Name: search.Name, Node: search.Node, User: search.User, Event: audit.Event(search.Event),
 		Since: search.Since, Until: search.Until, NewestFirst: search.NewestFirst,
 	}
 	if search.After == "" {

@@ -99,6 +99,22 @@ func (a *Archive) Each(ctx context.Context, q Query, visit func(*Entry) bool) er
 	})
 }
 
+// RecordedID returns the id under which a message has its records. For a member of a group, that is the group's.
+func (a *Archive) RecordedID(ctx context.Context, id string) (string, error) {
+	group, hasOwn, isMember := message.GroupOf(id), false, false
+	if group == "" {
+		return id, nil
+	}
+	err := a.Each(ctx, Query{ID: id}, func(*Entry) bool { hasOwn = true; return false })
+	if err == nil && !hasOwn {
+		err = a.Each(ctx, Query{ID: group}, func(e *Entry) bool { isMember = e.Kind == message.Group; return !isMember })
+	}
+	if isMember {
+		return group, err
+	}
+	return id, err
+}
+
 // A Cursor is how far Follow has come. The zero Cursor is the archive's beginning.
 type Cursor struct{ block uint64 }
 
