@@ -58,6 +58,8 @@ func TestConsoleThroughAnOutage(t *testing.T) {
 	b.See(".hops .bad", "The channel to north has been down for")
 	b.See(".hops .remedy", "Check that north is running")
 	b.inspect("trace")
+	b.visit("#/trace?node=oslo")
+	b.See(".hops .idle", "osloNot reached, as it lies behind north")
 
 	hq.Run("put", "orders", hostileBody, "--header", "note=<b>bold</b>")
 	hq.Run("put", "orders", "stays dead")
@@ -128,8 +130,8 @@ users:
 	}
 	b.Use("td a", "orders")
 	b.See(".empty", "user till may not get")
-	b.visit("#/queues?name=sys.replies") // which also holds the private queues of others
-	b.See(`[data-key*="sys.replies"] .empty`, "This cannot be shown")
+	b.visit("#/queues?name=salaries")
+	b.See(".heading", "no such queue that your login may use")
 
 	rig.Must(t, os.WriteFile(network.Path("password"), []byte("sésame"), 0o600))
 	nodes[0].PutLines("tasks", rig.Numbered("task", 51), "-q", "--delay", "1h", "--user", "till", "--password-file", "password")
@@ -163,6 +165,36 @@ users:
 	b.Use("button", "Log out root")
 	b.See(".login", "Log in")
 	b.Holds(`!document.querySelector(".detail, nav a") && sessionStorage.length === 0`)
+}
+
+func TestPrivateRepliesStayPrivate(t *testing.T) {
+	network, nodes := rig.StartAll(t, oneNode+fmt.Sprintf(`users:
+  root: {password_hash: "%s", admin: true}
+  clerk: {password_hash: "%[1]s", allow: [{get: sys.replies}, {get: sys.dead}]}
+`, quickHash(t)), "hq")
+	rig.Must(t, os.WriteFile(network.Path("password"), []byte("secret"), 0o600))
+	as := func(user string, args ...string) string {
+		return nodes[0].Run(append(args, "--user", user, "--password-file", "password")...).Out
+	}
+	for queue, body := range map[string]string{"sys.private.0123456789abcdef": "private", "sys.replies": "public"} {
+		as("root", "put", queue, body, body, "--id", body)
+		as("root", "get", queue, "--reject")
+	}
+	p := openConsole(t, network)
+	p.logIn("clerk", "secret")
+	for queue, id := range map[string]string{"sys.replies": "private.2", "sys.dead": "private.1"} {
+		p.visit("#/queues?name=" + queue)
+		p.See(fmt.Sprintf(`[data-key*=%q] .messages li:only-child`, queue), "public")
+
+		var hidden admin.Found
+		rig.Must(t, json.Unmarshal([]byte(as("root", "find", queue, "--id", id, "--json")), &hidden))
+		p.Eval(fmt.Sprintf(`import("./console/api.js").then(api => api.operations().ask("queue.read", {queue: %q, ref: %q}))
+			.catch(refusal => document.body.dataset.refusal = refusal.message)`, queue, hidden.Ref))
+		p.See(fmt.Sprintf(`body[data-refusal*="no longer in %s"]`, queue), "")
+	}
+	if clerks, roots := as("clerk", "get", "sys.dead", "--all"), as("root", "get", "sys.dead", "--all"); clerks != "public\n" || roots != "private\n" {
+		t.Fatalf("of the dead letters, the clerk gets %q and then the admin %q", clerks, roots)
+	}
 }
 
 func TestNetworkStatus(t *testing.T) {

@@ -80,4 +80,45 @@ func TestLargeMaps(t *testing.T) {
 	find("hq", "1 match", "hq")
 	p.See(".panel .replicas", "2 commits behind")
 	p.inspect("replicas")
+
+	// The worst case is a star of which every shop is down.
+	star := surveyOf(3000)
+	for i := range star.Links {
+		star.Nodes[i+1].Parent, star.Nodes[i+1].State, star.Links[i].To, star.Links[i].State = "hq", admin.NodeUnreachable, "hq", "down"
+	}
+	survey.Store(star)
+	p.visit("#/network")
+	p.See("h1", "3,020 nodes are unreachable")
+	p.count(".node", 25)
+	p.inspect("map-star")
+	find("shop-2999", "1 match", "shop-2999")
+}
+
+func TestReplicasOfAnotherNode(t *testing.T) {
+	t.Parallel()
+	names := []string{"a", "b", "c"}
+	network := rig.New(t, fmt.Sprintf(`network: acme
+topology: tree
+nodes:
+  hq: {listen: $HQ, replicas: %s}
+  desk: {parent: hq, client: $desk, http: $WEB}
+  shop: {parent: hq, client: $shop}
+`, rig.ReplicasOf("hq", names, "listen")))
+	hq := network.Group("hq", names...)
+	hq.Found()
+	network.Start("desk")
+	p := openConsole(t, network)
+	p.count(`.node[data-key="hq"] .replica.follower`, 2)
+
+	first := hq.Leader()
+	first.Kill()
+	p.See(fmt.Sprintf(`.node.warn[aria-label*="replica %s down"] .replica.leader`, first.Replica), "")
+	p.Use(".node", "hq")
+	p.See(fmt.Sprintf(`.panel .replicas dd[data-key=%q]`, first.Replica), "down")
+	p.inspect("failover")
+
+	// A relay behind a pause is not said to need a repair.
+	network.Node("desk").Run("channel", "pause", "hq")
+	p.See("h1", "hq is unreachable behind a paused channel")
+	p.See(".panel .remedy", "Resume the channel to hq first")
 }

@@ -43,11 +43,16 @@ type desk struct {
 	file    string
 }
 
-func startDesk(t *testing.T) desk {
-	t.Parallel()
+// quickHash returns a hash of the password "secret", for a network file of the rig.
+func quickHash(t *testing.T) string {
 	hash, err := bcrypt.GenerateFromPassword([]byte("secret"), bcrypt.MinCost)
 	rig.Must(t, err)
-	d := desk{file: fmt.Sprintf(managed, strings.ReplaceAll(string(hash), "$", "$$"), time.Now().UTC().Hour()-12)}
+	return strings.ReplaceAll(string(hash), "$", "$$")
+}
+
+func startDesk(t *testing.T) desk {
+	t.Parallel()
+	d := desk{file: fmt.Sprintf(managed, quickHash(t), time.Now().UTC().Hour()-12)}
 	d.network = rig.New(t, d.file)
 	rig.DistantProxyToHub(d.network)
 	d.network.Start("hq", "far")
@@ -72,6 +77,12 @@ func TestADistantShopIsOperated(t *testing.T) {
 	d.See(`tr[data-key="far"]`, "2 × ")
 	d.inspect("dead-everywhere")
 	d.Use("td a", "far")
+
+	// While a narrower set is on its way, the buttons of the whole one are gone.
+	d.See(".caption", "2 messages")
+	d.Eval(`addEventListener("hashchange", () => window.left = document.querySelectorAll(".card button").length, {once: true})`)
+	d.Use(".tallies a", "orders@far")
+	d.Holds("window.left === 0")
 	d.Use(".summary", "two")
 	d.See(".detail pre", "two")
 	d.Use(".messages li:has(.detail) button:not(.summary)", "Redrive")
@@ -84,6 +95,15 @@ func TestADistantShopIsOperated(t *testing.T) {
 	d.Use("button", "Pause")
 	d.Use("dialog[open] button", "Pause")
 	d.See("button", "Resume")
+	d.run("far", "pub", "takings.today", "3")
+	d.Use("nav a", "Topics")
+	d.See("td", "takings.today")
+	d.Fill(".search input", "coffee")
+	d.See(".view:not([aria-busy]) .empty", "No topics")
+	d.Use("nav a", "Trace")
+	d.Fill("[name=node]", "hq")
+	d.Press("Enter")
+	d.See(".hops li:first-child + .ok", "hq")
 	d.Use("nav a", "Events")
 	d.Use("a", "Whole network")
 	d.Fill(".search input", "started")
@@ -102,6 +122,7 @@ func TestADistantShopIsOperated(t *testing.T) {
 	d.run("far", "channel", "pause", "hq")
 	d.visit("#/network?node=far")
 	d.See(".links .tags", "at far")
+	d.See(".problems", "paused at far")
 	d.count(".links button", 0)
 	d.See(".problems", "postroad channel resume hq --at far")
 	d.run("far", "channel", "resume", "hq", "--at", "far")
@@ -110,17 +131,17 @@ func TestADistantShopIsOperated(t *testing.T) {
 
 func TestFilesAuditAndRevisions(t *testing.T) {
 	d := startDesk(t)
-	for _, name := range []string{"=prices.csv", "sales-1.csv"} {
+	for _, name := range []string{"=prices;@1.csv", "sales-1.csv"} {
 		rig.Must(t, os.WriteFile(d.network.Path(name), []byte("tea,3"), 0o600))
 	}
 	d.run("far", "put", "sales@hq", "--file", "sales-1.csv")
-	d.run("hq", "pub", "lists.prices", "--file", "./=prices.csv")
-	d.Use("nav a", "Files")
+	d.run("hq", "pub", "lists.prices", "--file", "./=prices;@1.csv")
+	d.Use(".remedy a", "See who is late")
 	d.See(".states", "1 late1 received")
 	d.See("tbody tr:only-child", "closed")
 	d.inspect("files")
 	d.Fill(".search input", "rices")
-	d.Use("td a", "=prices.csv")
+	d.Use("td a", "=prices")
 	d.See(".caption", "At 1 of 2 destinations")
 	d.See(`tr[data-key="closed files"]`, "Waits at hq")
 	d.See(`[data-key="Its way"] tr`, "landed")
@@ -143,7 +164,7 @@ func TestFilesAuditAndRevisions(t *testing.T) {
 	d.Fill("[name=node]", "hq")
 	d.Press("Enter")
 	d.count("tbody tr", 1)
-	rig.Mentions(t, string(d.Download("button", "Export", "audit.csv")), `"time","received"`, `"'=prices.csv"`)
+	rig.Mentions(t, string(d.Download("button", "Export", "audit.csv")), `"time","received"`, `"'=prices;'@1.csv"`)
 	d.Use("button", "Verify")
 	d.See("#notice", "The trail is whole")
 }

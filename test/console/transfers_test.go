@@ -22,6 +22,10 @@ func TestTransfersSayWhyTheyWait(t *testing.T) {
 	p.visit("#/transfers")
 	p.See("td", "KiB/s")
 	p.See("td", " of 16 MiB")
+	rig.RandomFile(t, network.Path("next.bin"), 2<<20)
+	hq.Run("put", "files@shop", "--file", "next.bin", "--id", "next")
+	p.See(`tr[data-key^="next "]`, "It is queued behind")
+	hq.Run("transfer", "cancel", "next")
 
 	network.Write(strings.Replace(slowLine, "1Mbit", "0", 1))
 	hq.Run("reload")

@@ -34,9 +34,13 @@ export const ago = (seconds) => `${duration(seconds).split(" ")[0]} ago`;
 
 export const milliseconds = (seconds) => `${(seconds * 1000).toFixed(seconds < 0.1 ? 1 : 0)} ms`;
 
-const clock = new Intl.DateTimeFormat("en-GB", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const timeFields = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit" };
+const [thisYear, otherYear] = [timeFields, { ...timeFields, year: "numeric" }].map((fields) => new Intl.DateTimeFormat("en-GB", fields));
 
-export const time = (when) => clock.format(new Date(when));
+export function time(when) {
+  const date = new Date(when);
+  return (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(date);
+}
 
 // Control characters and those that reorder text are shown as escapes, so that one text cannot pass for another.
 export const visible = (text) =>
@@ -44,4 +48,4 @@ export const visible = (text) =>
 
 export const words = (name) => name.replaceAll("_", " ");
 
-export const sentence = (text) => text.replace(/^(the|an?|no|there|this) /, (word) => word[0].toUpperCase() + word.slice(1));
+export const sentence = (text) => text.replace(/^(the|an?|it|no|there|this) /, (word) => word[0].toUpperCase() + word.slice(1));

@@ -32,13 +32,14 @@ export const searchBox = (label, params, { refusal, note, submit = () => {} } = 
 export const searchText = (params) => params.q?.trim() ?? "";
 
 // nodePicker chooses the node that a view is about. With whole, it also offers the whole network.
-export function nodePicker({ me, params }, { whole } = {}) {
+export function nodePicker({ me, params, node }, { whole } = {}) {
   const to = (at) => link(current().view, { at: at === me.node ? "" : at });
   const all = params.at === everywhere;
   return [
     manages(me) && form({ class: "picker" }, ({ at }) => location.assign(to(at.trim())),
       h("label", {}, "At", h("input", {
-        name: "at", list: "nodes", value: all ? undefined : params.at, placeholder: all && whole ? "Every node" : me.node, autocomplete: "off", autocapitalize: "none",
+        name: "at", list: "nodes", value: node.name !== me.node && node.name, placeholder: all && whole ? "Every node" : me.node,
+        pattern: "[^*,:]*", title: "The name of one node", autocomplete: "off", autocapitalize: "none",
       })),
       h("button", {}, "Go")),
     whole && (all ? linkButton(`Only ${me.node}`, to("")) : linkButton("Whole network", to(everywhere))),

@@ -13,7 +13,7 @@ let running;
 let timer;
 
 // A subject is what a screen is about. Data of one subject is never shown, or acted on, under the address of another.
-export const subjectOf = (name, params) => JSON.stringify([name, params.at, params.name, params.id]);
+export const subjectOf = (name, params) => JSON.stringify([name, params.at, params.name, params.id, params.queue, params.reason, params.for]);
 
 export function stopLoading() {
   running?.abort();

@@ -35,12 +35,15 @@ function draw() {
   document.title = titleOf(page ? shown.view.summary?.(data) ?? shown.view.title : shown?.view.title, page?.node.name);
   patch(document.getElementById("bar"), bar(shown?.name, () => logIn()));
   if (!shown) {
-    const refusal = { typed: own.refusal, kept: "Your login has ended, as it does after 12 hours or when the node restarts." }[login];
+    const refusal = { typed: own.refusal, kept: "Your login has ended, as it does after 12 hours or when the node restarts or fails over." }[login];
     patch(main, banners(), (own.refusal || login === "ended" || login === "typed") && loginForm(logIn, own.refusal && refusal));
     return;
   }
+  // Another node may take seconds over the next page or a search.
+  const awaited = page && page.node.name !== own.me.node && JSON.stringify(page.params) !== JSON.stringify(shown.params);
   const content = page
-    ? h("div", { class: own.silent || loaded.failure ? "view stale" : "view", "data-key": shown.subject }, shown.view.draw({ ...page, params: shown.params }, data))
+    ? h("div", { class: own.silent || loaded.failure ? "view stale" : "view", "data-key": shown.subject, "aria-busy": awaited && "true" },
+      shown.view.draw({ ...page, params: shown.params }, data))
     : !own.silent && !loaded.failure && empty("Looking…", "");
   patch(main, banners(shown.name), content);
 }

@@ -1,10 +1,10 @@
 // The pieces that views are made of.
 
 import { h } from "./dom.js";
-import { sentence, words } from "./format.js";
+import { sentence, visible, words } from "./format.js";
 
 // prose shows what the node puts between backticks as code.
-export const prose = (text) => sentence(text).split("`").map((part, i) => (i % 2 ? h("code", {}, part) : part));
+export const prose = (text) => sentence(visible(text)).split("`").map((part, i) => (i % 2 ? h("code", {}, part) : part));
 
 export const badge = (tone, text) => h("span", { class: `badge ${tone}` }, text);
 

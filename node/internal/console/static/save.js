@@ -1,6 +1,7 @@
 // Hands data to the browser as a download.
 
 import { h } from "./dom.js";
+import { visible } from "./format.js";
 
 const keepMs = 60_000;
 
@@ -11,6 +12,8 @@ export function save(name, parts) {
   setTimeout(() => URL.revokeObjectURL(href), keepMs);
 }
 
-// csvLine puts an apostrophe before what a spreadsheet would take for a formula.
-export const csvLine = (cells) =>
-  `${cells.map((cell) => `"${String(cell ?? "").replace(/^(?=\s*[=+\-@]|[\t\r])/, "'").replaceAll('"', '""')}"`).join(",")}\r\n`;
+// asText puts an apostrophe before what a spreadsheet would take for a formula, as `postroad audit ls --csv` does.
+// Some spreadsheets begin a new cell at a semicolon, a tab or a line break, whatever the quotes say.
+const asText = (cell) => visible(cell.replace(/[\t\r\n]/g, (c) => JSON.stringify(c).slice(1, -1))).replace(/(?<=^|;)(?=[\s"]*[-=+@＝＋－＠])/g, "'");
+
+export const csvLine = (cells) => `${cells.map((cell) => `"${asText(String(cell ?? "")).replaceAll('"', '""')}"`).join(",")}\r\n`;

@@ -9,7 +9,7 @@ import { cursorPager } from "../paging.js";
 import { card, empty, heading, outcome } from "../parts.js";
 import { adjust, firstPage, refresh } from "../route.js";
 import { csvLine, save } from "../save.js";
-import { findRecords, recordTable } from "./records.js";
+import { findRecords, noneSoFar, recordTable, scopeNote } from "./records.js";
 
 const maxExported = 100_000;
 const events = ["put", "arrived", "landed", "consumed", "expired", "dead", "superseded", "purged", "moved", "redriven", "operation", "revision", "start", "stop", "overflow"];
@@ -37,9 +37,11 @@ async function exportRecords(search) {
 }
 
 async function verify() {
-  const { records, faults } = await operations().change("audit.verify", {});
-  if (!faults?.length) return `The trail is whole, with ${plural(records, "record")}.`;
-  throw new Refusal(409, `The trail has ${plural(faults.length, "fault")}, which \`postroad audit verify\` lists. The first, at ${faults[0].node ?? "this node"}: ${faults[0].text}`);
+  const { records, faults, notes } = await operations().change("audit.verify", {});
+  const first = (findings, kind) =>
+    `has ${plural(findings.length, kind)}, which \`postroad audit verify\` lists. The first, at ${findings[0].node ?? "this node"}: ${findings[0].text}`;
+  if (faults?.length) throw new Refusal(409, `The trail ${first(faults, "fault")}`);
+  return `The trail is whole, with ${plural(records, "record")}.${notes?.length ? ` It ${first(notes, "note")}` : ""}`;
 }
 
 function searchForm(params) {
@@ -65,9 +67,10 @@ export default {
   draw: ({ me, params }, found) => [
     heading("Audit", `Who did what at ${me.managed_from === me.node ? "every node" : me.node}, newest first.`,
       action("Verify", [], verify), action("Export as CSV", [], () => exportRecords(searchOf(params)))),
+    scopeNote(me),
     searchForm(params),
     card("", null, outcome(found, ({ records, next }) => [
-      records.length > 0 ? recordTable(records) : empty("No records", next ? "None matches so far. Next searches further back." : "None matches."),
+      records.length > 0 ? recordTable(records) : empty("No records", next ? noneSoFar : "None matches."),
       cursorPager(params, next),
     ])),
   ],

@@ -6,7 +6,7 @@ import { searchBox, searchText } from "../forms.js";
 import { cursorPager, offsetPager, rowsAt, stateFilter } from "../paging.js";
 import { card, heading, linkButton, muted, prose, stateBadge, table } from "../parts.js";
 import { link } from "../route.js";
-import { findRecords, recordTable } from "./records.js";
+import { findRecords, recordTable, scopeNote } from "./records.js";
 
 const tones = { pending: "warn", dead: "bad", expired: "bad", superseded: "idle", arrived: "ok", landed: "ok", consumed: "ok" };
 
@@ -26,9 +26,10 @@ export default {
     ]);
     return { ...tracked, way };
   },
-  draw: ({ params }, { message: m, destinations, total, states, way }) => [
+  draw: ({ me, params }, { message: m, destinations, total, states, way }) => [
     heading(visible(m.name ?? m.id), [`From ${m.origin}`, m.topic && `on ${m.topic}`, size(m.size ?? 0), time(m.time), `id ${visible(m.id)}`].filter(Boolean).join(" · "),
       linkButton("All files", link("files"))),
+    scopeNote(me),
     card("Destinations", [stateFilter(params, states, tones), searchBox("Find a node", params)],
       progress(states),
       table(destinations, (d) => `${d.node} ${d.queue}`, [

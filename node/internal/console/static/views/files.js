@@ -6,11 +6,13 @@ import { time } from "../format.js";
 import { searchBox, searchText } from "../forms.js";
 import { cursorPager, offsetPager, rowsAt, stateFilter } from "../paging.js";
 import { card, empty, heading, outcome, stateBadge, table } from "../parts.js";
-import { link } from "../route.js";
+import { link, refresh } from "../route.js";
 import file from "./file.js";
-import { findRecords, recordTable } from "./records.js";
+import { findRecords, noneSoFar, recordTable, scopeNote } from "./records.js";
 
 const tones = { late: "bad", waiting: "idle", received: "ok" };
+
+const noSuchName = "The audit trail has no put with that name. Case matters, and a group is found only by its own name.";
 
 // Those who are late are shown first, unless another state is chosen.
 async function findExpected(node, params) {
@@ -40,10 +42,11 @@ export default {
     const search = { name: `*${text}*`, event: "put", newest_first: true, after: params.after };
     return { found: await once(previous?.found, search, () => findRecords(node, search)) };
   },
-  draw: ({ params }, { expected, found }) => [
-    heading("Files", "Find a file or a publication by a part of its name, and see how far it has come.", searchBox("Find a file", params)),
+  draw: ({ me, params }, { expected, found }) => [
+    heading("Files", "Find a file or a publication by a part of its name, and see how far it has come.", searchBox("Find a file", params, { submit: refresh })),
+    scopeNote(me),
     found && card("Sent", null, outcome(found, ({ records, next }) => [
-      records.length > 0 ? recordTable(records) : empty("No file", "The audit trail has no put with that name."), cursorPager(params, next),
+      records.length > 0 ? recordTable(records) : empty("No file", next ? noneSoFar : noSuchName), cursorPager(params, next),
     ])),
     expected && card("Expected today", expected.value && stateFilter({ state: expected.value.state }, expected.value.states, tones),
       outcome(expected, (value) => expectedList(params, value))),

@@ -21,10 +21,11 @@ function verdict({ nodes, problems, self }) {
   // Of the nodes that cannot be seen, the first on each way is the one to look at.
   const causes = lost.filter((n) => !n.behind);
   const behind = lost.length > causes.length ? `, with ${plural(lost.length - causes.length, "node")} cut off` : "";
+  const paused = causes.every((n) => n.links.some((l) => l.state === "paused")) ? " behind a paused channel" : "";
   const stuck = new Set(problems.filter((p) => p.blocked).map((p) => p.node));
   const some = (names) => (names.length > 2 ? plural(names.length, "node") : names.join(" and "));
   const findings = [
-    causes.length > 0 && `${some(causes.map((n) => n.name))} ${causes.length === 1 ? "is" : "are"} unreachable${behind}`,
+    causes.length > 0 && `${some(causes.map((n) => n.name))} ${causes.length === 1 ? "is" : "are"} unreachable${paused}${behind}`,
     stuck.size > 0 && `${causes.length > 0 ? "messages" : "Messages"} are held up at ${some([...stuck])}`,
   ].filter(Boolean);
   if (findings.length > 0) return { tone: "bad", text: findings.join(", and ") };

@@ -14,6 +14,8 @@ const selectors = { id: "Id", key: "Key", name: "Name", correlation_id: "Correla
 
 export const holds = (q) => q.kind === "local" || q.kind === "send";
 
+const carriesTopics = (q) => q.name.startsWith("#");
+
 export function role(q) {
   if (q.kind === "send") return `Send queue, through ${q.via}`;
   if (q.kind === "remote") return `Remote queue for ${q.to}`;
@@ -61,12 +63,12 @@ export default {
   draw(page, { q, messages }) {
     const { me, node, params } = page;
     const back = linkButton("All queues", link("queues"));
-    if (!q) return heading(params.name, `${node.name} has no such queue.`, back);
+    if (!q) return heading(params.name, `${node.name} has no such queue${me.admin ? "" : " that your login may use"}.`, back);
     const samples = samplesOf(node.name, q);
     const to = node.name === me.node || q.name.includes("@") ? q.name : `${q.name}@${node.name}`;
     return [
       heading(q.name, `At ${node.name} · ${role(q)} · ${size(q.bytes)} · unit ${q.unit}`,
-        back, linkButton("Send to it", link("send", { to })), me.admin && toggle(node, q)),
+        back, !carriesTopics(q) && linkButton("Send to it", link("send", { to })), me.admin && toggle(node, q)),
       state(q) && h("p", {}, state(q)),
       samples.length > 0 && h("div", { class: "charts" },
         chart("Depth", samples, ["depth"], count), chart("Oldest message", samples, ["age"], duration), chart("Rate", samples, ["in", "out"], perSecond)),

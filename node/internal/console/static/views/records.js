@@ -22,6 +22,12 @@ export async function findRecords(node, search) {
   return { records, next };
 }
 
+// scopeNote keeps an empty list from passing for the whole network's.
+export const scopeNote = (me) => me.managed_from && me.managed_from !== me.node &&
+  h("p", { class: "banner idle" }, `${me.node} has only its own records. The console at ${me.managed_from} has those of every node.`);
+
+export const noneSoFar = "None matches so far. Next searches further back.";
+
 function what(r) {
   const about = [r.topic, r.queue, r.size !== undefined && size(r.size), r.outcome, r.detail].filter(Boolean).map(visible).join(" · ");
   return [r.id ? h("a", { href: link("files", { id: r.id }) }, visible(r.name ?? r.id)) : r.operation && h("strong", {}, r.operation), h("small", {}, about)];

@@ -39,7 +39,7 @@ export default {
     heading("Revisions", "Which network file each node runs, and what each push changed."),
     card("Nodes", status.value && [stateFilter(params, status.value.states, tones), searchBox("Find a node", params)],
       outcome(status, ({ nodes, total }) => [total > 0 ? nodeTable(nodes) : empty("No nodes", "None matches."), offsetPager(params, total)])),
-    card("History", null,
+    (status.value || history.length > 0) && card("History", null,
       history.length > 0 ? historyTable(slice(history, params, "older")) : empty("No revisions", "Make one with `postroad config push`."),
       offsetPager(params, history.length, "older")),
   ],
