@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestHugeTextIsRefusedInLittleMemory(t *testing.T) {
@@ -37,6 +38,14 @@ func TestHugeTextIsRefusedInLittleMemory(t *testing.T) {
 func TestDigestStaysAsReleased(t *testing.T) {
 	network := load(t, releasedFile)
 	equal(t, "digest", network.Digest, "db8586ac62e09078d80e5c8f8fbb1a8b")
+}
+
+func TestDigestIsTheSameInEveryTimeZone(t *testing.T) {
+	text := strings.Replace(releasedFile, "orders: ,", `orders: {expect: [{from: shop, by: "06:00"}]},`, 1)
+	here, local := load(t, text), time.Local
+	defer func() { time.Local = local }()
+	time.Local = time.FixedZone("Asia/Shanghai", 8*60*60) // as $TZ names it
+	equal(t, "digest", load(t, text).Digest, here.Digest)
 }
 
 const releasedFile = `network: acme

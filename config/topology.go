@@ -44,7 +44,7 @@ func (p *parser) connect(drafts []*draft) {
 		w.applyEntry(entry)
 	}
 	for _, c := range w.network.Channels {
-		c.Timezone = c.Location.String()
+		c.Timezone = plan.Zone{Location: c.Location}.Name()
 		w.chooseLines(c)
 	}
 	if !w.broken && p.countValue() {

@@ -29,8 +29,16 @@ type Expectation struct {
 // A Zone is a time zone that the digest knows by its name.
 type Zone struct{ *time.Location }
 
+// Name returns the zone as the network file names it. Go calls the local one after $TZ, or UTC if the machine has none.
+func (z Zone) Name() string {
+	if z.Location == time.Local {
+		return "Local"
+	}
+	return z.String()
+}
+
 // MarshalText implements encoding.TextMarshaler.
-func (z Zone) MarshalText() ([]byte, error) { return []byte(z.String()), nil }
+func (z Zone) MarshalText() ([]byte, error) { return []byte(z.Name()), nil }
 
 // Next returns the first deadline after t.
 func (e *Expectation) Next(t time.Time) time.Time {
