@@ -36,20 +36,32 @@ func Resume(own *plan.Network, self string, site Site, notes queue.NoteReader) (
 	case !found || s.newest == nil:
 	case stored.OwnDigest != own.Digest:
 		s.progress.Handled = stored.Handled
+		// The stored digest may be that of another replica's file, so only a reload counts as an edit there. Otherwise
+		// a failover to a machine with a later bundle would undo every push.
+		if node := own.Node(self); node != nil && len(node.Replicas) > 0 && stored.Source != 0 {
+			_ = s.resumeRevision(notes, stored) // it fails if the own file has changed what no push can, and that file then runs
+		}
 	case stored.Source == 0:
 		s.progress = stored
 	default:
-		source := findRevision(notes, stored.Source)
-		if source == nil {
-			break
-		}
-		file, err := site.read(own, self, source.FileFor(self))
-		if err != nil {
+		if err := s.resumeRevision(notes, stored); err != nil {
 			return nil, fmt.Errorf("revision %d, which this node ran, cannot run now: %w", stored.Source, err)
 		}
-		s.file, s.progress = file, stored
 	}
 	return s, nil
+}
+
+// resumeRevision goes on with the revision that ran, unless that is no longer stored.
+func (s *Start) resumeRevision(notes queue.NoteReader, stored revision.Progress) error {
+	source := findRevision(notes, stored.Source)
+	if source == nil {
+		return nil
+	}
+	file, err := s.site.read(s.own, s.self, source.FileFor(s.self))
+	if err == nil {
+		s.file, s.progress = file, stored
+	}
+	return err
 }
 
 // Network returns what the node is to run.
