@@ -95,6 +95,10 @@ func TestASiteInOneCommand(t *testing.T) {
 		rig.Refused(t, m.try(asApplication+"cat /var/lib/postroad/"+name), 1, "Permission denied")
 	}
 
+	// Another node's bundle leaves the service alone.
+	n.Run("config", "bundle", "--node", "hq", "-o", m.path("hq.tar.gz"))
+	rig.Refused(t, m.try("postroad service install hq.tar.gz"), 2, "runs another node")
+
 	// A reload fails for a sound file that the node refuses.
 	m.run("systemctl reload")
 	m.run("echo 'data: elsewhere' >>/var/lib/postroad/network.yaml")
@@ -112,6 +116,23 @@ func TestASiteInOneCommand(t *testing.T) {
 	rig.Until(t, func() error { _, err := os.Stat(n.Path("in", "kept")); return err })
 }
 
+func TestAServiceIsConvertedToAReplica(t *testing.T) {
+	m := newMachine(t)
+	const head = "network: acme\nnodes:\n  hq:\n    queues: {orders: {}}\n"
+	n := rig.New(t, head+"    client: $hq\n")
+	n.Run("config", "bundle", "--node", "hq", "-o", m.path("single.tar.gz"))
+	m.run("/postroad service install single.tar.gz")
+	n.Node("hq").Run("put", "orders", "kept")
+
+	n.Write(head + "    replicas: " + rig.ReplicasOf("hq", []string{"a", "b", "c"}) + "\n")
+	n.Run("config", "bundle", "--node", "hq", "-o", m.path("hq.tar.gz"))
+	rig.Refused(t, m.try("postroad service install hq.tar.gz"), 2, "with --replica")
+	for range 2 {
+		rig.Mentions(t, m.run("postroad service install hq.tar.gz --replica b --init").Out, "b leader")
+	}
+	rig.Drain(t, n.Replica("hq", "b"), "orders", []string{"kept"})
+}
+
 func TestARefusedInstallChangesNothing(t *testing.T) {
 	m := newMachine(t)
 	n, _, _ := rig.TwoNodes(t, network)
@@ -123,6 +144,7 @@ func TestARefusedInstallChangesNothing(t *testing.T) {
 		"short.tar.gz":                       "not a whole bundle",
 		"link.tar.gz":                        "not a plain file",
 		"keyless.tar.gz":                     "no node's key",
+		"shop.tar.gz --init":                 "has no `replicas`",
 		"shop.tar.gz --allow-dir /home/till": "/home is hidden",
 	} {
 		rig.Refused(t, m.try("/postroad service install "+arguments), 2, want)

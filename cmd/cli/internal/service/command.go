@@ -52,13 +52,16 @@ func installCommand(tty *terminal.Terminal) *cobra.Command {
 	var allowed allowance
 	cmd.Flags().StringArrayVar(&allowed.dirs, "allow-dir", nil, "let a pushed file name folders below `DIR` (repeatable)")
 	cmd.Flags().StringArrayVar(&allowed.exec, "allow-exec", nil, "let a pushed file name programs below `DIR` (repeatable)")
+	var member membership
+	cmd.Flags().StringVar(&member.replica, "replica", "", "which of the node's replicas this machine runs, by `NAME`")
+	cmd.Flags().BoolVar(&member.founds, "init", false, "first do `postroad replica init`, which is for one of the replicas only")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		site, err := install(tty, args[0], allowed)
+		site, err := install(cmd.Context(), tty, args[0], allowed, member)
 		if err != nil {
 			return err
 		}
 		if !cmd.Flags().Changed("server") {
-			conn.Server = doctor.Dialable(cmp.Or(site.node.Client, plan.DefaultClient))
+			conn.Server = doctor.Dialable(cmp.Or(member.client(site.node), plan.DefaultClient))
 		}
 		if !await(cmd.Context(), startWait, func() bool { return listens(conn.Server) }) {
 			return fmt.Errorf("the service is installed, but its node does not answer at %s; the reason is in %s", conn.Server, logPlace)
@@ -110,6 +113,15 @@ func removeCommand(tty *terminal.Terminal) *cobra.Command {
 			}{sys.siteDir()}, "removed the service; its data, and all in %s, is kept", sys.siteDir())
 		},
 	}
+}
+
+func isRunning() bool {
+	s, err := service.New(nil, &service.Config{Name: serviceName})
+	if err != nil {
+		return false
+	}
+	status, err := s.Status()
+	return err == nil && status == service.StatusRunning
 }
 
 // unregister stops and removes the service, or fails with service.ErrNotInstalled.

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,8 +13,10 @@ import (
 
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
+	"github.com/postroad-mq/postroad/config"
 	"github.com/postroad-mq/postroad/internal/durable"
 	"github.com/postroad-mq/postroad/internal/folder"
+	"github.com/postroad-mq/postroad/internal/pki"
 	"github.com/postroad-mq/postroad/internal/plan"
 )
 
@@ -55,7 +58,7 @@ type site struct {
 type allowance struct{ dirs, exec []string }
 
 // install changes nothing until it has checked the bundle.
-func install(tty *terminal.Terminal, bundlePath string, allowed allowance) (*site, error) {
+func install(ctx context.Context, tty *terminal.Terminal, bundlePath string, allowed allowance, member membership) (*site, error) {
 	b, err := readBundle(bundlePath)
 	if err != nil {
 		return nil, exit.With(exit.Usage, err)
@@ -67,7 +70,7 @@ func install(tty *terminal.Terminal, bundlePath string, allowed allowance) (*sit
 	if err := errors.Join(makeAbsolute(allowed.dirs), makeAbsolute(allowed.exec)); err != nil {
 		return nil, err
 	}
-	if err := check(sys, b, allowed); err != nil {
+	if err := check(sys, b, allowed, member); err != nil {
 		return nil, exit.With(exit.Usage, err)
 	}
 	if err := sys.makeAccount(); err != nil {
@@ -80,12 +83,18 @@ func install(tty *terminal.Terminal, bundlePath string, allowed allowance) (*sit
 	if err != nil {
 		return nil, err
 	}
+	if err := member.found(ctx, tty, s); err != nil {
+		return nil, err
+	}
+	if err := sys.setAccess(s.node.DataDir, private); err != nil { // again, for what founding has written
+		return nil, err
+	}
 	for _, dir := range slices.Concat(s.folders(), allowed.dirs) {
 		if err := s.shareFolder(tty, sys, dir); err != nil {
 			return nil, err
 		}
 	}
-	return s, s.register(sys, allowed)
+	return s, s.register(sys, allowed, member)
 }
 
 func makeAbsolute(dirs []string) (err error) {
@@ -102,7 +111,7 @@ func makeAbsolute(dirs []string) (err error) {
 }
 
 // check tries the bundle out in a temporary folder.
-func check(sys system, b *bundle, allowed allowance) error {
+func check(sys system, b *bundle, allowed allowance, member membership) error {
 	dir, err := os.MkdirTemp("", "postroad-bundle")
 	if err != nil {
 		return err
@@ -120,7 +129,31 @@ func check(sys system, b *bundle, allowed allowance) error {
 			return err
 		}
 	}
+	if err := member.check(s.node); err != nil {
+		return err
+	}
+	return s.checkReplaces(filepath.Join(sys.siteDir(), b.networkFile))
+}
+
+// checkReplaces refuses to turn a running service into another node. Its messages would stay behind, and the files in its
+// outboxes would leave under the other's name.
+func (s *site) checkReplaces(installedFile string) error {
+	loaded, unreadable := config.Load(installedFile)
+	installed := plan.Open(loaded)
+	if unreadable == nil && isRunning() && (installed.Name != s.network.Name || !hasKey(installed.Node(s.node.Name))) {
+		return fmt.Errorf("the bundle is for node %s of %s, and the service here runs another node; "+
+			"if that is meant, let its queues empty and run `postroad service remove` first", s.node.Name, s.network.Name)
+	}
 	return nil
+}
+
+func hasKey(node *plan.Node) bool {
+	if node == nil {
+		return false
+	}
+	_, _, key := pki.Files(node)
+	_, err := os.Stat(key)
+	return err == nil
 }
 
 // unpack puts the bundle in its place, and makes the data folder.
@@ -200,7 +233,7 @@ func (s *site) shareFolder(tty *terminal.Terminal, sys system, dir string) error
 }
 
 // register starts the service, now and at every boot.
-func (s *site) register(sys system, allowed allowance) error {
+func (s *site) register(sys system, allowed allowance, member membership) error {
 	program, err := placeProgram(sys)
 	if err != nil {
 		return fmt.Errorf("copy the program: %w", err)
@@ -208,6 +241,9 @@ func (s *site) register(sys system, allowed allowance) error {
 	c := &service.Config{
 		Name: serviceName, DisplayName: "Postroad", Description: "Postroad node " + s.node.Name,
 		Executable: program, Arguments: []string{"run", "-c", s.network.File, "--node", s.node.Name},
+	}
+	if member.replica != "" {
+		c.Arguments = append(c.Arguments, "--replica", member.replica)
 	}
 	for _, dir := range allowed.dirs {
 		c.Arguments = append(c.Arguments, "--allow-dir", dir)
