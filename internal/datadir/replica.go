@@ -22,6 +22,15 @@ const replicatedFormat = 3
 
 // OpenReplica opens or makes the folder of one replica, which lies in the node's data folder.
 func OpenReplica(dir, node, replica string) (*Dir, error) {
+	// An empty replica would join a group that was founded elsewhere, and the messages would stay behind unseen.
+	if single, found := labelOf(dir); found && single.Replica == "" {
+		return nil, fmt.Errorf("%s holds the data of %s as a single node; run `postroad replica init` on this machine to convert it, "+
+			"or move the folder aside if it is not wanted", dir, single.Node)
+	}
+	return openReplica(dir, node, replica)
+}
+
+func openReplica(dir, node, replica string) (*Dir, error) {
 	d, err := lock(filepath.Join(dir, replica), node)
 	if err != nil {
 		return nil, err
@@ -55,7 +64,7 @@ func Convert(dir, node, replica string) (*Dir, error) {
 	if err := single.readLabel(); err != nil {
 		return nil, err
 	}
-	d, err := OpenReplica(dir, node, replica)
+	d, err := openReplica(dir, node, replica)
 	if err != nil {
 		return nil, err
 	}

@@ -87,6 +87,8 @@ func (r *run) report() peers.Report {
 	if r.copier.Whole() {
 		report.Phase = peers.Ready
 	}
+	report.LastIndex = r.log.Last()
+	report.LastTerm, _ = r.log.Term(report.LastIndex) // 0 while the entry is being replaced
 	if r.node.Stalled() {
 		report.Trouble = "its disk has stalled"
 	}

@@ -79,8 +79,8 @@ func (t *Term) Problems() (problems []admin.Problem) {
 				"Check its disk. A restart of that replica clears this.")
 		}
 		if p.Up && p.Digest != own.Digest {
-			add(fmt.Sprintf("Replica %s has another network file than the leader, and would run that after a failover.", name),
-				"Give every replica the same file, and run `postroad reload`.")
+			add(fmt.Sprintf("Replica %s has another network file than the leader, and may run that after a failover.", name),
+				"Give every replica the same file, and run `postroad reload`. If files are pushed, take it from `postroad config show`.")
 		}
 	}
 	if counting == 1 {
@@ -99,6 +99,9 @@ func (v groupView) whyDown(name string) (what, remedy string) {
 	case !p.Up && p.Failure != nil:
 		return fmt.Sprintf("Replica %s cannot be reached at %s: %v.", name, p.Address, p.Failure),
 			"Start it. If its machine is lost, start it empty on another: it copies the data by itself."
+	case p.Serving != 0 && p.Roster.Group != v.standing.Roster.Group:
+		return fmt.Sprintf("Replica %s leads another group, from a second `postroad replica init`, and takes messages of its own.", name),
+			"Choose one group to keep. Take the other's messages out, stop its replicas, move their data folders aside, and start them empty."
 	case p.Roster.Group != 0 && p.Roster.Group != v.standing.Roster.Group:
 		return fmt.Sprintf("Replica %s belongs to another group, from an earlier `postroad replica init` or before a recovery.", name),
 			"Stop it, move its data folder aside, and start it empty."

@@ -34,6 +34,7 @@ func TestTheEarlierReleaseIsConvertedAndServed(t *testing.T) {
 	old.AwaitDepth("files", 1)
 	mustFail(t, n.Try(nil, "replica", "init", "--node", "hq", "--replica", "a"), "already running")
 	old.Kill()
+	mustFail(t, n.Try(nil, "run", "--node", "hq", "--replica", "a"), "as a single node")
 
 	hq := n.Group("hq", abc...)
 	hq.Found()
@@ -127,6 +128,13 @@ func TestOneReplicaIsRecoveredAfterAMajorityIsLost(t *testing.T) {
 	mustFail(t, n.Try(nil, recover...), "is running")
 	wiped, stale := hq.Without(survivor)[0], hq.Without(survivor)[1]
 	wiped.Kill()
+	rig.Until(t, func() error {
+		// The address of a stopped replica spares it the wait for a leader.
+		if r := n.Try(nil, "doctor", "--node", "hq", "-s", wiped.Client); r.Code != 1 || !strings.Contains(r.Out, "recover "+stale.Replica) {
+			return fmt.Errorf("doctor does not miss the leader: %+v", r)
+		}
+		return nil
+	})
 	stale.Kill()
 	rig.Must(t, os.RemoveAll(wiped.DataDir()))
 
@@ -180,4 +188,35 @@ func TestAGroupGrowsToFiveAndOutlivesTwo(t *testing.T) {
 		hq = hq.Without(leader)
 	}
 	mustHold(t, hq.Dial(), "orders", "first", large(1))
+}
+
+// A machine that is set up after a push has a later file than the others. That is no edit.
+func TestAFailoverKeepsThePushedFile(t *testing.T) {
+	t.Parallel()
+	managed := func(more string) string {
+		return "managed_from: hq\n" + file(rig.ReplicasOf("hq", abc, "listen"), more)
+	}
+	n, hq := start(t, managed(""))
+	n.WriteAs("pushed.yaml", managed(", first: {}, second: {}"))
+	hq[0].Run("config", "push", "-c", "pushed.yaml", "--yes")
+	rig.Until(t, func() error {
+		if r := hq[0].Try(nil, "config", "status", "--json"); !strings.Contains(r.Out, "current") {
+			return fmt.Errorf("the push has not been applied: %+v", r)
+		}
+		return nil
+	})
+	first := hq.Leader()
+	later := hq.Without(first)[0]
+	later.Kill()
+	n.WriteAs("later.yaml", managed(", first: {}"))
+	later.File = "later.yaml"
+	later.Start()
+	for _, leader := range []*rig.Node{later, first} {
+		hq.HandOver(leader)
+		leader.Run("put", "second", leader.Replica)
+	}
+
+	n.Write(managed(", edited: {}"))
+	first.Run("reload")
+	first.Run("put", "edited", "a reload still takes an edit")
 }

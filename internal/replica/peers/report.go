@@ -29,6 +29,10 @@ type Report struct {
 	Free    int64         `json:"free"`              // bytes of disk
 	Mended  int64         `json:"mended,omitempty"`  // damaged values and bodies, since its stores were opened
 
+	// The newest entry of its log.
+	LastTerm  uint64 `json:"last_term,omitempty"`
+	LastIndex uint64 `json:"last_index,omitempty"`
+
 	// These are set while it leads and serves.
 	Serving uint64    `json:"serving,omitempty"` // its term
 	Wanted  uint64    `json:"wanted,omitempty"`  // the oldest entry that some member may lack

@@ -77,7 +77,7 @@ func (c caller) answerHTTP(status int, text string) {
 
 func (f *Front) errNoLeader() error {
 	return fault.New(fault.Closed, "replica %s of node %s has found no leader", f.opts.Replica, f.opts.Node).
-		WithRemedy("a majority of the replicas must run and reach each other")
+		WithRemedy("a majority must run with their data and reach each other, and `postroad doctor` shows which do")
 }
 
 // refuse hangs up on a caller, and says why in the two protocols that operators use.

@@ -49,7 +49,7 @@ func Command(tty *terminal.Terminal) *cobra.Command {
 
 // Examine makes every check and prints the findings. It fails if a check does.
 func Examine(ctx context.Context, tty *terminal.Terminal, conn *command.Connection, network *plan.Network, node *plan.Node) error {
-	findings := slices.Concat(Machine(network, node), replicaAddresses(ctx, node), Lines(ctx, network, node))
+	findings := slices.Concat(Machine(network, node), askReplicas(ctx, network, node), Lines(ctx, network, node))
 	if status, err := conn.Status(ctx); err != nil {
 		findings = append(findings, Finding{Check: "node", Verdict: Warn,
 			Text: fmt.Sprintf("its neighbours' clocks and files were not checked: %v", err)})
