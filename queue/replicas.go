@@ -47,6 +47,12 @@ func (o *Options) downtimeClock() func() time.Time {
 	return o.Wall
 }
 
+// AskReplicas has done called once a majority has shown that this replica still leads. It reports false, and does not
+// call done, if the unit has no replicas or is out of service.
+func (u *Unit) AskReplicas(done func(error)) bool {
+	return u.opts.Replicas != nil && u.Update(func(*Tx) error { return nil }, done) == nil
+}
+
 // mendBody returns an error if a message must be sent again, because only this replica's copy of its body was at fault.
 func (f *Flow) mendBody(seq uint64) error {
 	u := f.Unit()

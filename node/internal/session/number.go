@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -86,7 +87,7 @@ func (s *Session) apply(n Number, u *queue.Unit, transient bool, change func(*qu
 // or the upload that it needed may be gone by now.
 func (s *Session) refuse(n Number, refusal error, done func(error)) {
 	if n.N == 0 {
-		done(refusal)
+		s.refuseIfCurrent(refusal, done)
 		return
 	}
 	for _, u := range s.service.units.All() {
@@ -101,6 +102,16 @@ func (s *Session) refuse(n Number, refusal error, done func(error)) {
 		}
 		if fault.CodeOf(err) == fault.Closed {
 			refusal = err // it cannot be known here, so the producer must ask again
+		}
+	}
+	s.refuseIfCurrent(refusal, done)
+}
+
+// refuseIfCurrent holds a refusal back until it is known that no other replica had taken over when it was decided.
+func (s *Session) refuseIfCurrent(refusal error, done func(error)) {
+	for _, u := range s.service.units.All() {
+		if u.AskReplicas(func(err error) { done(cmp.Or(err, refusal)) }) {
+			return
 		}
 	}
 	done(refusal)
