@@ -146,12 +146,14 @@ func (d *Dir) readLabel() error {
 		return err
 	}
 	var l label
-	err = json.Unmarshal(text, &l)
+	damaged := json.Unmarshal(text, &l) != nil || l.Format < 1 || len(l.ResetKey) != len(d.ResetKey)
 	switch {
 	case l.Format > replicatedFormat || l.Format > Format && l.Replica == "":
 		return fmt.Errorf("the data folder %s has format %d, and this release reads up to format %d; "+
 			"run the newer release of postroad that wrote it", d.Path, l.Format, Format)
-	case err != nil || l.Format < 1 || len(l.ResetKey) != len(d.ResetKey):
+	case d.Replica != "" && (damaged || l.Node == ""):
+		return fmt.Errorf("%s is damaged; move the folder aside and start the replica empty, and it copies the others' data", path)
+	case damaged:
 		return fmt.Errorf("%s is damaged; put back a copy of it, or move the folder aside and restore a backup", path)
 	case l.Node != d.Node:
 		return fmt.Errorf("the data folder %s belongs to node %q, not to %s; run that node, set `data` to another folder, "+

@@ -27,7 +27,7 @@ func openRun(ctx context.Context, r *Replica, file *member.File, unreadKey strin
 	run := &run{replica: r, file: file, log: log}
 	run.ctx, run.fail = context.WithCancelCause(ctx)
 	run.clock.offset.Store(int64(state.ClockOffset))
-	run.copier, run.data = copying.New(run.ctx, r.mesh, file, data.Options{
+	run.copier, run.data = copying.New(run.ctx, r.mesh, file, log, data.Options{
 		Dir: r.opts.Dir, Applied: state.Flushed, Log: r.opts.Log,
 		Damaged: func(text string) { run.fail(fmt.Errorf("%w: %s", member.ErrDamaged, text)) },
 	})

@@ -42,6 +42,8 @@ type run struct {
 	free    atomic.Int64
 	wanted  atomic.Uint64        // the oldest entry that some member may lack
 	serving atomic.Pointer[Term] // the latest in which the node has started
+
+	lacksBodies atomic.Bool // the last entries could not be admitted, and that has been logged
 }
 
 // work returns why the run has ended.
@@ -74,16 +76,22 @@ func (r *run) receive(ctx context.Context, from string, m *pb.Message) {
 		err := r.copier.Admit(ctx, from, m.GetEntries())
 		r.users.leave()
 		if err != nil {
-			r.replica.opts.Log.Debug("entries have to wait for their bodies", "cause", err)
+			if ctx.Err() == nil && !r.lacksBodies.Swap(true) {
+				r.replica.opts.Log.Warn("entries have to wait for their bodies", "cause", err)
+			}
 			return // the leader sends them again
 		}
+		r.lacksBodies.Store(false)
 	}
 	r.node.Step(m)
 }
 
 func (r *run) report() peers.Report {
 	state := r.file.State()
-	report := peers.Report{ID: state.ID, Roster: state.Roster, Phase: peers.Copying, Free: r.free.Load(), Mended: r.copier.Mended()}
+	report := peers.Report{
+		ID: state.ID, Roster: state.Roster, Phase: peers.Copying, Free: r.free.Load(), Mended: r.copier.Mended(),
+		Clock: r.clock.now(),
+	}
 	if r.copier.Whole() {
 		report.Phase = peers.Ready
 	}
@@ -93,7 +101,7 @@ func (r *run) report() peers.Report {
 		report.Trouble = "its disk has stalled"
 	}
 	if t := r.serving.Load(); t != nil && t.lead.Err() == nil {
-		report.Serving, report.Wanted, report.Clock = t.lead.Term, r.wanted.Load(), r.clock.now()
+		report.Serving, report.Wanted = t.lead.Term, r.wanted.Load()
 	}
 	return report
 }
@@ -205,6 +213,16 @@ func (c *groupClock) now() time.Time {
 func (c *groupClock) follow(leader, received time.Time) {
 	if offset := leader.Sub(received); (offset - time.Duration(c.offset.Load())).Abs() > clockTolerance {
 		c.offset.Store(int64(offset))
+	}
+}
+
+// holdBack makes a new leader's clock the earliest among the members that it hears. Its machine's clock may have jumped
+// since it last heard a leader. Too early a clock only fails to count the time in which none led.
+func (c *groupClock) holdBack(roster member.Roster, others map[string]peers.Peer) {
+	for _, p := range others {
+		if roster.Has(p.ID) && !p.Clock.IsZero() && p.Clock.Sub(p.Received) < time.Duration(c.offset.Load()) {
+			c.follow(p.Clock, p.Received)
+		}
 	}
 }
 

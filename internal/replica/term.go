@@ -30,6 +30,7 @@ type Term struct {
 
 func newTerm(r *run, lead *consensus.Lead) *Term {
 	roster := r.file.State().Roster
+	r.clock.holdBack(roster, r.replica.mesh.Peers())
 	return &Term{
 		Identity: roster.Store, Starts: roster.Starts + lead.Term - firstTerm,
 		run: r, lead: lead, keeper: newKeeper(r.replica, lead), resigning: make(chan struct{}, 1),

@@ -37,14 +37,14 @@ func bodyOf(r request) (b data.Body) {
 }
 
 func (c *Copier) serveBody(conn *peers.Conn, r request) error {
-	b, upToDate := bodyOf(r), c.Whole() && c.data.Applied() >= r.Index
-	u := c.data.Find(b.Unit)
+	b, applied := bodyOf(r), c.data.Applied()
+	u, upToDate := c.data.Find(b.Unit), c.Whole() && applied >= r.Index
 	if u == nil {
 		return peers.Send(conn, bodyAnswer{Removed: upToDate})
 	}
 	f, err := os.Open(u.Spool.Path(b.Hash))
 	if errors.Is(err, fs.ErrNotExist) {
-		return peers.Send(conn, bodyAnswer{Removed: upToDate && !u.Claims(b.Hash)})
+		return peers.Send(conn, bodyAnswer{Removed: upToDate && !u.Claims(b.Hash) || c.logRemoves(b, max(applied, r.Index))})
 	} else if err != nil {
 		return err
 	}
@@ -68,6 +68,17 @@ func (c *Copier) serveBody(conn *peers.Conn, r request) error {
 		}
 	}
 	return nil
+}
+
+// logRemoves reports whether the log removes a body after an entry. A replica that has started again no longer knows
+// how far it had applied, and a leader learns that only once a follower has taken the entries that it lacks.
+func (c *Copier) logRemoves(b data.Body, after uint64) bool {
+	for index := c.entries.Last(); index > after; index-- {
+		if e, err := c.entries.Entry(index); err == nil && data.Removes(e, b) {
+			return true
+		}
+	}
+	return false
 }
 
 // Admit returns nil once the entries that a leader has sent may be stored.

@@ -19,6 +19,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/replica/data"
 	"github.com/postroad-mq/postroad/internal/replica/member"
 	"github.com/postroad-mq/postroad/internal/replica/peers"
+	"github.com/postroad-mq/postroad/internal/replica/raftlog"
 	"github.com/postroad-mq/postroad/internal/spool"
 )
 
@@ -31,12 +32,13 @@ const (
 
 // A Copier is one member's part in copying, for as long as its data is open. It is safe for concurrent use.
 type Copier struct {
-	ctx  context.Context // ends before the data is closed
-	self string
-	mesh *peers.Mesh
-	file *member.File
-	data *data.Data
-	log  *slog.Logger
+	ctx     context.Context // ends before the data is closed
+	self    string
+	mesh    *peers.Mesh
+	file    *member.File
+	data    *data.Data
+	entries *raftlog.Log
+	log     *slog.Logger
 
 	mended  atomic.Int64
 	sharing *semaphore.Weighted
@@ -47,9 +49,9 @@ type Copier struct {
 }
 
 // New returns a copier, and the data that it serves. That has no unit open yet.
-func New(ctx context.Context, mesh *peers.Mesh, file *member.File, opts data.Options) (*Copier, *data.Data) {
+func New(ctx context.Context, mesh *peers.Mesh, file *member.File, entries *raftlog.Log, opts data.Options) (*Copier, *data.Data) {
 	c := &Copier{
-		ctx: ctx, self: opts.Dir.Replica, mesh: mesh, file: file, log: opts.Log, sharing: semaphore.NewWeighted(maxShared),
+		ctx: ctx, self: opts.Dir.Replica, mesh: mesh, file: file, entries: entries, log: opts.Log, sharing: semaphore.NewWeighted(maxShared),
 		fetching: map[data.Body]chan struct{}{}, early: map[data.Body]*spool.Pin{},
 	}
 	opts.Copies = func(unit string) spool.Copies { return unitCopies{c, unit} }
@@ -110,13 +112,15 @@ func (c *Copier) ask(ctx context.Context, name string, service peers.Service, r 
 	return conn, nil
 }
 
-// sources returns the other voters, after first if that is not "".
+// sources returns the other voters, after first if that is not "". One that has started again empty is left out, as
+// waiting for its answer could hold up the entry that removes it.
 func (c *Copier) sources(first string) (names []string) {
 	if first != "" {
 		names = append(names, first)
 	}
+	others := c.mesh.Peers()
 	for _, m := range c.file.State().Roster.Voters() {
-		if m.Name != c.self && m.Name != first {
+		if m.Name != c.self && m.Name != first && others[m.Name].Phase != peers.Empty {
 			names = append(names, m.Name)
 		}
 	}

@@ -162,11 +162,7 @@ func (d *Data) Apply(e *pb.Entry) error {
 
 // prepare decodes an entry, and waits until its unit has room for it.
 func (d *Data) prepare(entry []byte) (*Unit, kv.Batch, error) {
-	name, _, encoded, err := split(entry)
-	if err != nil {
-		return nil, kv.Batch{}, err
-	}
-	batch, err := kv.ParseBatch(encoded)
+	name, batch, err := decode(entry)
 	if err != nil {
 		return nil, kv.Batch{}, err
 	}
@@ -174,7 +170,7 @@ func (d *Data) prepare(entry []byte) (*Unit, kv.Batch, error) {
 	if err != nil {
 		return nil, kv.Batch{}, err
 	}
-	return u, batch, u.Engine.AwaitRoom(len(encoded))
+	return u, batch, u.Engine.AwaitRoom(len(entry))
 }
 
 // Import stores changes that are not in the log. No entry is applied meanwhile, and fetch must return the keys as they

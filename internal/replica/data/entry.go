@@ -1,6 +1,7 @@
 package data
 
 import (
+	"slices"
 	"strings"
 
 	pb "go.etcd.io/raft/v3/raftpb"
@@ -67,6 +68,24 @@ func split(entry []byte) (unit string, bodies []Body, batch []byte, err error) {
 	}
 	batch = in.Rest()
 	return unit, bodies, batch, in.Err()
+}
+
+func decode(entry []byte) (unit string, b kv.Batch, err error) {
+	unit, _, encoded, err := split(entry)
+	if err == nil {
+		b, err = kv.ParseBatch(encoded)
+	}
+	return unit, b, err
+}
+
+// Removes reports whether an entry deletes the key that claims a body.
+func Removes(e *pb.Entry, b Body) bool {
+	if !HasBatch(e) {
+		return false
+	}
+	unit, batch, err := decode(e.GetData())
+	key := b.key()
+	return err == nil && unit == b.Unit && slices.ContainsFunc(batch.Changes, func(c kv.Change) bool { return c.Key == key && c.Stored == nil })
 }
 
 // BodiesOf returns the bodies that a replica must have before it stores an entry.

@@ -64,11 +64,14 @@ func Open(path string) (*File, error) {
 	}
 	var s State
 	text, sum, _ := bytes.Cut(content, []byte("\n"))
-	if !bytes.Equal(sum, checksumLine(text)) || json.Unmarshal(text, &s) != nil {
+	if !bytes.Equal(sum, checksumLine(text)) {
 		return nil, fmt.Errorf("%w: %s fails its checksum", ErrDamaged, path)
 	}
+	err = json.Unmarshal(text, &s) // it goes on past a field whose type has changed
 	if s.Format > format {
 		return nil, &NewerError{path}
+	} else if err != nil {
+		return nil, fmt.Errorf("%w: %s: %w", ErrDamaged, path, err)
 	}
 	f := &File{path: path}
 	f.state.Store(&s)

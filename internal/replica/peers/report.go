@@ -34,9 +34,10 @@ type Report struct {
 	LastIndex uint64 `json:"last_index,omitempty"`
 
 	// These are set while it leads and serves.
-	Serving uint64    `json:"serving,omitempty"` // its term
-	Wanted  uint64    `json:"wanted,omitempty"`  // the oldest entry that some member may lack
-	Clock   time.Time `json:"clock,omitzero"`    // the group's
+	Serving uint64 `json:"serving,omitempty"` // its term
+	Wanted  uint64 `json:"wanted,omitempty"`  // the oldest entry that some member may lack
+
+	Clock time.Time `json:"clock,omitzero"` // the group's, as this replica has it; set while its data is open
 
 	Received time.Time `json:"-"` // by this machine's clock
 }
