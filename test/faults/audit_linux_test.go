@@ -16,18 +16,23 @@ func (s shape) withAudit() shape {
 	return s
 }
 
+// keepsRecords reports whether no fault takes records from a node before it has handed them over.
+func (r *run) keepsRecords(node string) bool {
+	return !r.shape.custody || node != destroyable && node != restorable
+}
+
 // awaitTrail waits until the managing node has the newest record of every node.
 func (r *run) awaitTrail() {
-	newest := func(at *site, of string) (number uint64) {
-		for _, record := range rig.Ask(at.Node, admin.ListAudit, admin.AuditSearch{Node: of, NewestFirst: true, Limit: 1}).Records {
+	newest := func(at, of string) (number uint64) {
+		for _, record := range ask(r, at, admin.ListAudit, admin.AuditSearch{Node: of, NewestFirst: true, Limit: 1}).Records {
 			number = record.Number
 		}
 		return number
 	}
-	for _, s := range r.sites[1:] {
+	for _, node := range nodeNames[1:] {
 		rig.Until(r.t, func() error {
-			if own, gathered := newest(s, s.Name), newest(r.sites[0], s.Name); own != gathered {
-				return fmt.Errorf("%s is at record %d, and the managing node at %d: %+v", s.Name, own, gathered, s.Status().Problems)
+			if own, gathered := newest(node, node), newest(nodeNames[0], node); own != gathered && r.keepsRecords(node) {
+				return fmt.Errorf("%s is at record %d, and the managing node at %d: %+v", node, own, gathered, r.status(node).Problems)
 			}
 			return nil
 		})
@@ -37,13 +42,13 @@ func (r *run) awaitTrail() {
 // messageRecords returns the managing node's records of the messages that producers sent.
 func (r *run) messageRecords() (records []admin.AuditRecord) {
 	for search, more := (admin.AuditSearch{Name: "*_*", Limit: admin.MaxAuditRows}), true; more; {
-		page := rig.Ask(r.sites[0].Node, admin.ListAudit, search)
+		page := ask(r, nodeNames[0], admin.ListAudit, search)
 		records, search.After, more = append(records, page.Records...), page.Next, page.Next != ""
 	}
 	return records
 }
 
-// checkTrail holds the audit trail to the history. No disk was replaced, so every chain must be unbroken too.
+// checkTrail holds the audit trail to the history. The chain of each node that has kept its disk must be unbroken too.
 func (r *run) checkTrail() []violation {
 	r.awaitTrail()
 	c := trailCheck{history: &r.history, putAt: map[string]string{}, unseen: []string{ledger}}
@@ -52,9 +57,12 @@ func (r *run) checkTrail() []violation {
 			c.putAt[s.name()] = s.from
 		}
 	}
-	verdict, records := rig.Ask(r.sites[0].Node, admin.VerifyAudit, admin.None{}), r.messageRecords()
+	verdict, records := ask(r, nodeNames[0], admin.VerifyAudit, admin.None{}), r.messageRecords()
+	c.forgetful = slices.DeleteFunc(slices.Clone(nodeNames), r.keepsRecords)
 	for _, finding := range slices.Concat(verdict.Faults, verdict.Notes) {
-		c.report("%+v", finding)
+		if r.keepsRecords(finding.Node) {
+			c.report("%+v", finding)
+		}
 	}
 	for _, record := range records {
 		if record.Event != "landed" {

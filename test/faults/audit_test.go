@@ -22,6 +22,8 @@ type trailCheck struct {
 	putAt map[string]string // the node of each stream that has records
 	// unseen are the queues whose consumers write no history.
 	unseen []string
+	// forgetful are the nodes whose disks were replaced. Their records may be missing, or there twice.
+	forgetful []string
 
 	counts map[mention]int
 	found  []violation
@@ -40,6 +42,9 @@ func (c *trailCheck) check(records []admin.AuditRecord, labelOf func(name string
 	c.counts = map[mention]int{}
 	puts, expired := map[label]int{}, map[label][]string{}
 	for _, r := range records {
+		if slices.Contains(c.forgetful, r.Node) {
+			continue
+		}
 		m := mention{labelOf(r.Name), r.Event, r.Queue}
 		if r.Event == "moved" {
 			m.queue = r.Detail
@@ -69,6 +74,9 @@ func (c *trailCheck) check(records []admin.AuditRecord, labelOf func(name string
 			continue
 		}
 		stored[d.label] = true
+		if _, node, _ := strings.Cut(d.queue, "@"); slices.Contains(c.forgetful, node) {
+			continue
+		}
 		if d.ack != refused {
 			taken[mention{label: d.label, queue: d.queue}] = true
 		}

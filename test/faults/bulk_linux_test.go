@@ -23,7 +23,8 @@ func (r *run) sendBulk(s stream, first int) {
 		puts[i].ordered = false // one in doubt may be applied after the next, which has a connection of its own
 		puts[i].transaction = puts[0].label
 	}
-	err := commitOverStomp(r.network.Address("stomp_"+s.from), s.to, puts)
+	sites := r.shape.sitesOf(s.from)
+	err := commitOverStomp(r.network.Address("stomp_"+sites[first%len(sites)]), s.to, puts)
 	r.noteError("bulk", err)
 	for _, p := range puts {
 		p.outcome = outcomeOf(err)

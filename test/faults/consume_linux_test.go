@@ -2,7 +2,6 @@ package faults
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/wire"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -44,8 +42,15 @@ func (r *run) consume(queue string, handle func(*client.Client, *client.Delivery
 		}
 		return s.Receiver, s.WaitKnown(r.ctx)
 	}
-	receiver, err := open()
-	rig.Must(r.t, err)
+	var receiver *client.Receiver
+	var err error
+	rig.Until(r.t, func() error { // replicas may be electing a leader
+		if receiver != nil {
+			receiver.Close()
+		}
+		receiver, err = open()
+		return err
+	})
 	r.consumers.Go(func() {
 		for r.ctx.Err() == nil {
 			var d *client.Delivery
@@ -154,19 +159,9 @@ func (r *run) noteReceipt(_ *client.Client, d *client.Delivery) {
 // moveParked is an operator who moves the parked messages on, again and again, until the run ends.
 func (r *run) moveParked() {
 	queue, node, _ := strings.Cut(parked, "@")
-	move := func() error {
-		ctx, cancel := context.WithTimeout(r.ctx, rig.Patience)
-		defer cancel()
-		operator, err := wire.DialOperator(ctx, wire.Target{Addresses: r.network.Node(node).Client})
-		if err != nil {
-			return errNotConnected
-		}
-		defer operator.Close()
-		_, err = admin.MoveQueue.Call(ctx, operator.Call, admin.Move{Selection: admin.Selection{Queue: queue}, To: movedTo})
-		return err
-	}
 	for pause(r.ctx, 3*retryPause) {
-		r.noteError("move", move())
+		_, err := call(r, r.clients(node), rig.Patience, admin.MoveQueue, admin.Move{Selection: admin.Selection{Queue: queue}, To: movedTo})
+		r.noteError("move", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -27,12 +28,14 @@ var inCustody = workload{
 		{grouped, "d", "held@a", 5, 12},
 		{file, "d", "live@c", 0, 10},
 		{file, "a", "inbox@d", 4, 8},
+		{file, "d", "inbox@a", 4, 12},
+		{largeFile, "d", "inbox@a", 3, 200},
 		{twoPhase, "d", "live@c", 4, 4},
 		{bulk, "a", "live@d", 4, 400},
 	},
 	live:    []string{"live@c", "live@d", "capped@a"},
 	held:    []string{"held@a", "held@c"},
-	inboxes: []string{"inbox@d"},
+	inboxes: []string{"inbox@a", "inbox@d"},
 }
 
 // harmsInCustody has no full disk, on which kept copies rightly give way. A third of it replaces a disk.
@@ -60,23 +63,42 @@ func TestFaultsInCustody(t *testing.T) {
 // replaceData destroys, backs up or restores the data of a node that has been killed. Before its first backup, a restore
 // leaves it empty.
 func (r *run) replaceData(s *site, h harm) {
-	data, backup := r.network.Path("disk", s.Name), r.network.Path("backup")
-	from, to := backup, data
-	if h == backUp {
-		from, to, s.backedUpAt = data, backup, time.Now()
-	}
+	backup := r.network.Path("backup")
 	rig.Must(r.t, os.MkdirAll(backup, 0o700))
-	entries, err := filepath.Glob(filepath.Join(to, "*")) // the folder itself may be a mount point
-	rig.Must(r.t, err)
+	switch h {
+	case backUp:
+		s.backedUpAt = time.Now()
+		r.copyFolder(s.data, backup)
+	case restore:
+		r.copyFolder(backup, s.data)
+		r.history.addGap(gap{s.Name, s.backedUpAt, time.Now()})
+	default:
+		r.empty(s.data)
+	}
+	r.syncData(s)
+}
+
+// empty keeps the folder itself, which may be a mount point.
+func (r *run) empty(dir string) {
+	entries, err := filepath.Glob(filepath.Join(dir, "*"))
+	rig.Must(r.t, errors.Join(err, os.MkdirAll(dir, 0o700)))
 	for _, entry := range entries {
 		rig.Must(r.t, os.RemoveAll(entry))
 	}
-	if h != destroy {
-		rig.Must(r.t, exec.Command("cp", "-a", "--sparse=always", from+"/.", to).Run())
+}
+
+// copyFolder replaces what one folder holds with the contents of another.
+func (r *run) copyFolder(from, to string) {
+	r.empty(to)
+	if out, err := exec.Command("cp", "-a", "--sparse=always", from+"/.", to).CombinedOutput(); err != nil {
+		r.t.Fatalf("copy %s: %v: %s", from, err, out)
 	}
-	rig.Must(r.t, exec.Command("sync", "--file-system", data).Run())
-	if h == restore {
-		r.history.addGap(gap{s.Name, s.backedUpAt, time.Now()})
+}
+
+// syncData makes what the test has done to a site's folder outlast a power loss.
+func (r *run) syncData(s *site) {
+	if len(s.disks) > 0 {
+		rig.Must(r.t, exec.Command("sync", "--file-system", s.data).Run())
 	}
 }
 

@@ -17,18 +17,21 @@ import (
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
-// A site is a node with its disks. An inbox has one of its own, so that the store's syncs cannot make up for one that
+// A site is a node or a replica, with its disks. An inbox has one of its own, so that the store's syncs cannot make up for one that
 // the inbox lacks.
 type site struct {
 	*rig.Node
+	data    string // its folder
 	disks   []*rig.Disk
 	down    bool // by a fault
 	full    bool
 	wasFull bool // at some time since it was started
 	// wasStarved says that reads have failed or file descriptors have run out since it was started.
 	wasStarved bool
-	backedUpAt time.Time
-	mend       func() // ends the fault that starves it
+	// damagedLabel says that a replica does not start, so that its operator has to empty it.
+	damagedLabel bool
+	backedUpAt   time.Time
+	mend         func() // ends the fault that starves it
 }
 
 func harmLink(p *rig.Proxy, s step) {
@@ -71,13 +74,14 @@ func (r *run) harmSite(s *site, f fault) {
 		r.replaceData(s, f.harm)
 	case reload:
 		r.version++
-		r.network.WriteAs("next.yaml", r.shape.file(r.version))
-		rig.Must(r.t, syscall.Rename(r.network.Path("next.yaml"), r.network.Path("network.yaml")))
+		r.writeFiles()
 		s.signal(syscall.SIGHUP)
 	case stop:
 		s.signal(syscall.SIGTERM) // and a kill, if it has not finished when the fault ends
 	case freeze:
 		s.signal(syscall.SIGSTOP)
+	case stallDisk:
+		s.mend = s.disks[0].Stall()
 	case readError:
 		s.wasStarved, s.mend = true, r.failReads(s)
 	case fewFiles:
@@ -147,7 +151,7 @@ func (r *run) healSite(s *site, h harm) {
 		if !s.down {
 			r.restartIfEnded(s)
 		}
-	case readError, fewFiles:
+	case readError, fewFiles, stallDisk:
 		s.mend()
 		s.down = false
 		r.restartIfEnded(s)
@@ -167,7 +171,11 @@ func (r *run) restart(s *site) {
 		r.noteError("node", errors.New("ended by SIGBUS on a full or failing disk"))
 		s.ExcuseCrash()
 	}
+	if s.damagedLabel {
+		r.empty(s.data)
+	}
 	s.Launch()
+	s.damagedLabel = false
 	s.down, s.wasFull, s.wasStarved = false, s.full, false
 }
 
@@ -191,12 +199,17 @@ func (r *run) awaitStart(s *site) {
 
 var signsOfFullDisk = regexp.MustCompile(`SIGBUS|the disk is full|no space left`)
 
+var refusedLabel = regexp.MustCompile(`node.json is damaged|the data folder \S+ (belongs to|has format)|is the data folder of`)
+
 // noticeFailure reports a node that has ended or lost its unit, unless a fault gave it cause. Starving it may put a unit
 // out of service for the time, but only a fault in a mapped file or a disk with no room at all may end the process.
 func (r *run) noticeFailure(s *site) {
 	running, log := s.Running(), s.LatestLog()
 	switch {
 	case running && !strings.Contains(log, "event=unit_failed"):
+	case !running && r.group.isWeak(s) && refusedLabel.MatchString(log):
+		r.noteError("node", errors.New("refused to start with a damaged node.json, and was emptied"))
+		s.damagedLabel = true
 	case s.wasFull && signsOfFullDisk.MatchString(log):
 		r.noteError("node", errors.New("out of service on a full disk"))
 	case s.wasStarved && (running || strings.Contains(log, "SIGBUS")):
@@ -214,6 +227,9 @@ func (r *run) recover() {
 		if !s.Running() {
 			r.restart(s)
 			r.awaitStart(s)
+		}
+		if s.Replica != "" {
+			continue // its units end with its term
 		}
 		rig.Until(r.t, func() error {
 			if log := s.LatestLog(); strings.LastIndex(log, "event=unit_failed") > strings.LastIndex(log, "event=unit_reopened") {

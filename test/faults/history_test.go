@@ -107,6 +107,8 @@ const (
 	damaged     breach = "damaged"
 	phantom     breach = "never put"
 	stuck       breach = "not drained"
+	unequal     breach = "replicas differ"
+	unconfirmed breach = "answered without a majority"
 	misrecorded breach = "audit trail"
 	falseAlarm  breach = "alarm" // a node crashed, or reported damage or a reset, though no fault gives it cause
 )

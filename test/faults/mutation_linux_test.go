@@ -41,6 +41,31 @@ var mutations = []mutation{
 		[]harm{kill, cutBoth}, lost, "group-"},
 }
 
+// A replicaMutation is a mutation with the script that shows it.
+type replicaMutation struct {
+	name           string
+	file, old, new string
+	script         script
+	breach         breach
+}
+
+var replicaMutations = []replicaMutation{
+	{"follower's sync", "internal/replica/consensus/node.go", "n.appends.add(m)",
+		"if n.appends.add(m); !n.leading { for _, early := range m.GetResponses() { n.opts.Send(early) } }", followersStall, lost},
+	{"body check", "internal/replica/run.go", "r.copier.Admit(ctx, from, m.GetEntries())", "error(nil)", followerIsAway, unequal},
+	{"term check", "internal/replica/consensus/node.go", "n.lead = newLead(n)", "n.lead = newLead(n); n.lead.applied(&pb.Entry{})",
+		slowElection, lost},
+	{"ReadIndex", "internal/replica/term.go", "return l.term.lead.Confirm()", "return nil", loneLeader, unconfirmed},
+}
+
+func mustCatch(t *testing.T, found []violation, b breach, mentions string) {
+	i := slices.IndexFunc(found, func(v violation) bool { return v.breach == b && strings.Contains(v.text, mentions) })
+	if i < 0 {
+		t.Fatalf("no violation is %q; found: %v", b, found[:min(len(found), 20)])
+	}
+	t.Logf("caught, among %d violations: %s", len(found), found[i])
+}
+
 func TestMutationsAreCaught(t *testing.T) {
 	if !*mutate {
 		t.Skip("runs with -mutate")
@@ -55,11 +80,14 @@ func TestMutationsAreCaught(t *testing.T) {
 				shape: shape, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
 				binary: rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new),
 			})
-			i := slices.IndexFunc(found, func(v violation) bool { return v.breach == m.breach && strings.Contains(v.text, m.mentions) })
-			if i < 0 {
-				t.Fatalf("no violation is %q; found: %v", m.breach, found[:min(len(found), 20)])
-			}
-			t.Logf("caught, among %d violations: %s", len(found), found[i])
+			mustCatch(t, found, m.breach, m.mentions)
+		})
+	}
+	for _, m := range replicaMutations {
+		t.Run(m.name, func(t *testing.T) {
+			tr := m.script.trial()
+			tr.binary = rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new)
+			mustCatch(t, violations(t, tr), m.breach, "")
 		})
 	}
 }

@@ -3,6 +3,7 @@ package faults
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
 var nodeNames = []string{"a", "b", "c", "d"}
@@ -16,6 +17,7 @@ type shape struct {
 	workload   workload
 	custody    bool // see withCustody
 	audit      bool // see withAudit
+	replicas   bool // see withReplicas
 }
 
 var (
@@ -26,8 +28,28 @@ var (
 	mesh = shape{name: "mesh", links: [][2]string{{"a", "b"}, {"c", "a"}, {"a", "d"}, {"b", "c"}, {"c", "d"}, {"d", "b"}}, workload: everyKind}
 )
 
-// file returns the network file. Successive versions differ in a queue's cap, a spare queue and one channel.
-func (s shape) file(version int) string {
+// siteNames has those of the nodes, and then those of any further replicas. Addresses are named after them.
+func (s shape) siteNames() []string {
+	if !s.replicas {
+		return nodeNames
+	}
+	names := append(slices.Clone(nodeNames), "", "")
+	for i, site := range replicaSites {
+		names[site] = replicated + "_" + replicaNames[i]
+	}
+	return names
+}
+
+// sitesOf returns the names of the sites that run a node.
+func (s shape) sitesOf(node string) []string {
+	return slices.DeleteFunc(slices.Clone(s.siteNames()), func(name string) bool { return !strings.HasPrefix(name, node) })
+}
+
+func proxyName(link int, listener string) string { return fmt.Sprint("proxy_", link, "_", listener) }
+
+// file returns the network file of a site. Successive versions differ in a queue's cap, a spare queue and one channel.
+// The files of two sites differ only in the proxies through which they reach replicas.
+func (s shape) file(version, site int) string {
 	text := fmt.Sprintf(`network: faults
 topology: %s
 data: "disk/{node}"
@@ -40,14 +62,17 @@ roles:
     dedup_window: 1m
     queues: {live: {delta: true}, held: {}, jobs: {}, ledger: {}, books: {}, spare%d: {},
       parked: {}, brief: {}, receipts: {},
-      capped: {max_messages: %d}, inbox: {inbox: "inbox/{node}/in"}}
+      capped: {max_messages: %d}, inbox: {inbox: {dir: "inbox/{node}/in", shared: %t}}}
 nodes:
-`, s.name, s.custody, s.audit, version%2, 3+version%5)
+`, s.name, s.custody, s.audit, version%2, 3+version%5, s.replicas)
 	for _, name := range nodeNames {
 		text += fmt.Sprintf("  %s:\n    role: site\n    client: $%[1]s\n    listen: $listen_%[1]s\n    http: $http_%[1]s\n"+
 			"    stomp: $stomp_%[1]s\n", name)
 		if s.custody && name == restorable {
 			text += "    queues: {live: {delta: true, custody: {keep: 1h}}, held: {custody: {keep: 1h}}, jobs: {custody: {keep: 1h}}}\n"
+		}
+		if s.replicas && name == replicated {
+			text += "    replicas:\n" + s.replicaEntries(site)
 		}
 		if parent := s.parents[name]; parent != "" {
 			text += "    parent: " + parent + "\n"
@@ -69,7 +94,11 @@ nodes:
 		if s.custody && !slices.Contains(link[:], destroyable) {
 			settings += ", cost: 5" // so that a mesh too goes through the relay
 		}
-		text += fmt.Sprintf("  - {from: %s, to: %s, lines: [$proxy_%d], %s}\n", link[0], link[1], i, settings)
+		var lines []string
+		for _, listener := range s.sitesOf(link[1]) {
+			lines = append(lines, "$"+proxyName(i, listener))
+		}
+		text += fmt.Sprintf("  - {from: %s, to: %s, lines: [%s], %s}\n", link[0], link[1], strings.Join(lines, ", "), settings)
 	}
 	return text
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -22,6 +23,8 @@ const (
 	// From the kernel's include/uapi/linux/ext4.h.
 	ext4IocShutdown          = 0x8004587D
 	ext4GoingFlagsNoLogFlush = 2
+	// From include/uapi/linux/fs.h.
+	fiFreeze, fiThaw = 0xC0045877, 0xC0045878
 
 	ownMountsVariable = "POSTROAD_TEST_OWN_MOUNTS"
 )
@@ -148,6 +151,20 @@ func (d *Disk) LosePower(nodes ...*Node) {
 	}
 	Until(d.t, func() error { return unix.Unmount(d.Dir, 0) })
 	Must(d.t, d.mount())
+}
+
+// Stall makes every write to the disk wait until mend is called. A process that waits cannot be killed either.
+func (d *Disk) Stall() (mend func()) {
+	d.t.Helper()
+	root := d.openRoot()
+	Must(d.t, unix.IoctlSetInt(int(root.Fd()), fiFreeze, 0))
+	mend = sync.OnceFunc(func() {
+		if err := errors.Join(unix.IoctlSetInt(int(root.Fd()), fiThaw, 0), root.Close()); err != nil {
+			d.t.Errorf("ending the stall of %s: %v", d.Dir, err)
+		}
+	})
+	d.t.Cleanup(mend)
+	return mend
 }
 
 func (d *Disk) filler() string { return filepath.Join(d.Dir, "filler") }
