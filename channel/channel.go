@@ -1,5 +1,5 @@
 // Package channel moves flows between neighbouring nodes: it dials and admits them, and gives each flow credit and
-// its share of the line. docs/guides/channels.md describes the behaviour and the protocol.
+// its share of the line. docs/guides/channels.md describes the behaviour, and docs/internals the protocol.
 //
 // It is a part of the daemon, not an API for other programs: its constructors take internal types.
 package channel

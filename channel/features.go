@@ -10,7 +10,7 @@ const (
 	featureOffers    Feature = "offers"    // a relay passes a body on while it arrives
 )
 
-// features are those of this release. To add one, declare it here, list it, and describe it in docs/guides/channels.md.
+// features are those of this release. To add one, declare it here, list it, and add it to docs/internals/channel-protocol.md.
 var features = []Feature{
 	featureHeartbeat, featureDelta, featureOffers,
 }

@@ -1,7 +1,7 @@
 // Package revision is the signed form in which a network file and its certificates reach every node.
 //
 // A revision is complete in itself: a node that has missed any number of earlier ones needs only the newest.
-// It holds no key. docs/guides/pushing.md describes the behaviour, and docs/guides/channels.md how revisions travel.
+// It holds no key. docs/guides/pushing.md has the behaviour, and docs/internals/channel-protocol.md how it travels.
 package revision
 
 import (

@@ -1,4 +1,4 @@
-// Package frame encodes what the two ends of a channel say to each other. docs/guides/channels.md gives the meaning.
+// Package frame encodes what the two ends of a channel say to each other. See docs/internals/channel-protocol.md.
 package frame
 
 import (

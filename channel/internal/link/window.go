@@ -41,7 +41,7 @@ const (
 // window decides how many bytes may be in flight on all stripes together, how
 // large a piece is, and when more stripes would help. It aims at a short,
 // steady queue in the path's slowest router. It does no I/O and reads no clock;
-// docs/guides/transports.md gives the rule in words.
+// docs/internals/links.md gives the rule in words.
 type window struct {
 	bytes    float64
 	starting bool // growing fast, until a queue first lasts a whole round
