@@ -60,14 +60,6 @@ func (p *parser) checkCase(seen map[string]string, kind, name string, at *yaml.N
 }
 
 func (p *parser) checkListeners(n *plan.Network, node *plan.Node) {
-	type listener struct {
-		key     string
-		address *string
-	}
-	all := []listener{
-		{"listen", &node.Listen}, {"client", &node.Client}, {"http", &node.HTTP}, {"stomp", &node.STOMP}, {"amqp", &node.AMQP},
-		{"xsub", &node.ZeroMQ.XSub}, {"xpub", &node.ZeroMQ.XPub}, {"text_hub", &node.TextHub},
-	}
 	var lacks []string
 	if len(n.Users) == 0 {
 		lacks = append(lacks, "`users`")
@@ -75,18 +67,19 @@ func (p *parser) checkListeners(n *plan.Network, node *plan.Node) {
 	if node.TLS == nil && !p.refused[&node.TLS] {
 		lacks = append(lacks, "`tls: true`")
 	}
-	for i, l := range all {
-		if *l.address == "" {
+	all, keys := node.Listeners(), plan.ListenerKeys
+	for i, address := range all {
+		if *address == "" {
 			continue
 		}
-		for _, other := range all[:i] {
-			if clash(*l.address, *other.address) {
-				p.fail(p.at(l.address), "%s and %s both use port %s; give each its own", other.key, l.key, portOf(*l.address))
+		for j, other := range all[:i] {
+			if clash(*address, *other) {
+				p.fail(p.at(address), "%s and %s both use port %s; give each its own", keys[j], keys[i], portOf(*address))
 			}
 		}
-		if l.address != &node.Listen && !onLoopback(*l.address) && len(lacks) > 0 && !node.Insecure {
-			p.fail(p.at(l.address), "%s: %s is not a loopback address, so it needs %s; or accept the risk with `insecure: true`",
-				l.key, *l.address, strings.Join(lacks, " and "))
+		if address != &node.Listen && !onLoopback(*address) && len(lacks) > 0 && !node.Insecure {
+			p.fail(p.at(address), "%s: %s is not a loopback address, so it needs %s; or accept the risk with `insecure: true`",
+				keys[i], *address, strings.Join(lacks, " and "))
 		}
 	}
 	if node.Advertise != "" && node.Listen == "" && !p.refused[&node.Listen] {

@@ -252,7 +252,10 @@ func newTemplate(name string, lifetime time.Duration) *x509.Certificate {
 
 // hosts returns every name and address under which the file says node is reached.
 func hosts(network *plan.Network, node *plan.Node) []string {
-	addresses := []string{node.Listen, node.Advertise, node.Client, node.HTTP, node.STOMP, node.AMQP, node.TextHub, node.ZeroMQ.XSub, node.ZeroMQ.XPub}
+	addresses := []string{node.Advertise}
+	for _, address := range node.Listeners() {
+		addresses = append(addresses, *address)
+	}
 	for _, r := range node.Replicas {
 		addresses = append(addresses, r.Address, r.Advertise)
 		for _, address := range r.Listeners() {
