@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -170,12 +171,13 @@ func (s *replicaSettings) follow(ctx context.Context) {
 
 // fileOfLeader returns the replica's own file if that has been edited to match the one that the leader has reloaded.
 func (s *replicaSettings) fileOfLeader(own *plan.Network) *plan.Network {
-	leader, report := s.replica.Leader()
-	if leader == "" || report.Digest == own.Digest {
+	digests := s.replica.Digests()
+	if !slices.ContainsFunc(digests, func(digest string) bool { return digest != own.Digest }) {
 		return nil
 	}
 	loaded, err := config.Load(own.File)
-	if err != nil || plan.Open(loaded).Digest != report.Digest || checkReplicaReload(own, plan.Open(loaded), s.node, s.opts.Replica) != nil {
+	if err != nil || plan.Open(loaded).Digest == own.Digest || !slices.Contains(digests, plan.Open(loaded).Digest) ||
+		checkReplicaReload(own, plan.Open(loaded), s.node, s.opts.Replica) != nil {
 		return nil // the leader's status says that the files differ
 	}
 	return plan.Open(loaded)

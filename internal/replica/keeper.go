@@ -106,7 +106,8 @@ func (v groupView) whyRemove(m member.Member) string {
 // works reports whether a member stores what it is sent.
 func (v groupView) works(m member.Member) bool {
 	p := v.others[m.Name]
-	return m.Name == v.self || p.ID == m.ID && (p.Phase == peers.Ready || p.Phase == peers.Copying) && p.Trouble == "" && !v.standing.Stranded[m.ID]
+	able := p.ID == m.ID && (p.Phase == peers.Ready || p.Phase == peers.Copying) && p.Trouble == ""
+	return m.Name == v.self || able && !v.standing.Stranded[m.ID] && !v.standing.Silent[m.ID]
 }
 
 // canSpare reports whether the group still has two copies and a working majority without a member.

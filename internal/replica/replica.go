@@ -128,6 +128,20 @@ func (r *Replica) Terms() <-chan *Term { return r.terms }
 // Leader returns the other replica that runs the node and its report, or "".
 func (r *Replica) Leader() (string, peers.Report) { return r.mesh.Leader() }
 
+// Digests returns that of the leader's network file. If no leader is heard it returns those of the other replicas, since
+// the leader may be at an address that only a newer file has.
+func (r *Replica) Digests() (digests []string) {
+	if leader, report := r.Leader(); leader != "" {
+		return []string{report.Digest}
+	}
+	for _, p := range r.mesh.Peers() {
+		if p.Up {
+			digests = append(digests, p.Digest)
+		}
+	}
+	return digests
+}
+
 // DialLeader returns a connection to Options.Relayed at the replica that runs the node. It ends with the link to it.
 func (r *Replica) DialLeader(ctx context.Context) (net.Conn, error) {
 	leader, _ := r.Leader()

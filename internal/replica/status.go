@@ -105,6 +105,9 @@ func (v groupView) whyDown(name string) (what, remedy string) {
 	case p.Roster.Group != 0 && p.Roster.Group != v.standing.Roster.Group:
 		return fmt.Sprintf("Replica %s belongs to another group, from an earlier `postroad replica init` or before a recovery.", name),
 			"Stop it, move its data folder aside, and start it empty."
+	case p.Phase == peers.Ready && p.Trouble == "" && v.standing.Silent[p.ID]:
+		return fmt.Sprintf("Replica %s is running, but its answers do not reach the leader.", name),
+			"Check that it can connect to the leader's address under `replicas`, and that its network file has that address."
 	}
 	return fmt.Sprintf("Replica %s takes no part: %s.", name, cmp.Or(p.Trouble, "it is starting")),
 		"Check its log and its disk. It comes back by itself once it can."

@@ -177,15 +177,17 @@ type Standing struct {
 	Committed uint64
 	Stored    map[uint64]uint64 // the last entry that each member is known to have
 	Stranded  map[uint64]bool   // the members whose next entry has been trimmed
+	Silent    map[uint64]bool   // the others that do not answer
 }
 
 // Standing is empty once the lead has ended.
 func (l *Lead) Standing() (s Standing) {
 	l.whileLeading(func(raw *raft.RawNode) {
-		s = Standing{l.node.roster, raw.BasicStatus().GetCommit(), map[uint64]uint64{}, map[uint64]bool{}}
+		s = Standing{l.node.roster, raw.BasicStatus().GetCommit(), map[uint64]uint64{}, map[uint64]bool{}, map[uint64]bool{}}
 		first := l.node.opts.Log.First()
 		raw.WithProgress(func(id uint64, _ raft.ProgressType, p tracker.Progress) {
 			s.Stored[id], s.Stranded[id] = p.Match, p.Next < first
+			s.Silent[id] = id != l.node.id && l.silence(id) > 2*leaseTime
 		})
 	})
 	return s
