@@ -35,6 +35,7 @@ var rows = slices.Concat(
 	backlogRows,
 	growthRows,
 	networkRows,
+	replicaRows,
 	pushRows,
 	amqpRows,
 	sendingRows,
