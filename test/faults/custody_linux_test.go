@@ -19,7 +19,7 @@ var inCustody = workload{
 	streams: []stream{
 		{plain, "d", "live@c", 4, 2},
 		{plain, "a", "live@d", 9, 3},
-		{plain, "d", "capped@a", 2, 4},
+		{plain, "d", "capped@a", 2, 12},
 		{plain, "d", "held@c", 4, 4},
 		{plain, "a", "work", 4, 3},
 		{plain, "d", "work", 4, 3},

@@ -195,30 +195,35 @@ func (r *run) filesByKind(s *site) map[string][]string {
 	return kinds
 }
 
-// maxDamageOffset bounds what damageFile reads.
+// maxDamageOffset bounds what damage reads.
 const maxDamageOffset = 16 << 20
 
-// damageFile flips a bit in the used part of a file, or cuts the file there. Each kind of file is as likely as another.
+// damageFile damages one file of a replica. Each kind of file is as likely as another.
 func (r *run) damageFile(s *site, f fault) bool {
 	random, kinds := rand.New(rand.NewPCG(r.seed, uint64(f.start))), r.filesByKind(s)
 	if len(kinds) == 0 {
 		return false
 	}
 	paths := kinds[slices.Sorted(maps.Keys(kinds))[random.IntN(len(kinds))]]
-	file, err := os.OpenFile(paths[random.IntN(len(paths))], os.O_RDWR, 0)
+	r.damage(paths[random.IntN(len(paths))], f.harm, random)
+	return true
+}
+
+// damage flips a bit in the used part of a file, or cuts the file there.
+func (r *run) damage(path string, h harm, random *rand.Rand) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	rig.Must(r.t, err)
 	defer file.Close()
 	content, err := io.ReadAll(io.LimitReader(file, maxDamageOffset))
 	rig.Must(r.t, err)
 	at := random.IntN(max(len(bytes.TrimRight(content, "\x00")), 1))
 	if *trace {
-		r.t.Logf("%s at byte %d of %s", f.harm, at, file.Name())
+		r.t.Logf("%s at byte %d of %s", h, at, path)
 	}
-	if f.harm == truncate {
+	if h == truncate {
 		err = file.Truncate(int64(at))
 	} else {
 		_, err = file.WriteAt([]byte{content[at] ^ 1<<random.IntN(8)}, int64(at))
 	}
 	rig.Must(r.t, err)
-	return true
 }

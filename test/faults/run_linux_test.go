@@ -263,6 +263,10 @@ func (r *run) drain() {
 	}
 	// Nodes are asked in turn, so a message on its way can be missed once for each hop.
 	var before []string
+	patience := rig.Patience
+	if r.shape.custody {
+		patience *= 4 // an origin waits ever longer between probes that were lost
+	}
 	for quiet, changed := 0, time.Now(); quiet <= len(nodeNames); time.Sleep(retryPause) {
 		held := slices.Concat(r.waiting(), r.emptyInboxes(), r.owedAfterRestore())
 		quiet++
@@ -271,7 +275,7 @@ func (r *run) drain() {
 		}
 		if !slices.Equal(held, before) {
 			before, changed = held, time.Now()
-		} else if time.Since(changed) > rig.Patience {
+		} else if time.Since(changed) > patience {
 			for _, node := range nodeNames {
 				held = append(held, fmt.Sprintf("%s says %+v", node, r.status(node).Problems))
 			}

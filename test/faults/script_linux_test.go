@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"syscall"
@@ -133,6 +134,16 @@ var scripts = []script{
 			r.during(r.to(leader, freeze), func() { r.group.nodes.Without(leader.Node).Leader(); r.awaitPuts(20) })
 		}
 	}},
+	{"a follower that cannot answer is shown as down", intoBacklog, func(r *run, _, _, _ *site) {
+		r.during(fault{harm: oneWay, target: slices.Index(peerLinks, [2]int{2, 0})}, func() {
+			rig.Until(r.t, func() error {
+				if problems := fmt.Sprint(r.status(replicated).Problems); !strings.Contains(problems, "Replica z is running, but") {
+					return errors.New(problems)
+				}
+				return nil
+			})
+		})
+	}},
 	{"the leader's disk stalls", intoBacklog, func(r *run, x, _, _ *site) {
 		r.during(r.to(x, stallDisk), func() { r.group.nodes.Without(x.Node).Leader(); r.awaitPuts(20) })
 	}},
@@ -156,6 +167,40 @@ var scripts = []script{
 		})
 		r.awaitPuts(20)
 		r.take(step{fault: r.to(y, kill)})
+	}},
+	{"each kind of file is damaged, and that replica elected", intoBacklog, func(r *run, x, _, z *site) {
+		r.awaitPuts(100)
+		for _, h := range []harm{flipBit, truncate} {
+			for _, kind := range []string{"bodies/*", "store/*.vlog", "store/*.sst", "store/MANIFEST", "log/*.log", "z/member"} {
+				r.group.nodes.HandOver(x.Node)
+				r.awaitStart(z)
+				z.Stop() // so that the store has everything
+				for _, path := range r.filesByKind(z)[kind] {
+					r.damage(path, h, rand.New(rand.NewPCG(r.seed, 0)))
+				}
+				r.done[h]++
+				r.group.weak, r.group.weakID = z, z.state().ID
+				r.restart(z)
+				r.group.nodes.HandOver(z.Node)
+				r.awaitPuts(5)
+			}
+		}
+	}},
+	{"damaged values and bodies are mended", intoBacklog, func(r *run, _, _, z *site) {
+		r.awaitPuts(300)
+		for range 2 { // the second start begins a new value log, so that the first is not checked as the store opens
+			z.Stop()
+			z.Start()
+			r.group.nodes.AwaitLevel()
+		}
+		z.Stop()
+		kinds, random := r.filesByKind(z), rand.New(rand.NewPCG(r.seed, 0))
+		for _, path := range slices.Concat(kinds["bodies/*"], slices.Repeat(kinds["store/*.vlog"][:1], 10)) {
+			r.damage(path, flipBit, random)
+		}
+		r.group.weak, r.group.weakID = z, z.state().ID
+		r.restart(z)
+		r.t.Cleanup(func() { rig.Mentions(r.t, z.Log(), "a damaged value has been mended", "a damaged body has been mended") })
 	}},
 	{"each end of a copy is killed", intoBacklog, func(r *run, _, _, z *site) {
 		r.awaitPuts(800)
