@@ -43,19 +43,21 @@ var mutations = []mutation{
 
 // A replicaMutation is a mutation with the script that shows it.
 type replicaMutation struct {
-	name           string
-	file, old, new string
-	script         script
-	breach         breach
+	name, file string
+	edits      []string
+	script     script
+	breach     breach
 }
 
 var replicaMutations = []replicaMutation{
-	{"follower's sync", "internal/replica/consensus/node.go", "n.appends.add(m)",
-		"if n.appends.add(m); !n.leading { for _, early := range m.GetResponses() { n.opts.Send(early) } }", followersStall, lost},
-	{"body check", "internal/replica/run.go", "r.copier.Admit(ctx, from, m.GetEntries())", "error(nil)", followerIsAway, unequal},
-	{"term check", "internal/replica/consensus/node.go", "n.lead = newLead(n)", "n.lead = newLead(n); n.lead.applied(&pb.Entry{})",
+	{"follower's sync", "internal/replica/consensus/node.go", []string{
+		"n.appends.add(m)", "if n.appends.add(m); !n.leading { for _, early := range m.GetResponses() { n.opts.Send(early) } }",
+		"m.GetCommit() > last {", "false {", // or the follower would notice, and have itself replaced
+	}, followersStall, lost},
+	{"body check", "internal/replica/run.go", []string{"r.copier.Admit(ctx, from, m.GetEntries())", "error(nil)"}, followerIsAway, unequal},
+	{"term check", "internal/replica/consensus/node.go", []string{"n.lead = newLead(n)", "n.lead = newLead(n); n.lead.applied(&pb.Entry{})"},
 		slowElection, lost},
-	{"ReadIndex", "internal/replica/term.go", "return l.term.lead.Confirm()", "return nil", loneLeader, unconfirmed},
+	{"ReadIndex", "internal/replica/term.go", []string{"return l.term.lead.Confirm()", "return nil"}, loneLeader, unconfirmed},
 }
 
 func mustCatch(t *testing.T, found []violation, b breach, mentions string) {
@@ -86,7 +88,7 @@ func TestMutationsAreCaught(t *testing.T) {
 	for _, m := range replicaMutations {
 		t.Run(m.name, func(t *testing.T) {
 			tr := m.script.trial()
-			tr.binary = rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new)
+			tr.binary = rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.edits...)
 			mustCatch(t, violations(t, tr), m.breach, "")
 		})
 	}

@@ -200,7 +200,9 @@ var scripts = []script{
 		}
 		r.group.weak, r.group.weakID = z, z.state().ID
 		r.restart(z)
-		r.t.Cleanup(func() { rig.Mentions(r.t, z.Log(), "a damaged value has been mended", "a damaged body has been mended") })
+		r.t.Cleanup(func() {
+			rig.Mentions(r.t, z.Log(), "a damaged value has been mended", "a damaged body has been mended")
+		})
 	}},
 	{"each end of a copy is killed", intoBacklog, func(r *run, _, _, z *site) {
 		r.awaitPuts(800)

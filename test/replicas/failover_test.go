@@ -102,5 +102,5 @@ func TestEveryProtocolWorksAtAFollower(t *testing.T) {
 	}
 	awaitHTTP(t, web(follower)+"/readyz", "503")
 	awaitHTTP(t, web(follower)+"/healthz", "200 ok")
-	mustFail(t, follower.Try(nil, "status"), "a majority of the replicas must run")
+	mustFail(t, follower.Try(nil, "status"), "a majority must run")
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,19 +54,22 @@ func build(dir string, flags ...string) (string, error) {
 	return binary, err
 }
 
-// BuildEdited builds a binary in which one passage of a source file is replaced. The file itself stays as it is.
-func BuildEdited(t testing.TB, file, passage, replacement string) (binary string) {
+// BuildEdited builds a binary in which passages of a source file are replaced. Each is followed by its replacement.
+// The file itself stays as it is.
+func BuildEdited(t testing.TB, file string, edits ...string) (binary string) {
 	t.Helper()
 	original, err := filepath.Abs(file)
 	Must(t, err)
 	source, err := os.ReadFile(original)
 	Must(t, err)
-	if n := strings.Count(string(source), passage); n != 1 {
-		t.Fatalf("%s has %q %d times; point the test at the code that now does that job", file, passage, n)
+	for edit := range slices.Chunk(edits, 2) {
+		if n := strings.Count(string(source), edit[0]); n != 1 {
+			t.Fatalf("%s has %q %d times; point the test at the code that now does that job", file, edit[0], n)
+		}
 	}
 	dir := t.TempDir()
 	edited, overlay := filepath.Join(dir, "edited.go"), filepath.Join(dir, "overlay.json")
-	Must(t, os.WriteFile(edited, []byte(strings.Replace(string(source), passage, replacement, 1)), 0o600))
+	Must(t, os.WriteFile(edited, []byte(strings.NewReplacer(edits...).Replace(string(source))), 0o600))
 	text, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: edited}})
 	Must(t, err)
 	Must(t, os.WriteFile(overlay, text, 0o600))
