@@ -187,6 +187,20 @@ func TestEmptyLogsAreRemoved(t *testing.T) {
 	holds(t, s, 5000, "+", "a")
 }
 
+func TestCutListOfDeadBytesCostsNothing(t *testing.T) {
+	for _, size := range []int64{0, 7, 16} {
+		s, _ := open(t, t.TempDir())
+		put(t, s, 5000, "a", "b", "b")
+		must(t, s.Close())
+		must(t, os.Truncate(filepath.Join(s.opts.Dir, discardName), size))
+		s, _ = open(t, s.opts.Dir)
+		put(t, s, 5000, "b")
+		_, err := s.reclaim(t.Context())
+		must(t, err)
+		holds(t, s, 5000, "++", "a", "b")
+	}
+}
+
 func TestFlippedByteCostsOneValue(t *testing.T) {
 	for _, c := range []struct {
 		name, suffix    string

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/dgraph-io/badger/v4/y"
 
@@ -18,6 +19,8 @@ import (
 // flipped bit from costing more than one value.
 
 const (
+	discardName = "DISCARD"
+
 	logHeaderBytes = 20
 	versionBytes   = 8 // at the end of each key
 	metaDelete     = 1 << 0
@@ -50,7 +53,20 @@ func inspect(dir string, witnessed uint64, damaged func(string)) error {
 	if err != nil {
 		return err
 	}
+	if err := restoreDiscardSize(dir); err != nil {
+		return err
+	}
 	return inspectTables(dir, damaged)
+}
+
+// restoreDiscardSize pads Badger's list of dead bytes if that was cut short. Badger would panic in its next compaction.
+func restoreDiscardSize(dir string) error {
+	const leastBytes = 1 << 20
+	path := filepath.Join(dir, discardName)
+	if info, err := os.Stat(path); err != nil || info.Size() >= leastBytes {
+		return nil // Badger makes it, or says why it cannot
+	}
+	return os.Truncate(path, leastBytes)
 }
 
 // withoutEmpty removes the files that a kill left empty, which Badger fails to open, and returns the others.

@@ -182,7 +182,7 @@ func (d *database) rescue(file int, position Position) error {
 
 // nextToCollect returns the value log that Badger will pick. Its DISCARD file lists each log and its dead bytes.
 func nextToCollect(dir string) (file int, partlyAlive bool, err error) {
-	f, err := os.Open(filepath.Join(dir, "DISCARD"))
+	f, err := os.Open(filepath.Join(dir, discardName))
 	if err != nil {
 		return 0, false, err
 	}
