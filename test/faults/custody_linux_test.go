@@ -48,6 +48,15 @@ func (s shape) withCustody() shape {
 	return s
 }
 
+// diskBytes leaves a long run with custody room for all the copies that it keeps. They give way on a disk that is a
+// third full, and a restored destination then rightly lacks them.
+func (s shape) diskBytes() int64 {
+	if s.custody {
+		return 8 * rig.DiskBytes
+	}
+	return rig.DiskBytes
+}
+
 func TestFaultsInCustody(t *testing.T) {
 	t.Parallel()
 	for _, s := range []shape{tree, mesh} {

@@ -65,7 +65,7 @@ func begin(t *testing.T, tr trial) *run {
 		}
 		s.Binary, s.File, s.data = tr.binary, name+".yaml", r.network.Path("disk", s.Name, s.Replica)
 		if slices.ContainsFunc(tr.harms, harm.needsDisk) {
-			s.disks = append(s.disks, rig.NewDisk(t, s.data))
+			s.disks = append(s.disks, rig.NewDiskOf(t, s.data, tr.shape.diskBytes()))
 			if slices.Contains(r.workload.inboxes, "inbox@"+name) { // that of replicas is on another machine
 				s.disks = append(s.disks, rig.NewDisk(t, r.network.Path("inbox", name)))
 			}

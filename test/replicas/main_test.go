@@ -2,12 +2,10 @@
 package replicas
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -142,18 +140,4 @@ func mustNotLog(t *testing.T, text string, nodes ...*rig.Node) {
 			t.Errorf("%s %s has logged %q", n.Name, n.Replica, text)
 		}
 	}
-}
-
-// flip changes a bit wherever a file has a text, and reports whether it does.
-func flip(t *testing.T, path, text string) bool {
-	t.Helper()
-	content, err := os.ReadFile(path)
-	rig.Must(t, err)
-	if !bytes.Contains(content, []byte(text)) {
-		return false
-	}
-	changed := []byte(text)
-	changed[len(changed)/2] ^= 1
-	rig.Must(t, os.WriteFile(path, bytes.ReplaceAll(content, []byte(text), changed), 0o600))
-	return true
 }

@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	diskBytes = 1 << 30 // sparse
+	// DiskBytes is the usual size of a Disk. Its image is sparse.
+	DiskBytes = 1 << 30
 
 	// From the kernel's include/uapi/linux/ext4.h.
 	ext4IocShutdown          = 0x8004587D
@@ -61,6 +62,12 @@ type Disk struct {
 // NewDisk mounts an empty disk at dir until the test ends, or skips the test if that is not permitted.
 func NewDisk(t testing.TB, dir string) *Disk {
 	t.Helper()
+	return NewDiskOf(t, dir, DiskBytes)
+}
+
+// NewDiskOf is NewDisk with another size.
+func NewDiskOf(t testing.TB, dir string, bytes int64) *Disk {
+	t.Helper()
 	if os.Getenv(ownMountsVariable) == "" {
 		t.Skip("needs: the right to mount, which root has")
 	}
@@ -71,7 +78,7 @@ func NewDisk(t testing.TB, dir string) *Disk {
 	image, err := os.Create(filepath.Join(t.TempDir(), "disk.img"))
 	Must(t, err)
 	defer image.Close()
-	Must(t, image.Truncate(diskBytes))
+	Must(t, image.Truncate(bytes))
 	format := exec.Command(mkfs, "-q", "-b", "4096", "-m", "0", "-J", "size=16", "-E", "lazy_journal_init=1", image.Name())
 	if out, err := format.CombinedOutput(); err != nil {
 		t.Fatalf("mkfs.ext4: %v: %s", err, out)
