@@ -4,10 +4,12 @@ import "github.com/postroad-mq/postroad/internal/binenc"
 
 // A Landing is a message that an inbox has written under a temporary name. It has landed if that name is gone.
 type Landing struct {
-	Part string `json:"part"` // the whole temporary path, as a reload may change the folder
-	// For an inbox with a command: where the file lands, and its folder.Version.Token.
-	Name  string `json:"name,omitempty"`
+	Part string `json:"part"`           // the whole temporary path, as a reload may change the folder
+	Name string `json:"name,omitempty"` // where the file lands, if that can be told beforehand
+	// Token is the file's folder.Version.Token, for an inbox with a command.
 	Token string `json:"token,omitempty"`
+	// Obsolete says that a newer put has the name, so the part is removed instead.
+	Obsolete bool `json:"obsolete,omitempty"`
 }
 
 // A PutTime says when a message was put, in Unix milliseconds, by two witnesses.

@@ -85,7 +85,7 @@ func TestInboxRejectsOnlyWhatCanNeverLand(t *testing.T) {
 }
 
 func TestInboxTakesOverTheJournalOfTheEarlierRelease(t *testing.T) {
-	s := newSite(t, "queues: {q: {inbox: in}}")
+	s := newSite(t, "queues: {q: {inbox: in, audit: true}}")
 	s.Start()
 	s.Run("queue", "pause", "q")
 	digest := func(text string) string {
@@ -112,6 +112,12 @@ func TestInboxTakesOverTheJournalOfTheEarlierRelease(t *testing.T) {
 	s.Run("queue", "resume", "q")
 	s.AwaitDepth("q", 0)
 	s.await("in", files{"not yet renamed": "whole", "not yet written": "whole", ".postroad-other.part": ""})
+	rig.Until(t, func() error {
+		if out := s.Run("audit", "ls", "--event", "landed").Out; !strings.Contains(out, "landed and taken") {
+			return fmt.Errorf("the file that landed before the kill is not recorded so: %s", out)
+		}
+		return nil
+	})
 }
 
 func TestInboxReplacesOnlyWithANewerPut(t *testing.T) {

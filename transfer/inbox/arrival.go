@@ -29,7 +29,7 @@ type arrival struct {
 	put      queue.PutTime
 	order    order // against the file that it would replace
 	part     *folder.Part
-	landedAs string // below the inbox; empty until it has landed, and for good if it is obsolete
+	landedAs string // below the inbox; empty until it has landed, if it is obsolete, or if a kill lost the name
 	err      error
 }
 
@@ -42,7 +42,7 @@ type target struct {
 
 // outcome returns how the audit trail records a message that the inbox is done with.
 func (a *arrival) outcome() audit.Event {
-	if a.landedAs == "" {
+	if a.order == older {
 		return audit.Superseded
 	}
 	return audit.Landed

@@ -84,22 +84,28 @@ func (j *journal) importFile(ctx context.Context, path string) error {
 }
 
 // add commits flushed parts that are about to be renamed, and sets the order of each that would replace a file.
-// For a command, it also notes where the file can be found again.
+// For a command, it also notes how the file can be known again.
 func (j *journal) add(ctx context.Context, dir *folder.Folder, batch []*arrival, forCommand bool) error {
 	if err := j.orderPuts(batch); err != nil {
 		return err
 	}
+	taken := map[string]bool{} // by this batch
 	for _, a := range batch {
-		entry := queue.Landing{Part: dir.Path(a.part.Name())}
-		if forCommand {
+		entry := queue.Landing{Part: dir.Path(a.part.Name()), Obsolete: a.order == older}
+		switch {
+		case entry.Obsolete:
+		case a.replace && a.order == newer:
+			entry.Name = a.name
+		case !taken[a.name]:
+			entry.Name = dir.FreeName(a.name)
+		}
+		taken[a.name] = true
+		if forCommand && !entry.Obsolete {
 			v, err := dir.Version(a.part.Name())
 			if err != nil {
 				return err
 			}
-			entry.Name, entry.Token = a.name, v.Token()
-			if !a.replace || a.order == uncertain {
-				entry.Name = dir.FreeName(a.name)
-			}
+			entry.Token = v.Token()
 		}
 		j.entries[a.key] = entry
 	}

@@ -139,13 +139,19 @@ func (l *lander) stage(ctx context.Context, dir *folder.Folder, batch []*arrival
 // succeed needs the file, so it lands again if it has been taken or changed.
 func (l *lander) hasLanded(dir *folder.Folder, a *arrival) bool {
 	entry, ok := l.journal.entries[a.key]
-	if !ok || len(l.opts.Exec) == 0 || entry.Name == "" {
-		return ok
-	}
-	if v, err := dir.Version(entry.Name); err != nil || v.Token() != entry.Token {
+	switch {
+	case !ok:
 		return false
+	case entry.Obsolete:
+		a.order = older
+	case len(l.opts.Exec) == 0:
+		a.landedAs = entry.Name
+	case entry.Token != "": // or else it landed before the inbox had a command
+		if v, err := dir.Version(entry.Name); err != nil || v.Token() != entry.Token {
+			return false
+		}
+		a.landedAs = entry.Name
 	}
-	a.landedAs = entry.Name
 	return true
 }
 
