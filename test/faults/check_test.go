@@ -42,6 +42,8 @@ func TestCheckerIsExactlyAsStrictAsThePromises(t *testing.T) {
 		{"overtaken", two, seen{second, first}, disordered},
 		{"overtaken where the route may change", unordered, seen{second, first}, ""},
 		{"a retry is overtaken", two, seen{got(1, "q", refused), second, first}, ""},
+		{"a download may have failed unseen", two, seen{second, with(first, func(d *delivery) { d.fetched = true })}, ""},
+		{"a download overtakes", two, seen{with(second, func(d *delivery) { d.fetched = true }), first}, disordered},
 		{"a group lacks a member", group, seen{with(first, func(d *delivery) { d.members = 2 })}, split},
 		{"a group is cut off and read again", group, seen{cutOff, with(first, func(d *delivery) { d.members = 3 })}, ""},
 		{"a group is cut off for good", group, seen{cutOff}, lost},

@@ -15,6 +15,7 @@ import (
 
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/message"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -75,6 +76,7 @@ func (r *run) record(place, queue string) {
 		r.handling.RLock()
 		defer r.handling.RUnlock()
 		seen := delivery{label: parseLabel(d.Name), place: place, queue: queue, ack: refused, began: time.Now()}
+		seen.fetched = len(d.Body) > message.MaxInline
 		err := r.read(d, &seen)
 		if errors.Is(err, client.ErrDamaged) {
 			seen.damage = err.Error()

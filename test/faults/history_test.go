@@ -49,6 +49,7 @@ type delivery struct {
 	whole        bool   // the content was read to its end
 	members      int    // how many were read
 	damage       string // what was wrong with the content
+	fetched      bool   // Receive downloaded the body, so the consumer has not seen the deliveries at which that failed
 	ack          outcome
 	began, ended time.Time
 }
@@ -159,7 +160,7 @@ func (h *history) check() (found []violation) {
 			report(repeated, "%s was delivered at %s after a confirmed acknowledgement", d.label, d.queue)
 		case !again && p.ordered: // a retry may come after later messages
 			lane := [2]string{d.stream, d.place}
-			if d.n < newest[lane] {
+			if d.n < newest[lane] && !d.fetched {
 				report(disordered, "%s came after number %d at %s", d.label, newest[lane], d.queue)
 			}
 			newest[lane] = max(newest[lane], d.n)
