@@ -91,8 +91,8 @@ func TestALogThatIsCutShortIsDamaged(t *testing.T) {
 	must(t, err)
 	must(t, os.Truncate(paths[0], 100))
 	l, err := resume(t, dir)
-	defer l.Close()
 	if !errors.Is(err, member.ErrDamaged) {
-		t.Fatalf("it resumes at entry %d with %v", l.Last(), err)
+		t.Errorf("it resumes at entry %d with %v", l.Last(), err)
 	}
+	must(t, l.Close())
 }
