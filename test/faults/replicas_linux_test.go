@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/replica/member"
 	"github.com/postroad-mq/postroad/test/rig"
 )
@@ -155,10 +157,32 @@ func (g *group) canLose(victim *site) bool {
 	})
 }
 
+// awaitCopies waits for as long as a learner's copy advances. After a long run, that may outlast one wait.
+func (r *run) awaitCopies() {
+	progress := func() (cursors string) {
+		for _, s := range r.group.sites {
+			cursors += fmt.Sprint(s.state().Copying)
+		}
+		return cursors
+	}
+	for whole := false; !whole; {
+		before := progress()
+		rig.Until(r.t, func() error {
+			rows, err := r.group.nodes.List()
+			whole = err == nil && !slices.ContainsFunc(rows, func(row admin.Replica) bool { return !row.Counts() })
+			if whole || progress() != before {
+				return nil
+			}
+			return errors.Join(err, fmt.Errorf("the copy stays at %q, and the replicas are %+v", before, rows))
+		})
+	}
+}
+
 // examineGroup compares the replicas once all count again, while the held queues are still full. The rest of the run
 // is served by the replica whose data was last harmed.
 func (r *run) examineGroup() {
 	g := &r.group
+	r.awaitCopies()
 	g.nodes.AwaitWhole()
 	for _, s := range g.sites {
 		s.signal(syscall.SIGKILL)
