@@ -34,6 +34,7 @@ const queues = `
       orders:
       results:
       replies:
+      apart: {unit: other}
       small: {max_messages: 2}
       quick: {retry_delay: 1ms, max_retry_delay: 1ms}
       short: {ack_timeout: 3s, retry_delay: 1ms}

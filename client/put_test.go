@@ -3,6 +3,7 @@ package client_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -150,6 +151,22 @@ func TestPutInDoubtIsStoredOnceAcrossARestart(t *testing.T) {
 	id := must(pending.Wait(ctx))
 	if d := receiveOne(ctx, c, "orders"); d.ID != id || !pending.Ready() || len(drain(ctx, c, "orders")) > 0 {
 		t.Errorf("confirmed as %s, received as %s, or stored twice", id, d.ID)
+	}
+}
+
+func TestPutInDoubtIsNotRefusedByAUnitThatIsOutOfService(t *testing.T) {
+	ctx, c, p := setup(t)
+	p.down.discard.Store(true)
+	pending := must(c.PutAsync(ctx, text("apart", "in doubt")))
+	awaitStored(ctx, t, p.node, "apart")
+	p.node.stop()
+	p.cut()
+	check(os.WriteFile(filepath.Join(p.node.dir, "data/hq/units/other/store/MANIFEST"), []byte("unreadable"), 0o600))
+	p.node.start()
+	_, err := pending.Wait(ctx)
+	wantError(t, err, client.ErrUnknown)
+	if _, err := c.Put(ctx, text("apart", "new")); !errors.Is(err, client.ErrDamaged) || errors.Is(err, client.ErrUnknown) {
+		t.Errorf("a first try must be refused outright, and got %v", err)
 	}
 }
 

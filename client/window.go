@@ -26,6 +26,7 @@ type window struct {
 type slot struct {
 	frame   []byte   // empty once answered
 	pending *Pending // nil for a one-way put
+	resent  bool
 }
 
 func (w *window) at(i uint64) *slot { return &w.slots[i%uint64(len(w.slots))] }
@@ -37,6 +38,7 @@ func (w *window) full() bool {
 func (w *window) resend(conn *wire.Conn) {
 	for i := w.oldest; i < w.next; i++ {
 		if s := w.at(i); len(s.frame) > 0 {
+			s.resent = true
 			conn.Queue(s.frame)
 		}
 	}
@@ -116,7 +118,8 @@ func (c *Client) confirm(a wire.Answer) {
 	if i < w.oldest || i >= w.next || len(w.at(i).frame) == 0 {
 		return
 	}
-	if errors.Is(a.Err, fault.Internal) || errors.Is(a.Err, fault.Closed) {
+	// A unit that is out of service cannot look up whether it had stored a request the first time.
+	if errors.Is(a.Err, fault.Internal) || errors.Is(a.Err, fault.Closed) || w.at(i).resent && errors.Is(a.Err, fault.Damaged) {
 		a.Err = fmt.Errorf("%w: %w", ErrUnknown, a.Err)
 	}
 	c.finish(w.at(i), string(a.Result), a.Err)

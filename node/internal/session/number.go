@@ -2,6 +2,7 @@ package session
 
 import (
 	"cmp"
+	"errors"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -100,8 +101,10 @@ func (s *Session) refuse(n Number, refusal error, done func(error)) {
 		if err == nil {
 			return
 		}
-		if fault.CodeOf(err) == fault.Closed {
-			refusal = err // it cannot be known here, so the producer must ask again
+		// It cannot be known here. A unit may stay out of service for long, and so does not hide a mistake in the request.
+		mistake := errors.Is(refusal, fault.NotFound) || errors.Is(refusal, fault.Denied) || errors.Is(refusal, fault.TooLarge)
+		if code := fault.CodeOf(err); code == fault.Closed || code == fault.Damaged && !mistake {
+			refusal = err
 		}
 	}
 	s.refuseIfCurrent(refusal, done)
