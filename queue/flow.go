@@ -303,6 +303,16 @@ func (tx *Tx) Unbind(q *Queue) {
 	}
 }
 
+// ForgetDelivered keeps a send queue from reporting a reset when its peer has no marks for it.
+func (tx *Tx) ForgetDelivered(q *Queue) {
+	for _, l := range q.lanes {
+		if l.flow != nil {
+			l.flow.delivered = Position{}
+			l.touch()
+		}
+	}
+}
+
 // HasUnbound reports whether a send queue may hold messages that cannot have reached the peer.
 func (tx *ReadTx) HasUnbound(q *Queue) bool {
 	return slices.ContainsFunc(q.lanes, func(l *lane) bool { return l.flow != nil && max(l.flow.sentEnd, l.head) < l.end })

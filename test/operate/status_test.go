@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/test/rig"
 )
 
@@ -95,5 +96,52 @@ func TestRenamingANode(t *testing.T) {
 	rig.Drain(t, hq, "orders", orders)
 	if found := store.Status().Problems; len(found) > 0 {
 		t.Fatalf("%+v", found)
+	}
+}
+
+func TestRenamingANodeWithMessagesInCustody(t *testing.T) {
+	const file = `network: acme
+topology: tree
+nodes:
+  hq: {listen: $listen_hq, client: $hq, queues: {orders: {custody: {keep: 1h}}}}
+  relay: {parent: hq, listen: $listen_relay, client: $relay}
+  shop: {parent: relay, client: $shop}
+`
+	network, nodes := rig.StartAll(t, file, "hq", "relay", "shop")
+	hq, relay, shop := nodes[0], nodes[1], nodes[2]
+	awaitUnconfirmed := func(want int64) {
+		rig.Until(t, func() error {
+			var waiting, unconfirmed int64
+			for _, q := range rig.Ask(shop, admin.ListQueues, admin.None{}) {
+				if q.Name == "orders@hq" {
+					waiting, unconfirmed = waiting+q.Messages, unconfirmed+q.Unconfirmed
+				}
+			}
+			if waiting > 0 || unconfirmed != want {
+				return fmt.Errorf("%d wait, and %d are unconfirmed", waiting, unconfirmed)
+			}
+			return nil
+		})
+	}
+	shop.Run("put", "orders@hq", "confirmed")
+	awaitUnconfirmed(0)
+	rig.Drain(t, hq, "orders", []string{"confirmed"})
+	hq.Stop()
+	shop.Run("put", "orders@hq", "at the relay")
+	awaitUnconfirmed(1)
+	shop.Stop()
+	relay.Stop()
+	rig.Must(t, os.RemoveAll(relay.DataDir()))
+
+	network.Write(strings.NewReplacer("  shop:", "  store:", "$shop", "$store").Replace(file))
+	network.Run("rename", "shop", "store")
+	network.Start("hq", "relay", "store")
+	store := network.Node("store")
+	store.AwaitDepth("sys.dead", 1)
+	store.Run("put", "orders@hq", "later")
+	store.Run("queue", "redrive", "sys.dead")
+	rig.Drain(t, hq, "orders", []string{"later", "at the relay"})
+	if log := store.Log(); strings.Contains(log, "no longer knows") {
+		t.Errorf("it takes its new name for a neighbour's loss: %s", log)
 	}
 }

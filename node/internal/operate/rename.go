@@ -16,6 +16,11 @@ import (
 // many it rewrote, and how many of those a neighbour may have already.
 func AdoptFormerNames(ctx context.Context, set *units.Set, self string, former []string) (rewritten, maybeSent int64, err error) {
 	r := renaming{self, former}
+	for _, u := range set.All() {
+		if err := r.leaveNeighbours(u); err != nil {
+			return 0, 0, err
+		}
+	}
 	unsent := nonEmpty(set, func(n queue.Name) bool {
 		return n.Kind == queue.Send || n.Kind == queue.Prepared || isDeadQueue(n.Queue)
 	})
@@ -56,6 +61,34 @@ func AdoptFormerNames(ctx context.Context, set *units.Set, self string, former [
 type renaming struct {
 	self   string
 	former []string
+}
+
+// leaveNeighbours ends what other nodes know only under a former name: the marks of flows, and the streams of custody.
+// No destination could tell a copy that is sent again from a new message, so an operator must decide on those.
+func (r renaming) leaveNeighbours(u *queue.Unit) error {
+	var streams []uint64
+	u.UpdateIfOpen(func(tx *queue.Tx) {
+		streams = queue.Streams(tx.ReadTx)
+		for _, q := range tx.Queues() {
+			tx.ForgetDelivered(q)
+		}
+	})
+	for _, id := range streams {
+		err := queue.WalkCopies(u, id, 0, func(tx *queue.Tx, copies queue.Copies, m *queue.Stored) bool {
+			switch {
+			case !slices.Contains(r.former, m.Header.Origin):
+			case m.Confirmed:
+				tx.Remove(m)
+			default:
+				copies.DeadLetter(tx, m, "the node was renamed before "+copies.To+" had confirmed it, so it may have arrived")
+			}
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // address returns queue@node with the node's present name.
