@@ -2,6 +2,7 @@ package storage
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -70,6 +71,20 @@ func TestNodeStopsWhileAReadKeepsFailing(t *testing.T) {
 	mend()
 	hq.Start()
 	rig.Drain(t, hq, "old", []string{large, large, large})
+}
+
+func TestGetGivesUpOnABodyThatStaysMissing(t *testing.T) {
+	network, hq, _ := rig.TwoNodes(t, twoSites)
+	hq.Start()
+	rig.Must(t, os.WriteFile(network.Path("large"), make([]byte, 1<<20), 0o600))
+	hq.Run("put", "orders", "--file", "large")
+	bodies, err := filepath.Glob(filepath.Join(hq.DataDir(), "units/default/spool/bodies/*"))
+	rig.Must(t, err)
+	rig.Must(t, os.Rename(bodies[0], network.Path("aside")))
+	rig.Refused(t, hq.Try(nil, "get", "orders", "--out", "out", "--wait", "1s"), 1, "in a row were cut off")
+	rig.Must(t, os.Rename(network.Path("aside"), bodies[0]))
+	hq.Run("get", "orders", "--out", "out", "--wait", "30s")
+	hq.AwaitDepth("orders", 0)
 }
 
 func TestUnitReopensAfterADescriptorShortage(t *testing.T) {

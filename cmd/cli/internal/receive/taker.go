@@ -28,6 +28,8 @@ const (
 
 	// redeliveryWait is the least wait for a message whose download was cut, as it returns only after a backoff.
 	redeliveryWait = 15 * time.Second
+	// maxCutOffs is how many downloads in a row may fail, unless the command waits for ever.
+	maxCutOffs = 5
 )
 
 // A taker prints or runs what a receiver delivers. It settles a message only after its output is written.
@@ -119,7 +121,7 @@ func (t *taker) confirm(ctx context.Context) error {
 }
 
 func (t *taker) receive(ctx context.Context, r *client.Receiver) error {
-	for wait := t.wait; t.count == 0 || t.taken < t.count; {
+	for wait, cutOffs := t.wait, 0; t.count == 0 || t.taken < t.count; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
@@ -135,15 +137,20 @@ func (t *taker) receive(ctx context.Context, r *client.Receiver) error {
 		} else if err != nil {
 			return err
 		}
-		wait = t.wait
-		if err := t.take(ctx, d); errors.Is(err, client.ErrLeaseLost) {
-			t.tty.Notef("%s was cut off, and is taken up again: %v", d.ID, err)
-			if wait != forever {
-				wait = max(wait, redeliveryWait)
-			}
-		} else if err != nil {
+		err = t.take(ctx, d)
+		switch {
+		case err == nil:
+			wait, cutOffs = t.wait, 0
+			continue
+		case !errors.Is(err, client.ErrLeaseLost):
 			return err
+		case wait != forever:
+			wait, cutOffs = max(t.wait, redeliveryWait), cutOffs+1
 		}
+		if cutOffs == maxCutOffs {
+			return fmt.Errorf("%d downloads in a row were cut off, and their messages stay in the queue: %w", cutOffs, err)
+		}
+		t.tty.Notef("%s was cut off, and is taken up again: %v", d.ID, err)
 	}
 	return nil
 }
