@@ -110,7 +110,7 @@ func (w Watch) Problems() (problems []admin.Problem) {
 				What: fmt.Sprintf("%s was wiped or restored, so messages that it had taken may be lost: at most %s.",
 					peer, strings.Join(parts, ", ")),
 				Remedy: fmt.Sprintf("Have what is missing sent again, then run `postroad channel dismiss %s`. "+
-					"Custody on those queues prevents this, with `keep` if %[1]s is their node.", peer),
+					"To prevent this, give those queues custody. Those that lie at %[1]s itself also need `keep`.", peer),
 				Blocked: true, // so that `status --check` fails
 			})
 		}
