@@ -80,7 +80,7 @@ type testNode struct {
 func newNode(dir, name, more string) *testNode {
 	n := &testNode{dir: dir, name: name, address: rig.Address()}
 	path := filepath.Join(dir, "network.yaml")
-	check(os.WriteFile(path, fmt.Appendf(nil, "network: test\nnodes:\n  %s:\n    client: %s%s%s",
+	check(os.WriteFile(path, fmt.Appendf(nil, "network: test\nunits: {other: {}}\nnodes:\n  %s:\n    client: %s%s%s",
 		name, n.address, queues, more), 0o600))
 	n.network = must(config.Load(path))
 	must(pki.Init(plan.Open(n.network), 0))
