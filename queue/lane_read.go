@@ -29,11 +29,12 @@ func (l *lane) segmentFrom(seq uint64) *segment {
 		if stored.first > seq {
 			l.checkGap(seq, min(stored.first, l.visible))
 			seq = stored.first
-		} else if s := l.load(stored); s != nil {
-			return s
-		} else {
-			seq = stored.end
+			continue
 		}
+		if s := l.load(stored); s != nil || u.readError() != nil {
+			return s
+		}
+		seq = stored.end
 	}
 	return nil
 }

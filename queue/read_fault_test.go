@@ -67,6 +67,24 @@ func TestReadErrorDeletesNothing(t *testing.T) {
 	}
 }
 
+// The peer's mark would pass the unread message, which would then be taken for delivered.
+func TestFlowStopsAtAMessageThatCannotBeRead(t *testing.T) {
+	h := &hop{from: newRig(t), to: newRig(t)}
+	h.from.put(toShop, message.Header{ID: "on disk"})
+	h.from.restart(0)
+	h.from.put(toShop, message.Header{ID: "in the cache"})
+	h.connect()
+	h.from.quiesce()
+	h.from.failReads(segmentPrefix, syscall.EIO)
+	equal(t, "messages offered", len(h.offered(1<<20)), 0)
+	equal(t, "Close gives the cause", errors.Is(h.from.Close(), syscall.EIO), true)
+
+	h.from.start()
+	h.connect()
+	h.flush()
+	equal(t, "arrived", strings.Join(h.to.list(orders), ", "), "on disk, in the cache")
+}
+
 func TestReadThatMeetsDamageWritesNothing(t *testing.T) {
 	r := newRig(t)
 	r.put(orders, message.Header{ID: "a"})

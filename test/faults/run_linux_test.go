@@ -277,7 +277,8 @@ func (r *run) drain() {
 			before, changed = held, time.Now()
 		} else if time.Since(changed) > patience {
 			for _, node := range nodeNames {
-				held = append(held, fmt.Sprintf("%s says %+v", node, r.status(node).Problems))
+				held = append(held, fmt.Sprintf("%s says %+v, with the channels %+v and the transfers %+v", node, r.status(node).Problems,
+					ask(r, node, admin.ListChannels, admin.None{}), ask(r, node, admin.ListTransfers, admin.None{})))
 			}
 			r.found = append(r.found, violation{stuck, strings.Join(held, "; ")})
 			return
