@@ -83,6 +83,9 @@ func (d *database) start(opts Options) (position Position, err error) {
 	if err := inspect(d.dir, d.witness.Number(), opts.Damaged); err != nil {
 		return Position{}, err
 	}
+	if err := checkDescriptors(d.dir); err != nil {
+		return Position{}, err
+	}
 	// Versions are managed here, because otherwise every read would wait for the transaction that is being synced.
 	// Badger's own check of table blocks stays off, because it takes a bad block for the end of its table: inspect
 	// and the values' checksums do that job.

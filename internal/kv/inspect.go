@@ -69,6 +69,24 @@ func restoreDiscardSize(dir string) error {
 	return os.Truncate(path, leastBytes)
 }
 
+// checkDescriptors fails unless Badger can open all its files. Running out midway, it would leak those that it has, or
+// end the process.
+func checkDescriptors(dir string) error {
+	const spare = 8
+	files, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	for range len(files) + spare {
+		f, err := os.Open(dir)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+	}
+	return nil
+}
+
 // withoutEmpty removes the files that a kill left empty, which Badger fails to open, and returns the others.
 func withoutEmpty(dir, suffix string, path func(string, int) string) (kept []int, err error) {
 	numbers, err := numbered(dir, suffix)

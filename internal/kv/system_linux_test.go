@@ -75,3 +75,24 @@ func TestDiskThatFillsDuringOpenIsNamedAsTheCause(t *testing.T) {
 	s, _ = open(t, dir)
 	holds(t, s, 100, "+!+", "a", "b", "c")
 }
+
+func TestOpeningWithTooFewDescriptorsCanBeTriedAgain(t *testing.T) {
+	s, _ := open(t, t.TempDir())
+	put(t, s, 5000, "a")
+	must(t, s.Close())
+	var usual unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &usual))
+	for limit := uint64(3); ; limit++ {
+		must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit, Max: usual.Max}))
+		again, err := Open(s.opts)
+		must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &usual))
+		if err == nil {
+			holds(t, again, 5000, "+", "a")
+			must(t, again.Close())
+			return
+		}
+		if !strings.Contains(err.Error(), "too many open files") || limit > 200 {
+			t.Fatalf("with a limit of %d: %v", limit, err)
+		}
+	}
+}
