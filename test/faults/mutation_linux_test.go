@@ -17,6 +17,7 @@ var mutate = flag.Bool("mutate", false, "run TestMutationsAreCaught, which build
 type mutation struct {
 	name           string
 	file, old, new string
+	shape          shape
 	harms          []harm // those that the safeguard is for
 	breach         breach
 	mentions       string // in the violation
@@ -24,21 +25,22 @@ type mutation struct {
 
 var mutations = []mutation{
 	{"log sync", "internal/commitlog/log.go", "durable.SyncData(l.writer)", "error(nil)",
-		[]harm{powerLoss}, lost, ""},
+		tree, []harm{powerLoss}, lost, ""},
 	{"store sync", "internal/kv/database.go", "WithSyncWrites(true)", "WithSyncWrites(false)",
-		[]harm{powerLoss}, lost, ""},
+		tree, []harm{powerLoss}, lost, ""},
 	{"spool sync", "internal/spool/part.go", "p.file.Truncate(size), p.file.Sync(),", "p.file.Truncate(size),",
-		[]harm{powerLoss}, lost, ""},
+		tree, []harm{powerLoss}, lost, ""},
 	{"inbox sync", "internal/folder/folder.go", "errors.Join(file.Sync(), file.Close())", "file.Close()",
-		[]harm{powerLoss}, lost, "inbox@"},
+		tree, []harm{powerLoss}, lost, "inbox@"},
 	{"mark", "queue/intake.go", "if mark.Seq != before {", "if false && mark.Seq != before {",
-		[]harm{cutBack, cutForward, delay, kill}, repeated, ""},
+		tree, []harm{cutBack, cutForward, delay, kill}, repeated, ""},
+	// In a mesh, a message whose acknowledgement was lost goes again by another route.
 	{"custody's repeat check", "internal/custody/ledger.go", "return b.has(n) || n < l.Rows.Floor()", "return b.has(n) && false",
-		[]harm{destroy, cutBack, cutForward}, repeated, ""},
+		mesh.withCustody(), []harm{kill, cutBack, delay}, repeated, ""},
 	{"custody's release", "internal/custody/stream.go", "if s.Confirmed.Has(number) {", "if number < r.end {",
-		[]harm{destroy, cutBoth}, lost, ""},
+		tree.withCustody(), []harm{destroy, cutBoth}, lost, ""},
 	{"group published before it is whole", "channel/internal/flow/batch.go", "ready: !h.Spooled,", "ready: !h.Spooled || h.Kind == message.Group,",
-		[]harm{kill, cutBoth}, lost, "group-"},
+		tree, []harm{kill, cutBoth}, lost, "group-"},
 }
 
 // A replicaMutation is a mutation with the script that shows it.
@@ -74,12 +76,8 @@ func TestMutationsAreCaught(t *testing.T) {
 	}
 	for _, m := range mutations {
 		t.Run(m.name, func(t *testing.T) {
-			shape := tree
-			if slices.Contains(m.harms, destroy) {
-				shape = tree.withCustody()
-			}
 			found := violations(t, trial{
-				shape: shape, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
+				shape: m.shape, seed: *seed, harms: m.harms, faults: 20, duration: 15 * time.Second, pace: 60 * time.Millisecond,
 				binary: rig.BuildEdited(t, filepath.Join("..", "..", m.file), m.old, m.new),
 			})
 			mustCatch(t, found, m.breach, m.mentions)
