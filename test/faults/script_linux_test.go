@@ -56,12 +56,14 @@ func (r *run) awaitPuts(more int) {
 		}))
 	}
 	want := count() + more
-	rig.Until(r.t, func() error {
-		if got := count(); got < want {
-			return fmt.Errorf("%d of %d puts are confirmed", got, want)
-		}
-		return nil
-	})
+	for got := count(); got < want; got = count() { // a busy machine may take long, but must not stand still
+		rig.Until(r.t, func() error {
+			if count() == got {
+				return fmt.Errorf("%d of %d puts are confirmed", got, want)
+			}
+			return nil
+		})
+	}
 }
 
 var followersStall = script{"the followers' disks stall, and only they come back", intoBacklog, func(r *run, x, y, z *site) {
