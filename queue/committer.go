@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -90,6 +91,7 @@ func (c *committer) wakeAll() {
 func (c *committer) awaitTurn() {
 	select {
 	case <-c.wake:
+		runtime.Gosched() // producers that are ready to run then join this batch, and not the next
 		c.mu.Lock()
 	case <-c.alarm.C:
 		c.mu.Lock()
