@@ -170,17 +170,35 @@ func (s *replicaSettings) follow(ctx context.Context) {
 }
 
 // fileOfLeader returns the replica's own file if that has been edited to match the one that the leader has reloaded.
+// The leader may be lost just after it has added replicas, so a file that has their addresses counts as its too.
 func (s *replicaSettings) fileOfLeader(own *plan.Network) *plan.Network {
-	digests := s.replica.Digests()
-	if !slices.ContainsFunc(digests, func(digest string) bool { return digest != own.Digest }) {
+	digests, lacked := s.replica.Digests(), s.lacksMember(own)
+	if !lacked && !slices.ContainsFunc(digests, func(digest string) bool { return digest != own.Digest }) {
 		return nil
 	}
 	loaded, err := config.Load(own.File)
-	if err != nil || plan.Open(loaded).Digest == own.Digest || !slices.Contains(digests, plan.Open(loaded).Digest) ||
-		checkReplicaReload(own, plan.Open(loaded), s.node, s.opts.Replica) != nil {
+	if err != nil {
 		return nil // the leader's status says that the files differ
 	}
-	return plan.Open(loaded)
+	edited := plan.Open(loaded)
+	if edited.Digest == own.Digest || checkReplicaReload(own, edited, s.node, s.opts.Replica) != nil {
+		return nil
+	}
+	if slices.Contains(digests, edited.Digest) || lacked && !s.lacksMember(edited) {
+		return edited
+	}
+	return nil
+}
+
+// lacksMember reports whether the group has a replica that a file does not name.
+func (s *replicaSettings) lacksMember(file *plan.Network) bool {
+	addresses := file.Node(s.node).ReplicaAddresses()
+	for _, m := range s.replica.Report().Roster.Members {
+		if addresses[m.Name] == "" {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *replicaSettings) problems() []admin.Problem {
