@@ -50,7 +50,9 @@ func pushToStar(name string, size int) side {
 			}
 			return bytes
 		}
+		settle := func() { t.pause(time.Duration(t.scaled(5000)) * time.Millisecond) }
 		push()
+		settle()
 
 		n.WriteAs("network.yaml", strings.Replace(text, "    queues:\n", "    queues:\n      returns: {}\n", 1))
 		costOf := func(work func()) figures {
@@ -59,12 +61,9 @@ func pushToStar(name string, size int) side {
 			cost["cpu"], cost["kilobytes"] = cpuSeconds(hub.PID())-cpu, float64(onTheLines()-bytes)/1000/float64(spokes)
 			return cost
 		}
-		got := costOf(push)
-		settle := func() { t.pause(time.Duration(t.scaled(3000)) * time.Millisecond) }
-		settle()
-		idle := costOf(settle)
+		got, after, idle := costOf(push), costOf(settle), costOf(settle) // the push's audit records come after it
 		for _, figure := range []string{"cpu", "kilobytes"} {
-			got[figure] -= idle[figure] * got["seconds"] / idle["seconds"]
+			got[figure] += after[figure] - idle[figure]*(got["seconds"]+after["seconds"])/idle["seconds"]
 		}
 		for i := range spokes {
 			if !slices.ContainsFunc(rig.Ask(n.Node(fmt.Sprint("spoke", i)), admin.ListQueues, admin.None{}), func(q admin.Queue) bool { return q.Name == "returns" }) {

@@ -93,8 +93,11 @@ func findSiblings(dir, node string) (siblings []Sibling) {
 	}
 	for _, entry := range entries {
 		path := filepath.Join(parent, entry.Name(), below)
-		if owner, ok := ownerOf(path); ok && owner != node && len(siblings) < maxSiblings {
+		if owner, ok := ownerOf(path); ok && owner != node {
 			siblings = append(siblings, Sibling{owner, path})
+		}
+		if len(siblings) == maxSiblings {
+			break
 		}
 	}
 	return siblings

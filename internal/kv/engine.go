@@ -217,8 +217,6 @@ func (e *Engine) Maintain() (idle bool, err error) {
 		e.Fail(e.db.witness.Sync())
 		e.writing.Unlock()
 	}
-	if e.db.touched.Load() > 0 {
-		e.db.shed(false)
-	}
+	e.db.shedLeftovers()
 	return idle, e.Err()
 }

@@ -125,7 +125,8 @@ func cheapest(network *plan.Network, from string, down map[Link]bool) *paths {
 		done[here.node] = true
 		name := network.Nodes[here.node].Name
 		for _, c := range network.ChannelsOf(name) {
-			peer := network.Node(c.Peer(name)).Index
+			node := network.Node(c.Peer(name))
+			peer := node.Index
 			if done[peer] || down[Between(c.From, c.To)] {
 				continue
 			}
@@ -135,7 +136,9 @@ func cheapest(network *plan.Network, from string, down map[Link]bool) *paths {
 			}
 			if known := p.steps[peer]; known.hops == 0 || p.before(s, known) {
 				p.steps[peer] = s
-				heap.Push(open, reached{peer, s.cost})
+				if len(network.ChannelsOf(node.Name)) > 1 { // most nodes are leaves, which lead nowhere
+					heap.Push(open, reached{peer, s.cost})
+				}
 			}
 		}
 	}

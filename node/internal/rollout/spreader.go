@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/postroad-mq/postroad/channel"
 	"github.com/postroad-mq/postroad/internal/call"
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -14,6 +16,11 @@ import (
 )
 
 const (
+	// A new revision is offered to one neighbour after another. If thousands fetched it and reported at one moment, a hub
+	// would fall behind with its heartbeats, and their channels would go down.
+	offerEvery = 15 * time.Millisecond
+	offerBurst = 20
+
 	minRetryPause = 50 * time.Millisecond
 	maxRetryPause = 30 * time.Second
 	// handOverTime is how long a node that is about to break its channels waits for its neighbours to fetch the revision.
@@ -31,6 +38,7 @@ type news struct {
 
 // The spreader keeps each neighbour up to date, with a goroutine for each. It needs no route and no queue.
 type spreader struct {
+	pace     *rate.Limiter // of offers
 	self     string
 	parts    Parts
 	supplier *supplier
@@ -62,7 +70,7 @@ type neighbour struct {
 func newSpreader(self string, parts Parts, supplier *supplier, fetcher *fetcher, board *board) *spreader {
 	s := &spreader{
 		self: self, parts: parts, supplier: supplier, fetcher: fetcher, board: board, added: wake.New(),
-		neighbours: map[string]*neighbour{},
+		neighbours: map[string]*neighbour{}, pace: rate.NewLimiter(rate.Every(offerEvery), offerBurst),
 	}
 	newsCall.Handle(parts.Calls, s.answerNews)
 	return s
@@ -213,6 +221,11 @@ func (s *spreader) tell(ctx context.Context, n *neighbour) error {
 		if !needed {
 			return nil
 		}
+		if seen.informed && seen.offers < ours.Serial {
+			if err := s.pace.Wait(ctx); err != nil {
+				return err
+			}
+		}
 		theirs, err := newsCall.Call(ctx, s.parts.Calls.To(n.name), ours)
 		absent := errors.Is(err, fault.NotFound) || errors.Is(err, fault.Denied)
 		s.mu.Lock()
@@ -275,9 +288,10 @@ func (s *spreader) fetchIfNewer(ctx context.Context, n *neighbour) error {
 
 // handOver waits a little for the connected neighbours to have the offered revision.
 func (s *spreader) handOver(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, handOverTime)
+	peers := s.parts.Network().Neighbours(s.self)
+	ctx, cancel := context.WithTimeout(ctx, handOverTime+time.Duration(len(peers))*offerEvery)
 	defer cancel()
-	for _, peer := range s.parts.Network().Neighbours(s.self) {
+	for _, peer := range peers {
 		for s.parts.Channels.State(peer) == channel.Up && s.lacksOffer(peer) && wake.Sleep(ctx, 10*time.Millisecond) {
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/postroad-mq/postroad/config"
-	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/plan"
 	"github.com/postroad-mq/postroad/internal/revision"
 	"github.com/postroad-mq/postroad/queue"
@@ -69,18 +67,16 @@ func (s *Start) Network() *plan.Network { return withCredentials(s.file, s.self,
 
 // read parses a pushed file as if it lay in the place of the node's own, and checks that the site allows it.
 func (site Site) read(own *plan.Network, self string, file revision.File) (*plan.Network, error) {
-	loaded, err := config.Parse(own.File, file.Text)
+	pushed, err := pushedFiles.parse(own.File, file)
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "this release cannot read it: %v", err).WithRemedy("upgrade the node")
+		return nil, err
 	}
-	pushed := plan.Open(loaded)
 	if _, err := pushed.FindNode(self); err != nil {
 		return nil, err
 	}
 	if err := revision.CheckFixed(own, pushed, self); err != nil {
 		return nil, err
 	}
-	pushed.Revision, pushed.Changed = file.Serial, file.Time
 	return pushed, site.check(own, pushed, self)
 }
 
