@@ -12,17 +12,16 @@ import (
 )
 
 const (
-	garbageBytes = 40 << 20
-	minGCPercent = 30
+	minGarbageBytes = 10 << 20
+	maxGarbageBytes = 40 << 20
+	minGCPercent    = 20
 	// minHeapBytes is the heap below which Go counts its percentage as if it had this size.
 	minHeapBytes = 4 << 20
-	// A node is busy if it has allocated this much since the tick before the last.
-	busyBytes = 64 << 20
 )
 
-// paceCollector lets a node gather about garbageBytes between two collections, until ctx ends. Go's default is as much
-// as the live heap. That would double a large node's memory, and have a small, busy one collect all the time and fault
-// its pages in again. A small node that is not busy keeps the default.
+// paceCollector lets a node gather the more garbage between two collections the busier it is, until ctx ends. Go's
+// default is as much as the live heap. That would double a large node's memory, and have a small, busy one collect all
+// the time and fault its pages in again.
 //
 // Unlike a memory limit, this cannot make a node that needs more spend its time collecting. GOGC overrides it.
 func paceCollector(ctx context.Context) {
@@ -46,7 +45,7 @@ func paceCollector(ctx context.Context) {
 			atTickBefore, atTick = atTick, samples[1].Value.Uint64()
 		}
 		allocated := samples[1].Value.Uint64() - atTickBefore
-		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64(), allocated >= busyBytes))
+		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64(), allocated))
 	}
 }
 
@@ -54,10 +53,8 @@ func afterNextCollection(collected wake.Signal) {
 	runtime.AddCleanup(new([32]byte), wake.Signal.Notify, collected) // a smaller object may share its memory with a live one
 }
 
-func gcPercent(liveBytes uint64, busy bool) int {
-	percent := max(100*garbageBytes/max(liveBytes, minHeapBytes), minGCPercent)
-	if !busy {
-		percent = min(percent, 100)
-	}
-	return int(percent)
+// gcPercent takes the bytes that were allocated in the last one to two seconds.
+func gcPercent(liveBytes, allocated uint64) int {
+	garbage := min(max(allocated/4, minGarbageBytes), maxGarbageBytes)
+	return int(max(100*garbage/max(liveBytes, minHeapBytes), minGCPercent))
 }

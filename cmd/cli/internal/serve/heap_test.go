@@ -2,15 +2,14 @@ package serve
 
 import "testing"
 
-func TestOnlyABusyNodeGathersMoreGarbageThanItsHeap(t *testing.T) {
+func TestABusierNodeGathersMoreGarbage(t *testing.T) {
 	for _, c := range []struct {
-		liveMiB uint64
-		busy    bool
-		want    int
+		liveMiB, allocatedMiB uint64
+		want                  int
 	}{
-		{1, false, 100}, {1, true, 1000}, {10, true, 400}, {80, false, 50}, {80, true, 50}, {1000, true, minGCPercent},
+		{1, 0, 250}, {10, 0, 100}, {10, 80, 200}, {10, 1000, 400}, {80, 0, minGCPercent}, {80, 1000, 50}, {1000, 1000, minGCPercent},
 	} {
-		if got := gcPercent(c.liveMiB<<20, c.busy); got != c.want {
+		if got := gcPercent(c.liveMiB<<20, c.allocatedMiB<<20); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}
