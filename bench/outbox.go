@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/test/rig"
 )
@@ -43,6 +45,7 @@ func drainOutbox(name string, files int) side {
 			t.must(os.WriteFile(path, []byte(path), 0o600))
 			t.must(os.Chtimes(path, time.Time{}, time.Unix(1e9+int64(i), 0)))
 		}
+		unix.Sync() // A file that has not reached the disk is much cheaper to delete, which would favour the smaller side.
 		t.start(n, "hq")
 		t.await("the newest file to go", func() bool {
 			_, err := os.Stat(n.Path("out", nameOf(count-1)))

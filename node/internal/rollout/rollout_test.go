@@ -94,3 +94,28 @@ func FuzzPieces(f *testing.F) {
 		}
 	})
 }
+
+func TestNodesShareOnlyTheSamePushedFile(t *testing.T) {
+	var p parser
+	dir := t.TempDir()
+	read := func(name string, serial uint64, queue string) *plan.Network {
+		network, err := p.parse(filepath.Join(dir, name), revision.File{Serial: serial, Text: []byte("network: n\nnodes: {a: {queues: {" + queue + ": {}}}}")})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return network
+	}
+	first := read("a.yaml", 1, "q")
+	if read("a.yaml", 1, "q") != first {
+		t.Error("the same file was parsed twice")
+	}
+	if got := read("a.yaml", 2, "q"); got.Revision != 2 || first.Revision != 1 {
+		t.Errorf("the revisions are %d and %d", first.Revision, got.Revision)
+	}
+	if got := read("b.yaml", 2, "q"); filepath.Base(got.File) != "b.yaml" {
+		t.Errorf("the file lies at %s", got.File)
+	}
+	if got := read("b.yaml", 2, "other"); got.Digest == first.Digest {
+		t.Error("another text gave the same network")
+	}
+}

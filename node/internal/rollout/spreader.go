@@ -38,13 +38,13 @@ type news struct {
 
 // The spreader keeps each neighbour up to date, with a goroutine for each. It needs no route and no queue.
 type spreader struct {
-	pace     *rate.Limiter // of offers
 	self     string
 	parts    Parts
 	supplier *supplier
 	fetcher  *fetcher
 	board    *board
-	added    wake.Signal // a neighbour needs its goroutine
+	pace     *rate.Limiter // of offers
+	added    wake.Signal   // a neighbour needs its goroutine
 
 	mu         sync.Mutex // guards what follows, and the fields of each neighbour
 	neighbours map[string]*neighbour
