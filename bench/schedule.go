@@ -17,12 +17,12 @@ type group struct {
 // stage run together.
 var stages = [][]group{
 	{
-		// These count bytes, memory or CPU time, not the time that passes.
-		{2, []string{"replica-copy", "big-delta", "outbox", "ids", "kill", "delta", "delayed", "wire"}},
+		// These count bytes or memory, not time.
+		{2, []string{"replica-copy", "big-delta", "ids", "kill", "delta", "delayed", "wire"}},
 	},
 	{
 		// These are bound by a link of 100 Mbit/s, which takes about half a core.
-		{2, []string{"loss-5", "loss-1", "loss-0", "share"}},
+		{1, []string{"loss-5", "loss-1", "loss-0", "share"}},
 		// These mostly wait.
 		{3, []string{"metered-idle", "cuts", "relay", "metered-call", "idle-outbox", "expiry", "failover", "leader", "cap", "idle"}},
 	},
