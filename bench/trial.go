@@ -25,7 +25,7 @@ import (
 )
 
 // trialLimit ends a trial that hangs.
-const trialLimit = 5 * time.Minute
+const trialLimit = 10 * time.Minute
 
 // A trial is one run of one side. It has as much of a test as package rig needs, so that the benchmarks run their
 // networks as the tests do. Only the trial's own goroutine may use it.
