@@ -99,20 +99,12 @@ type filePutter struct {
 }
 
 // put is an outbox.PutFile.
-func (f filePutter) put(ctx context.Context, h *message.Header, body io.Reader, also func(*queue.Tx, *message.Header)) (<-chan error, error) {
+func (f filePutter) put(ctx context.Context, h *message.Header, body io.Reader, also func(*queue.Tx, *message.Header)) (*queue.Unit, error) {
 	p := &session.Put{To: f.queue, Header: *h}
 	if err := f.load(ctx, p, body); err != nil {
 		return nil, err
 	}
-	outcome, stored := make(chan error, 1), false
-	f.session.PutWith(ctx, p, func(tx *queue.Tx, h *message.Header) {
-		stored = true
-		also(tx, h)
-	}, func(err error) { outcome <- err })
-	if !stored {
-		return nil, <-outcome
-	}
-	return outcome, nil
+	return f.session.PutWith(ctx, p, also)
 }
 
 // load gives p its body: in memory if it is small, and otherwise as an upload.

@@ -252,3 +252,21 @@ func TestProducersAndConsumersAtOnce(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+func TestLazyUpdatesAreStoredBySyncOrByThemselves(t *testing.T) {
+	r := newRig(t)
+	put := func(id string) {
+		d := r.draft(message.Header{ID: id}, nil)
+		r.must(r.UpdateLazily(func(tx *Tx) error {
+			tx.Append(tx.Queue(orders), &d.Entry, &d.header)
+			return nil
+		}))
+	}
+	put("a")
+	r.eventually("the message is visible", func() bool { return len(r.list(orders)) == 1 })
+	put("b")
+	put("c")
+	r.must(r.Sync(t.Context()))
+	r.crash()
+	equal(t, "after a crash", strings.Join(r.drain(orders), " "), "a b c")
+}

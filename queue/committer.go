@@ -38,6 +38,7 @@ type committer struct {
 	synced uint64 // batches with a lower number are on disk
 	room   *sync.Cond
 
+	lazy    bool // the change at hand is one of UpdateLazily
 	wake    wake.Signal
 	alarm   *time.Timer
 	alarmAt instant
@@ -69,6 +70,14 @@ func (c *committer) awaitRoom() {
 func (c *committer) confirm(done func(error)) {
 	c.open.done = append(c.open.done, done)
 	c.commitNow()
+}
+
+// appended counts a new record, which someone may be waiting to receive.
+func (c *committer) appended(recordBytes int) {
+	c.open.bytes += recordBytes
+	if !c.lazy {
+		c.commitNow()
+	}
 }
 
 func (c *committer) commitNow()  { c.wake.Notify() }

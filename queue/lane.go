@@ -119,8 +119,7 @@ func (l *lane) append(e *message.Entry, h *message.Header) {
 	l.end++
 	l.count(r, 1, h)
 	u.committer.open.cost += (len(s.terms) - terms) * store.KeyCost
-	u.committer.open.bytes += len(e.Record)
-	u.committer.commitNow()
+	u.committer.appended(len(e.Record))
 }
 
 func (l *lane) closeSegment() {

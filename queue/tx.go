@@ -59,6 +59,16 @@ func (u *Unit) UpdateIfOpen(change func(*Tx)) bool {
 	return u.Update(func(tx *Tx) error { change(tx); return nil }, nil) == nil
 }
 
+// UpdateLazily is Update for one of many changes that a Sync will follow. Even a message that it adds waits a moment
+// for the others, so that they share a commit and a segment.
+func (u *Unit) UpdateLazily(change func(*Tx) error) error {
+	return u.Update(func(tx *Tx) error {
+		u.committer.lazy = true
+		defer func() { u.committer.lazy = false }()
+		return change(tx)
+	}, nil)
+}
+
 // UpdateWait is Update that waits for the commit.
 func (u *Unit) UpdateWait(ctx context.Context, change func(*Tx) error) error {
 	done := make(chan error, 1)

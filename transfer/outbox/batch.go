@@ -17,7 +17,7 @@ const (
 	batchBytes = 16 << 20 // a batch ends here, so that confirmed files do not linger behind large ones
 )
 
-// A batch is files whose puts are under way together, and whose removals share their syncs.
+// A batch is files whose puts share their commits, and whose removals share their syncs.
 type batch struct {
 	opts    *Options
 	remover remover
@@ -27,9 +27,9 @@ type batch struct {
 }
 
 type put struct {
-	file    *file
-	row     queue.SentFile // with no ID if an earlier release sent the file
-	outcome <-chan error   // nil if it was sent before
+	file *file
+	row  queue.SentFile // with no ID if an earlier release sent the file
+	unit *queue.Unit    // that has the put; nil if it was sent before
 }
 
 func (b *batch) full() bool { return len(b.puts) >= batchFiles || b.bytes >= batchBytes }
@@ -78,7 +78,7 @@ func (b *batch) start(ctx context.Context, f *file) error {
 		Kind: message.File, Priority: uint8(b.opts.Priority), ID: "outbox-" + p.row.ID, OwnID: true, Topic: b.opts.Topic,
 		Receipt: b.opts.Receipt, Size: f.version.Size, Path: f.name, ModTime: source.ModTime, Executable: source.Executable,
 	}
-	p.outcome, err = b.opts.Put(ctx, h, source, func(tx *queue.Tx, stored *message.Header) {
+	p.unit, err = b.opts.Put(ctx, h, source, func(tx *queue.Tx, stored *message.Header) {
 		p.row.Digest = digestOf(stored.Hash)
 		b.sent.store(tx, p.row)
 	})
@@ -92,14 +92,8 @@ func (b *batch) start(ctx context.Context, f *file) error {
 func (b *batch) finish(ctx context.Context) error {
 	puts := b.puts
 	b.puts, b.bytes = nil, 0
-	for _, p := range puts {
-		if p.outcome == nil {
-			continue
-		}
-		if err := <-p.outcome; err != nil {
-			return err
-		}
-		b.sent.confirm(p.row)
+	if err := b.confirm(ctx, puts); err != nil {
+		return err
 	}
 	// All are checked first, since removing one hard link changes the version of the others.
 	var unchanged []*put
@@ -124,4 +118,22 @@ func (b *batch) finish(ctx context.Context) error {
 		return err
 	}
 	return b.sent.forget(ctx, removed)
+}
+
+// confirm waits until the puts are stored, even if the outbox is closing. A reload may have spread them over two units.
+func (b *batch) confirm(ctx context.Context, puts []*put) error {
+	var synced *queue.Unit
+	for _, p := range puts {
+		if p.unit == nil {
+			continue
+		}
+		if p.unit != synced {
+			if err := p.unit.Sync(context.WithoutCancel(ctx)); err != nil {
+				return err
+			}
+			synced = p.unit
+		}
+		b.sent.confirm(p.row)
+	}
+	return nil
 }

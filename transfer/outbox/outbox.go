@@ -35,8 +35,8 @@ const (
 )
 
 // PutFile puts one file message, and calls also inside its commit. It reads body to io.EOF first, and stores nothing
-// if that fails. It returns a refusal at once. Otherwise the channel gives the commit's outcome.
-type PutFile func(ctx context.Context, h *message.Header, body io.Reader, also func(*queue.Tx, *message.Header)) (<-chan error, error)
+// if that fails. It returns a refusal at once. Otherwise the put is confirmed by the next Sync of the unit that it returns.
+type PutFile func(ctx context.Context, h *message.Header, body io.Reader, also func(*queue.Tx, *message.Header)) (*queue.Unit, error)
 
 // Options says which folder an Outbox empties, and how.
 type Options struct {
