@@ -15,11 +15,11 @@ import (
 
 var pushRows = []row{
 	{
-		name: "push", once: true, sides: []side{pushToStar("postroad", 500), pushToStar("fifty", 50)},
+		name: "push", sides: []side{pushToStar("postroad", 500), pushToStar("hundred", 100)},
 		lines: []line{
 			{work: "A one-line `config push` to 500 spokes: until all are current", ours: "postroad.seconds", unit: " s", target: atMost(10)},
 			{work: "Its bytes on each link, both ways", ours: "postroad.kilobytes", unit: " KB", target: atMost(5)},
-			{"The hub's CPU time for it", "postroad.cpu", " s", "fifty.cpu", "50 spokes", atMost(10), ""},
+			{"The hub's CPU time for it", "postroad.cpu", " s", "hundred.cpu", "100 spokes", atMost(5), ""},
 		},
 	},
 }

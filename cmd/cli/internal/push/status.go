@@ -27,6 +27,8 @@ const (
 	// --wait asks at first after minPollPause, and then ever more seldom.
 	minPollPause = 20 * time.Millisecond
 	maxPollPause = 250 * time.Millisecond
+	// pollPausePerNode raises that maximum in a large network, where each answer has a row for every node.
+	pollPausePerNode = time.Millisecond
 	// maxListedNodes bounds the nodes that --wait names when it gives up.
 	maxListedNodes = 20
 )
@@ -94,8 +96,8 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 	w := &watcher{conn: p.conn, targets: d.targets}
 	defer w.close()
 	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
-	deadline := time.Now().Add(p.wait)
-	for pause := minPollPause; ; pause = min(2*pause, maxPollPause) {
+	deadline, longest := time.Now().Add(p.wait), max(maxPollPause, time.Duration(len(d.targets))*pollPausePerNode)
+	for pause := minPollPause; ; pause = min(2*pause, longest) {
 		behind, err := w.behind(ctx)
 		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
 		unreachable := errors.Is(err, client.ErrUnreachable)
@@ -104,7 +106,7 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 				d.network.ManagedFrom, moved)
 		}
 		if time.Now().Before(deadline) && (pending || unreachable) && ctx.Err() == nil {
-			wake.Sleep(ctx, pause)
+			wake.Sleep(ctx, min(pause, time.Until(deadline)))
 			continue
 		}
 		if errors.Is(err, fault.Login) {

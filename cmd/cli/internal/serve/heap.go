@@ -31,8 +31,8 @@ func paceCollector(ctx context.Context) {
 	tick, collected := time.NewTicker(time.Second), wake.New()
 	defer tick.Stop()
 	afterNextCollection(collected)
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}}
-	var atTick, atTickBefore uint64
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/scan/total:bytes"}}
+	var atTick, atTickBefore, scanned uint64
 	for {
 		select {
 		case <-ctx.Done():
@@ -40,12 +40,13 @@ func paceCollector(ctx context.Context) {
 		case <-collected:
 			afterNextCollection(collected)
 			metrics.Read(samples)
+			scanned = samples[2].Value.Uint64() // later, this would count garbage too
 		case <-tick.C:
 			metrics.Read(samples)
 			atTickBefore, atTick = atTick, samples[1].Value.Uint64()
 		}
 		allocated := samples[1].Value.Uint64() - atTickBefore
-		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64(), allocated))
+		debug.SetGCPercent(gcPercent(samples[0].Value.Uint64(), scanned, allocated))
 	}
 }
 
@@ -53,8 +54,10 @@ func afterNextCollection(collected wake.Signal) {
 	runtime.AddCleanup(new([32]byte), wake.Signal.Notify, collected) // a smaller object may share its memory with a live one
 }
 
-// gcPercent takes the bytes that were allocated in the last one to two seconds.
-func gcPercent(liveBytes, allocated uint64) int {
-	garbage := min(max(allocated/4, minGarbageBytes), maxGarbageBytes)
+// gcPercent takes the bytes that the last collection had to scan, and those allocated in the last one to two seconds.
+// It allows at least as much garbage as was scanned. Otherwise a hub with ten times the spokes would collect ten times
+// as often, and take ten times as long for it.
+func gcPercent(liveBytes, scanned, allocated uint64) int {
+	garbage := max(min(allocated/4, maxGarbageBytes), minGarbageBytes, scanned)
 	return int(max(100*garbage/max(liveBytes, minHeapBytes), minGCPercent))
 }
