@@ -3,6 +3,7 @@ package psbroker
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -26,7 +27,10 @@ import (
 	"github.com/postroad-mq/postroad/queue"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m, goleak.IgnoreCurrent()) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // these tests mostly wait
+	goleak.VerifyTestMain(m, goleak.IgnoreCurrent())
+}
 
 const patience = 30 * time.Second
 

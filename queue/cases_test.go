@@ -46,6 +46,7 @@ func TestClockStepKeepsLengths(t *testing.T) {
 }
 
 func TestTimersFireUnprompted(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, func(r *rig) { r.policy.RetryDelay, r.policy.AckTimeout = 20*time.Millisecond, 200*time.Millisecond })
 	c := r.consume(orders, everything)
 	c.Grant(2)

@@ -53,6 +53,7 @@ type model struct {
 }
 
 func TestQueueAgainstModel(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			m := &model{rand: rand.New(rand.NewPCG(seed, 0)), rig: newRig(t, func(r *rig) {

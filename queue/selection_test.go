@@ -17,6 +17,7 @@ func (r *rig) loads() (n int) {
 }
 
 func TestOrderedQueueSurvivesMassRetry(t *testing.T) {
+	t.Parallel()
 	const n = maxBusyKeys + 1000
 	r := newRig(t, ordered)
 	r.pour(n, 0, func(i int) message.Header { return message.Header{Key: fmt.Sprint(i)} })

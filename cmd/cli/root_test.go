@@ -46,14 +46,16 @@ func TestManualHasEveryCommandAndFlag(t *testing.T) {
 		rig.Must(t, err)
 		manual.Write(text)
 	}
+	checked := map[string]bool{} // most commands share most flags
 	eachCommand(newRoot(&terminal.Terminal{}), func(name string, flags []string) {
 		if !regexp.MustCompile("(`|postroad )" + name + `\b`).MatchString(manual.String()) {
 			t.Errorf("docs/ does not show `%s`", name)
 		}
 		for _, flag := range flags {
-			if !regexp.MustCompile("[ `](" + strings.Replace(flag, ", ", "|", 1) + `)\b`).MatchString(manual.String()) {
+			if !checked[flag] && !regexp.MustCompile("[ `]("+strings.Replace(flag, ", ", "|", 1)+`)\b`).MatchString(manual.String()) {
 				t.Errorf("docs/ does not show `%s %s`", name, flag)
 			}
+			checked[flag] = true
 		}
 	})
 }

@@ -98,6 +98,13 @@ func TestADistantShopIsOperated(t *testing.T) {
 	d.run("far", "pub", "takings.today", "3")
 	d.Use("nav a", "Topics")
 	d.See("td", "takings.today")
+}
+
+func TestADistantShopIsLookedInto(t *testing.T) {
+	d := startDesk(t)
+	d.run("far", "pub", "takings.today", "3")
+	d.visit("#/topics?at=far")
+	d.See("td", "takings.today")
 	d.Fill(".search input", "coffee")
 	d.See(".view:not([aria-busy]) .empty", "No topics")
 	d.Use("nav a", "Trace")

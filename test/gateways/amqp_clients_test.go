@@ -90,7 +90,8 @@ func oblige(hq, shop door, request string) (answer string) {
 
 func TestQpidJMSAndSpring(t *testing.T) {
 	lib := filepath.Join(clientExamples, "java/target/lib")
-	rig.Needs(t, "a JDK, and mvn package in examples/clients/java", "test", "-f", filepath.Join(lib, "postroad-clients-1.jar"))
+	rig.Needs(t, "mvn package in examples/clients/java", "test", "-f", filepath.Join(lib, "postroad-clients-1.jar"))
+	rig.Needs(t, "a JDK", "javac", "-version")
 	lines := converse(t, "", "java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8",
 		"-cp", filepath.Join(lib, "*"), "testdata/JmsChecks.java")
 	rig.SameLines(t, lines, []string{"héllo from JMS", "héllo from Spring"})

@@ -1,7 +1,9 @@
 package rig
 
 import (
+	"archive/zip"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -21,19 +23,23 @@ func HasEarlierRelease() bool {
 
 // BuildEarlierRelease builds the last release below dir, and returns its binary.
 func BuildEarlierRelease(dir string) (string, error) {
-	source, archive := filepath.Join(dir, "earlier"), filepath.Join(dir, "earlier.tar")
+	source, archive := filepath.Join(dir, "earlier"), filepath.Join(dir, "earlier.zip")
 	root, err := output("", "git", "rev-parse", "--show-toplevel")
 	if err != nil {
 		return "", err
 	}
-	if _, err := output(strings.TrimSpace(root), "git", "archive", "--prefix=earlier/", "-o", archive, earlierCommit); err != nil {
+	if _, err := output(strings.TrimSpace(root), "git", "archive", "-0", "-o", archive, earlierCommit); err != nil {
 		return "", err
 	}
-	if _, err := output(dir, "tar", "-xf", archive); err != nil {
+	files, err := zip.OpenReader(archive)
+	if err != nil {
 		return "", err
 	}
-	_, err = output(source, "go", "build", "-trimpath", "-buildvcs=false", "-o", "postroad", "./cmd/postroad")
-	return filepath.Join(source, "postroad"), err
+	defer files.Close()
+	if err := os.CopyFS(source, files); err != nil {
+		return "", err
+	}
+	return build(source, source, "-trimpath")
 }
 
 // EarlierRelease returns the binary of the last release, built from the repository's history. Set it as a node's Binary.

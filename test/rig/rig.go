@@ -29,12 +29,12 @@ var buildDir string
 // Main builds the binary, runs the tests and exits. Call it from TestMain. POSTROAD_BINARY names one to use instead.
 func Main(m *testing.M) {
 	// These tests mostly wait, so more of them run at once than there are cores. A -parallel flag still wins.
-	_ = flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))) // package testing has defined it
+	_ = flag.Set("test.parallel", strconv.Itoa(max(8, runtime.GOMAXPROCS(0)))) // package testing has defined it
 	var err error
 	buildDir, err = os.MkdirTemp("", "postroad-test")
 	Binary = os.Getenv("POSTROAD_BINARY")
 	if err == nil && Binary == "" {
-		Binary, err = build(buildDir)
+		Binary, err = build(".", buildDir)
 	}
 	code := 1
 	if err != nil {
@@ -46,11 +46,12 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-// build builds the binary into dir, with any further flags for `go build`.
-func build(dir string, flags ...string) (string, error) {
+// build builds the binary of the module around source into dir, with any further build flags. Unlike `go build`,
+// `go run` caches what it has linked, which spares each package of tests some seconds.
+func build(source, dir string, flags ...string) (string, error) {
 	binary := filepath.Join(dir, "postroad")
-	args := append(append([]string{"build", "-o", binary}, flags...), "github.com/postroad-mq/postroad/cmd/postroad")
-	_, err := output("", "go", args...)
+	args := slices.Concat([]string{"run", "-exec", "cp"}, flags, []string{"github.com/postroad-mq/postroad/cmd/postroad", binary})
+	_, err := output(source, "go", args...)
 	return binary, err
 }
 
@@ -73,7 +74,7 @@ func BuildEdited(t testing.TB, file string, edits ...string) (binary string) {
 	text, err := json.Marshal(struct{ Replace map[string]string }{map[string]string{original: edited}})
 	Must(t, err)
 	Must(t, os.WriteFile(overlay, text, 0o600))
-	binary, err = build(dir, "-overlay", overlay)
+	binary, err = build(".", dir, "-overlay", overlay)
 	Must(t, err)
 	return binary
 }
