@@ -2,8 +2,11 @@
 package push
 
 import (
+	"bufio"
 	"fmt"
 	"math/rand/v2"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -61,4 +64,27 @@ func interruptPushes(d *desk, strike func()) {
 	if !hasQueue(shop, "q7") {
 		t.Error("the shop has lost a revision that it had confirmed")
 	}
+}
+
+func TestWaitEndsThoughTheManagingNodeHangs(t *testing.T) {
+	d := newDesk(t, twoShops, "hq")
+	hq := d.Node("hq")
+	defer hq.Signal(syscall.SIGCONT)
+	rig.Until(t, func() error { // on a stalled machine, the wait may be over before the node hangs
+		hq.Signal(syscall.SIGCONT)
+		push := d.Command(append([]string{"config", "push", "--yes", "--wait", "1s", "-s", hq.Client}, d.login...)...)
+		notes, err := push.StderrPipe()
+		rig.Must(t, err)
+		rig.Must(t, push.Start())
+		last := ""
+		for lines := bufio.NewScanner(notes); lines.Scan(); {
+			if last = lines.Text(); strings.HasPrefix(last, "Waiting") {
+				hq.Signal(syscall.SIGSTOP)
+			}
+		}
+		if err := push.Wait(); push.ProcessState.ExitCode() != 3 || !strings.Contains(last, "hq has stopped answering") {
+			return fmt.Errorf("%w: %s", err, last)
+		}
+		return nil
+	})
 }

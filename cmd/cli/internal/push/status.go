@@ -29,6 +29,8 @@ const (
 	maxPollPause = 250 * time.Millisecond
 	// pollPausePerNode raises that maximum in a large network, where each answer has a row for every node.
 	pollPausePerNode = time.Millisecond
+	// lastAnswerTime is how long past the end of --wait the managing node may take to answer.
+	lastAnswerTime = 5 * time.Second
 	// maxListedNodes bounds the nodes that --wait names when it gives up.
 	maxListedNodes = 20
 )
@@ -97,8 +99,14 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 	defer w.close()
 	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
 	deadline, longest := time.Now().Add(p.wait), max(maxPollPause, time.Duration(len(d.targets))*pollPausePerNode)
+	ctx, cancel := context.WithDeadline(ctx, deadline.Add(lastAnswerTime))
+	defer cancel()
 	for pause := minPollPause; ; pause = min(2*pause, longest) {
 		behind, err := w.behind(ctx)
+		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			return exit.Errorf(exit.Unreachable, "the revision is on its way, but %s has stopped answering; go on with `postroad config status`",
+				d.network.ManagedFrom)
+		}
 		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
 		unreachable := errors.Is(err, client.ErrUnreachable)
 		if moved := d.newClientAddress(); unreachable && moved != "" {
