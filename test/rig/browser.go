@@ -168,11 +168,23 @@ func (b *Browser) See(selector, text string) {
 	b.await(selector, text, "")
 }
 
+// aim focuses the element e, and swallows the next key if the page has moved the focus away by then.
+const aim = `e.focus(); window.strayed = false; addEventListener("keydown", key => {
+	window.strayed = key.target !== e;
+	if (strayed) { key.preventDefault(); key.stopPropagation() }
+}, {capture: true, once: true})`
+
 // Use moves the focus to such an element and presses Enter, so it works only on what a keyboard can reach.
 func (b *Browser) Use(selector, text string) {
 	b.t.Helper()
-	b.await(selector, text, "e.focus()")
-	b.Press("Enter")
+	Until(b.t, func() error {
+		b.await(selector, text, aim)
+		b.Press("Enter")
+		if b.Eval("window.strayed") == "true" {
+			return fmt.Errorf("the %s that holds %q does not keep the focus", selector, text)
+		}
+		return nil
+	})
 }
 
 // Fill types text into a field, in place of what it holds.

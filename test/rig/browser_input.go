@@ -2,6 +2,7 @@ package rig
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 )
@@ -34,6 +35,10 @@ func (b *Browser) Download(selector, text, name string) (content []byte) {
 	b.call("Page.setDownloadBehavior", `{"behavior": "allow", "downloadPath": %s}`, quote(dir))
 	b.Use(selector, text)
 	Until(b.t, func() (err error) {
+		// The name appears as an empty file, before the download is renamed to it.
+		if files, _ := os.ReadDir(dir); len(files) != 1 || files[0].Name() != name {
+			return fmt.Errorf("the downloads are %v", files)
+		}
 		content, err = os.ReadFile(filepath.Join(dir, name))
 		return err
 	})

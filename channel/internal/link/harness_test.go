@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/binary"
-	"flag"
 	"net"
 	"sync/atomic"
 	"testing"
@@ -21,10 +20,7 @@ import (
 // patience bounds every wait for something that should happen.
 const patience = 30 * time.Second
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // these tests mostly wait
-	goleak.VerifyTestMain(m)
-}
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func must[T any](v T, err error) T {
 	if err != nil {
