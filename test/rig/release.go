@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -23,7 +22,11 @@ func HasEarlierRelease() bool {
 
 // BuildEarlierRelease builds the last release below dir, and returns its binary.
 func BuildEarlierRelease(dir string) (string, error) {
-	source, archive := filepath.Join(dir, "earlier"), filepath.Join(dir, "earlier.zip")
+	source, err := os.MkdirTemp(dir, "earlier")
+	if err != nil {
+		return "", err
+	}
+	archive := source + ".zip"
 	root, err := output("", "git", "rev-parse", "--show-toplevel")
 	if err != nil {
 		return "", err
