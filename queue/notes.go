@@ -100,7 +100,7 @@ func (n *notes) sweep() {
 		keys, removed := n.table.keys(n.prefix, n.sweptTo, notesPerPage), 0
 		for _, key := range keys {
 			if _, ended := n.read(key); ended {
-				n.table.Discard(key)
+				n.table.Delete(key)
 				removed++
 			}
 		}

@@ -132,7 +132,7 @@ func (s *segment) remove() {
 	}
 	s.setTimer(0)
 	for _, t := range s.terms {
-		a.Discard(key(termPrefix, uint64(t), l.id, s.end()-1))
+		a.Delete(key(termPrefix, uint64(t), l.id, s.end()-1))
 	}
 	l.unit().cache.remove(s)
 }

@@ -135,8 +135,7 @@ func (s *Store) Set(key string, value []byte) {
 	s.record(key, value)
 }
 
-func (s *Store) Delete(key string)  { s.record(key, nil) }
-func (s *Store) Discard(key string) { s.record(key, nil) }
+func (s *Store) Delete(key string) { s.record(key, nil) }
 
 // Freed says that the open batch deletes values of so many bytes, which tells the store when to reclaim space.
 func (s *Store) Freed(bytes int) { s.open.freed += int64(bytes) }

@@ -105,7 +105,7 @@ func TestReadsSeeEveryStageOfABatch(t *testing.T) {
 	s.Set("kc", valueOf("kc", 100))
 	s.holds(100, "-++", "ka", "kb", "kc")
 	s.Seal()
-	s.Discard("kb")
+	s.Delete("kb")
 	s.holds(100, "--+", "ka", "kb", "kc")
 	must(t, s.Commit())
 	s.Settle()

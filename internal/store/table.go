@@ -13,8 +13,6 @@ type Table interface {
 	Get(key string) ([]byte, error)
 	Set(key string, value []byte)
 	Delete(key string)
-	// Discard deletes a key whose survival after a crash would do no harm. It may be synced after its commit.
-	Discard(key string)
 	// Scan visits the keys with the prefix, in order, starting at from, until visit returns false.
 	// It may miss keys that are not committed yet. visit must not use the table.
 	Scan(prefix, from string, visit func(key string) bool)
@@ -40,7 +38,6 @@ func (m *Memory) Get(key string) ([]byte, error) {
 
 func (m *Memory) Set(key string, value []byte) { m.tree.ReplaceOrInsert(pair{key, value}) }
 func (m *Memory) Delete(key string)            { m.tree.Delete(pair{key: key}) }
-func (m *Memory) Discard(key string)           { m.Delete(key) }
 
 func (m *Memory) Scan(prefix, from string, visit func(key string) bool) {
 	m.ascend(prefix, from, func(p pair) bool { return visit(p.key) })
