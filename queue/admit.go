@@ -87,8 +87,8 @@ func (q *Queue) checkRoom(load Load, step Step) *fault.Error {
 		return fault.New(fault.Full, "%s is full (%d of %d messages)", q, held.Messages, p.MaxMessages).
 			WithRemedy("consume some or raise max_messages")
 	case p.MaxBytes > 0 && held.Bytes+load.Bytes > p.MaxBytes:
-		return fault.New(fault.Full, "%s is full (%s of %s)",
-			q, names.FormatSize(held.Bytes), names.FormatSize(p.MaxBytes)).
+		return fault.New(fault.Full, "%s is full (%s of %s), so %s more does not fit",
+			q, names.FormatSize(held.Bytes), names.FormatSize(p.MaxBytes), names.FormatSize(load.Bytes)).
 			WithRemedy("consume some or raise max_bytes")
 	case !u.quota.fitsMemory(load.Memory, q.held.Memory, step):
 		return fault.New(fault.Full, "%s has its share of the %s for transient messages", q, names.FormatSize(maxMemory)).
