@@ -54,7 +54,10 @@ func (p *putter) run(ctx context.Context) error {
 	}()
 	finishing, cancel := command.WithGrace(ctx)
 	defer cancel()
-	err := p.confirm(finishing, inFlight, stop)
+	confirmed, err := p.confirm(finishing, inFlight, stop)
+	if err == nil && sendErr != nil && confirmed > 0 {
+		return fmt.Errorf("%w (%d confirmed before it)", sendErr, confirmed)
+	}
 	return cmp.Or(err, sendErr)
 }
 
@@ -122,7 +125,8 @@ func (p *putter) send(ctx context.Context, m client.Message, s sentPut, inFlight
 }
 
 // confirm prints every id that is confirmed. At the first failure it stops the input, and waits for what is under way.
-func (p *putter) confirm(ctx context.Context, inFlight <-chan sentPut, stop func()) error {
+// It returns how many were confirmed before any failure.
+func (p *putter) confirm(ctx context.Context, inFlight <-chan sentPut, stop func()) (int, error) {
 	out := bufio.NewWriterSize(p.tty.Stdout, 64<<10)
 	var first error
 	var before, after, unknown int
@@ -156,16 +160,16 @@ func (p *putter) confirm(ctx context.Context, inFlight <-chan sentPut, stop func
 		}
 	}
 	if err := out.Flush(); err != nil && first == nil {
-		return fmt.Errorf("every message is stored, but their ids cannot be printed: %w", err)
+		return before, fmt.Errorf("every message is stored, but their ids cannot be printed: %w", err)
 	}
 	if first == nil || p.isSingle() || p.group {
-		return first
+		return before, first
 	}
 	tally := fmt.Sprintf("%d confirmed before it, %d after it", before, after)
 	if unknown > 0 {
-		return exit.Errorf(exit.Unknown, "%w (%s, %d in doubt)", first, tally, unknown)
+		return before, exit.Errorf(exit.Unknown, "%w (%s, %d in doubt)", first, tally, unknown)
 	}
-	return fmt.Errorf("%w (%s)", first, tally)
+	return before, fmt.Errorf("%w (%s)", first, tally)
 }
 
 func (p *putter) printIDs(out *bufio.Writer, s sentPut) {

@@ -21,7 +21,7 @@ type source struct {
 	inFolder   bool
 }
 
-// listFiles expands folders, before anything is sentPut, so that a mistyped path sends nothing.
+// listFiles expands folders, before anything is sent, so that a mistyped path sends nothing.
 func listFiles(tty *terminal.Terminal, paths []string) (files []source, err error) {
 	for _, named := range paths {
 		info, err := os.Stat(named)
