@@ -21,6 +21,7 @@ func (p *parser) checkReplicas(n *plan.Network, node *plan.Node) {
 	for i, r := range node.Replicas {
 		p.checkCase(seen, "replica", r.Name, p.at(r))
 		p.checkReplicaListeners(n, node, r)
+		p.checkReplicaCanLead(node, r)
 		for _, other := range node.Replicas[:i] {
 			p.checkSharedMachine(other, r)
 		}
@@ -39,10 +40,19 @@ func (p *parser) checkReplicas(n *plan.Network, node *plan.Node) {
 	}
 }
 
-func (p *parser) checkReplicaListeners(n *plan.Network, node *plan.Node, r *plan.Replica) {
-	if r.Listen == "" && node.Listen != "" {
-		p.fail(p.at(r), "replica %s has no `listen`, so peers could not reach it when it leads; give it one", r.Name)
+// checkReplicaCanLead refuses a replica that lacks a listener of another. Only the leader serves, so whenever
+// this one led, that listener would be dead at every replica.
+func (p *parser) checkReplicaCanLead(node *plan.Node, r *plan.Replica) {
+	for i, address := range r.Listeners() {
+		other := slices.IndexFunc(node.Replicas, func(other *plan.Replica) bool { return *other.Listeners()[i] != "" })
+		if *address == "" && other >= 0 {
+			p.fail(p.at(r), "replica %s has no `%s`, so that of replica %s would not work while %[1]s leads; give each replica one",
+				r.Name, plan.ListenerKeys[i], node.Replicas[other].Name)
+		}
 	}
+}
+
+func (p *parser) checkReplicaListeners(n *plan.Network, node *plan.Node, r *plan.Replica) {
 	secured := node.Insecure || len(n.Users) > 0 && (node.TLS != nil || p.refused[&node.TLS])
 	all := r.Listeners()
 	for i, address := range all {
