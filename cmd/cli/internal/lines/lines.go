@@ -127,6 +127,10 @@ func (l *Reader) readRow() ([]byte, error) {
 		}
 		l.long = append(l.long, c)
 	}
+	if quoted && l.Number > start {
+		return nil, fmt.Errorf("line %d opens a quotation mark that is not closed within %s, the node's limit on a message; "+
+			"close it, double it, or raise max_message_size", start, names.FormatSize(l.limit))
+	}
 	return nil, TooLarge(fmt.Sprintf("the row at line %d", start), l.limit)
 }
 

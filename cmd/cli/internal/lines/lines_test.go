@@ -69,8 +69,11 @@ func TestRows(t *testing.T) {
 	if got, err := readAll(text, 100, (*Reader).NextRow); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if _, err := readAll("a\nb,\"c\nd\n", 100, (*Reader).NextRow); err == nil || !strings.Contains(err.Error(), "line 2 opens") {
-		t.Errorf("an open quotation mark: %v", err)
+	for _, rowsAfter := range []int{1, 100} { // within the limit, and past it
+		_, err := readAll("a\nb,\"c\n"+strings.Repeat("d\n", rowsAfter), 100, (*Reader).NextRow)
+		if err == nil || !strings.Contains(err.Error(), "line 2 opens") {
+			t.Errorf("an open quotation mark before %d rows: %v", rowsAfter, err)
+		}
 	}
 }
 

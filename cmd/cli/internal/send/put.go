@@ -4,6 +4,7 @@ package send
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,8 +17,7 @@ import (
 
 // putOptions are the options of put and pub, beside the header.
 type putOptions struct {
-	bodies, files                        []string
-	csv                                  string
+	bodies, files, csvs                  []string
 	lines, group, quiet, follow, prepare bool
 	every                                time.Duration
 }
@@ -50,7 +50,7 @@ func withPutFlags(tty *terminal.Terminal, cmd *cobra.Command, address func(*clie
 	flags.SortFlags = false
 	flags.BoolVar(&o.lines, "lines", false, "each line of standard input is a message")
 	flags.StringArrayVar(&o.files, "file", nil, "send the file at `PATH`, or every file below a folder (repeatable)")
-	flags.StringVar(&o.csv, "csv", "", "each row of `FILE` is a message (-: standard input)")
+	flags.StringArrayVar(&o.csvs, "csv", nil, "each row of `FILE` is a message (repeatable; -: standard input)")
 	command.DurationFlag(cmd, &o.every, "every", "send one message each interval")
 	flags.BoolVar(&o.group, "group", false, "send everything as one all-or-nothing group")
 	flags.BoolVar(&o.follow, "follow", false, "stay until the next node has everything")
@@ -67,7 +67,7 @@ func withPutFlags(tty *terminal.Terminal, cmd *cobra.Command, address func(*clie
 			return err
 		}
 		address(&base, args[0])
-		o.bodies = args[1:]
+		o.bodies, o.csvs = args[1:], slices.DeleteFunc(o.csvs, func(path string) bool { return path == "" })
 		if err := o.check(&base); err != nil {
 			return err
 		}
@@ -91,6 +91,10 @@ func put(ctx context.Context, tty *terminal.Terminal, conn *command.Connection, 
 	if err != nil {
 		return err
 	}
+	if err := findCSVs(o.csvs); err != nil {
+		return err
+	}
+	o.noteFilesAsBodies(tty)
 	c, err := conn.Dial(ctx)
 	if err != nil {
 		return err

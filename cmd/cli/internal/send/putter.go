@@ -77,7 +77,7 @@ func (p *putter) sendEach(ctx context.Context, inFlight chan<- sentPut) error {
 		if m.ID != "" && !single {
 			m.ID = message.MemberID(m.ID, number)
 		}
-		return p.send(ctx, m, sentPut{number: number, line: it.line, file: it.file.path}, inFlight)
+		return p.send(ctx, m, sentPut{number: number, line: it.line, file: cmp.Or(it.file.path, it.csv)}, inFlight)
 	})
 }
 
@@ -89,7 +89,7 @@ func (p *putter) sendGroup(ctx context.Context, inFlight chan<- sentPut) error {
 		return cmp.Or(ctx.Err(), m.Group.Add(client.Message{Body: it.body, File: it.file.path, FileName: it.file.name}))
 	})
 	if err != nil {
-		return err
+		return fmt.Errorf("%w (none of the group was sent)", err)
 	} else if m.Group.Len() == 0 {
 		return errors.New("the input is empty, and a group needs at least one message")
 	}
@@ -198,7 +198,7 @@ func (p *putter) locate(s sentPut, err error) error {
 	case p.isSingle() || p.group:
 		return err
 	case s.line > 0:
-		return fmt.Errorf("line %d: %w", s.line, err)
+		return p.inCSV(s.file, fmt.Errorf("line %d: %w", s.line, err))
 	case s.file != "":
 		return fmt.Errorf("%s: %w", s.file, err)
 	}

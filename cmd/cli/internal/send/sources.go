@@ -71,16 +71,40 @@ func appendFolder(tty *terminal.Terminal, files []source, dir, prefix string) ([
 	return files, nil
 }
 
+// findCSVs is called before anything is sent, so that a mistyped path sends nothing.
+func findCSVs(paths []string) error {
+	for _, named := range paths {
+		if _, err := os.Stat(named); err != nil && named != "-" {
+			return fmt.Errorf("--csv: %w", err)
+		}
+	}
+	return nil
+}
+
+// noteFilesAsBodies warns of `--file *.pdf`, where the shell gives the option only the first file.
+func (o *putOptions) noteFilesAsBodies(tty *terminal.Terminal) {
+	if len(o.files)+len(o.csvs) == 0 {
+		return
+	}
+	for _, body := range o.bodies {
+		if _, err := os.Stat(body); err == nil {
+			tty.Notef("%s is sent as text, and not read; to send what it holds, put --file or --csv before each path", body)
+			return
+		}
+	}
+}
+
 // An item is one message of the input. Its body is valid until the next.
 type item struct {
 	body []byte
 	file source
-	line int // where it ends in the input, if it is a line or a row
+	line int    // where it ends in the input, if it is a line or a row
+	csv  string // the file of a row
 }
 
 // isSingle reports whether the command line alone shows that there is one message.
 func (p *putter) isSingle() bool {
-	return !p.lines && p.csv == "" && len(p.bodies)+len(p.sources) <= 1 && (len(p.sources) == 0 || !p.sources[0].inFolder)
+	return !p.lines && len(p.csvs) == 0 && len(p.bodies)+len(p.sources) <= 1 && (len(p.sources) == 0 || !p.sources[0].inFolder)
 }
 
 // eachItem passes the input to put: arguments, then files, then lines or rows.
@@ -100,18 +124,12 @@ func (p *putter) eachItem(ctx context.Context, put func(item) error) error {
 	case p.lines:
 		input := lines.NewReader(p.tty.Input(ctx), limit)
 		return eachLine(input, input.Next, put)
-	case p.csv == "-":
-		input := lines.NewReader(p.tty.Input(ctx), limit)
-		return eachLine(input, input.NextRow, put)
-	case p.csv != "":
-		file, err := os.Open(p.csv)
-		if err != nil {
-			return fmt.Errorf("--csv: %w", err)
+	case len(p.bodies)+len(p.sources)+len(p.csvs) > 0:
+		for _, path := range p.csvs {
+			if err := p.eachRow(ctx, path, put); err != nil {
+				return err
+			}
 		}
-		defer file.Close()
-		input := lines.NewReader(terminal.Interruptible(ctx, file), limit)
-		return eachLine(input, input.NextRow, put)
-	case len(p.bodies)+len(p.sources) > 0:
 		return nil
 	}
 	body, err := ReadBody(ctx, p.tty, limit)
@@ -119,6 +137,37 @@ func (p *putter) eachItem(ctx context.Context, put func(item) error) error {
 		return err
 	}
 	return put(item{body: body})
+}
+
+func (p *putter) eachRow(ctx context.Context, path string, put func(item) error) error {
+	var text io.Reader
+	if path == "-" {
+		text = p.tty.Input(ctx)
+	} else {
+		file, err := os.Open(path)
+		if err != nil {
+			return fmt.Errorf("--csv: %w", err)
+		}
+		defer file.Close()
+		text = terminal.Interruptible(ctx, file)
+	}
+	input := lines.NewReader(text, p.client.MaxMessageSize())
+	next := func() ([]byte, error) {
+		row, err := input.NextRow()
+		return row, p.inCSV(path, err)
+	}
+	return eachLine(input, next, func(it item) error {
+		it.csv = path
+		return put(it)
+	})
+}
+
+// inCSV names the file of an error, where there are several.
+func (p *putter) inCSV(path string, err error) error {
+	if err == nil || len(p.csvs) < 2 {
+		return err
+	}
+	return fmt.Errorf("%s: %w", path, err)
 }
 
 func eachLine(input *lines.Reader, next func() ([]byte, error), put func(item) error) error {
