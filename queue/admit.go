@@ -71,38 +71,54 @@ func (q *Queue) checkRoom(load Load, step Step) *fault.Error {
 	switch {
 	case p.MaxMessages > 0 && load.Messages > p.MaxMessages:
 		return fault.New(fault.TooLarge, "%d messages can never fit %s, which holds at most %d",
-			load.Messages, q, p.MaxMessages).WithRemedy("send fewer at once or raise max_messages")
+			load.Messages, q, p.MaxMessages).WithRemedy("send fewer at once or raise %s", q.setting("max_messages"))
 	case p.MaxBytes > 0 && load.Bytes > p.MaxBytes:
 		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s",
-			names.FormatSize(load.Bytes), q, names.FormatSize(p.MaxBytes)).
-			WithRemedy("send less or raise max_bytes")
+			names.FormatOver(load.Bytes, p.MaxBytes), q, names.FormatSize(p.MaxBytes)).
+			WithRemedy("send less or raise %s", q.setting("max_bytes"))
 	case maxDisk > 0 && load.Disk > step.of(maxDisk):
 		return fault.New(fault.TooLarge, "%s can never fit unit %s at %s, whose quota is %s",
-			names.FormatSize(load.Disk), u.opts.Name, u.opts.Node, names.FormatSize(maxDisk)).
+			names.FormatOver(load.Disk, maxDisk), u.opts.Name, u.opts.Node, names.FormatSize(maxDisk)).
 			WithRemedy("raise its max_bytes")
 	case load.Memory > step.of(maxMemory):
 		return fault.New(fault.TooLarge, "the message can never fit the %s that %s keeps for transient messages",
 			names.FormatSize(maxMemory), u.opts.Node).WithRemedy("raise max_transient_bytes")
 	case p.MaxMessages > 0 && held.Messages+load.Messages > p.MaxMessages:
 		return fault.New(fault.Full, "%s is full (%d of %d messages)", q, held.Messages, p.MaxMessages).
-			WithRemedy("consume some or raise max_messages")
+			WithRemedy("%s or raise %s", q.howToDrain(), q.setting("max_messages"))
 	case p.MaxBytes > 0 && held.Bytes+load.Bytes > p.MaxBytes:
-		return fault.New(fault.Full, "%s is full (%s of %s), so %s more does not fit",
+		return fault.New(fault.Full, "%s is full (%s of %s), with no room for another %s",
 			q, names.FormatSize(held.Bytes), names.FormatSize(p.MaxBytes), names.FormatSize(load.Bytes)).
-			WithRemedy("consume some or raise max_bytes")
+			WithRemedy("%s or raise %s", q.howToDrain(), q.setting("max_bytes"))
 	case !u.quota.fitsMemory(load.Memory, q.held.Memory, step):
 		return fault.New(fault.Full, "%s has its share of the %s for transient messages", q, names.FormatSize(maxMemory)).
-			WithRemedy("consume some or raise max_transient_bytes")
+			WithRemedy("%s or raise max_transient_bytes", q.howToDrain())
 	case !u.quota.fitsDisk(load.Disk, share, step):
-		size, remedy := u.quota.size(), "consume some or free disk space"
+		size, remedy := u.quota.size(), "free disk space"
 		if size > 0 && size == maxDisk {
-			remedy = "consume some or raise the unit's max_bytes"
+			remedy = "raise the unit's max_bytes"
 		}
 		return fault.New(fault.Full, "%s has no room: unit %s is too full (%s of %s, of which this queue holds %s)",
 			q, u.opts.Name, names.FormatSize(u.quota.used()), names.FormatSize(size), names.FormatSize(share)).
-			WithRemedy("%s", remedy)
+			WithRemedy("%s or %s", q.howToDrain(), remedy)
 	}
 	return nil
+}
+
+// howToDrain is the first half of the remedy for a full queue.
+func (q *Queue) howToDrain() string {
+	if q.name.Kind == Send {
+		return "wait for the next node to take some"
+	}
+	return "consume some"
+}
+
+// setting says where the network file has one of q's limits.
+func (q *Queue) setting(key string) string {
+	if q.name.Kind == Send {
+		return key + " in the send_queues of " + q.unit.opts.Node
+	}
+	return key
 }
 
 // A Reservation holds room for a message whose body is still on its way.

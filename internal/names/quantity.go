@@ -137,6 +137,14 @@ func FormatSize(bytes int64) string {
 	return scaled(float64(bytes), 1024, "B", "KiB", "MiB", "GiB", "TiB", "PiB")
 }
 
+// FormatOver writes a size that is over a limit. Where the two would look the same, it gives the exact bytes.
+func FormatOver(bytes, limit int64) string {
+	if text := FormatSize(bytes); text != FormatSize(limit) {
+		return text
+	}
+	return fmt.Sprintf("%dB", bytes)
+}
+
 // FormatBandwidth writes bytes a second in bits: 10Mbit.
 func FormatBandwidth(bytesPerSecond int64) string {
 	return scaled(float64(bytesPerSecond)*8, 1000, "bit", "kbit", "Mbit", "Gbit", "Tbit")

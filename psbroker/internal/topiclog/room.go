@@ -18,7 +18,7 @@ const (
 func (r *retention) checkSize(h *message.Header) error {
 	if limit := r.entry.Load().MaxBytes; limit > 0 && h.Size > limit {
 		return fault.New(fault.TooLarge, "%s can never fit %s, which holds at most %s",
-			names.FormatSize(h.Size), r.queue, names.FormatSize(limit)).
+			names.FormatOver(h.Size, limit), r.queue, names.FormatSize(limit)).
 			WithRemedy("send less or raise max_bytes of the topics entry")
 	}
 	return nil
