@@ -153,6 +153,26 @@ func TestReplaceNamesEveryCertificateOfTheOldKey(t *testing.T) {
 	must(hq.Verify([]*x509.Certificate{third.Certificate()}, time.Now()))
 }
 
+func TestARememberedSignatureExcusesNothingElse(t *testing.T) {
+	n := issued(t, 0)
+	hq, cert, now := must(Load(n, "hq")), must(Load(n, shop)).Certificate(), time.Now()
+	verify := func(by *Identity, cert *x509.Certificate, now time.Time) error {
+		_, err := by.Verify([]*x509.Certificate{cert}, now)
+		return err
+	}
+	if err := verify(hq, cert, now); err != nil {
+		t.Fatal(err)
+	}
+	wantError(t, verify(hq, cert, cert.NotAfter.Add(time.Second)), ErrExpired)
+	wantError(t, verify(must(Load(networkIn(filepath.Dir(n.File), Serial(cert)), "hq")), cert, now), ErrRevoked)
+	wantError(t, verify(must(Load(issued(t, 0), "hq")), cert, now), ErrForeign)
+	altered := slices.Clone(cert.Raw)
+	altered[len(altered)-1] ^= 1 // in the signature
+	for range 2 {
+		wantError(t, verify(hq, must(x509.ParseCertificate(altered)), now), ErrForeign)
+	}
+}
+
 func TestClientsVerifyANodeByHost(t *testing.T) {
 	n := issued(t, 0)
 	roots := x509.NewCertPool()

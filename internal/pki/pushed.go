@@ -70,16 +70,6 @@ func LoadPublic(network *plan.Network) (*Public, error) {
 	return public, nil
 }
 
-// Issuer returns the authority that has signed cert, or nil.
-func Issuer(authorities []*x509.Certificate, cert *x509.Certificate) *x509.Certificate {
-	for _, ca := range authorities {
-		if cert.CheckSignatureFrom(ca) == nil {
-			return ca
-		}
-	}
-	return nil
-}
-
 // ParseAll reads certificates in DER.
 func ParseAll(ders [][]byte) ([]*x509.Certificate, error) {
 	return x509.ParseCertificates(slices.Concat(ders...))

@@ -32,14 +32,14 @@ func loadTrust(network *plan.Network, dir string) (trust, error) {
 
 // verify needs no chain building, because the CA signs nodes directly.
 func (t trust) verify(cert *x509.Certificate, now time.Time) error {
-	i := slices.IndexFunc(t.authorities, func(ca *x509.Certificate) bool { return cert.CheckSignatureFrom(ca) == nil })
-	if i < 0 || cert.IsCA {
+	ca := Issuer(t.authorities, cert)
+	if ca == nil || cert.IsCA {
 		return fmt.Errorf("%s %w but by %.80q; issue every node's certificate with one `postroad cert init`", describe(cert), ErrForeign, cert.Issuer.CommonName)
 	}
 	if slices.Contains(t.revoked, Serial(cert)) {
 		return fmt.Errorf("%s %w in the network file; install the one from `postroad cert replace %s`", describe(cert), ErrRevoked, cert.Subject.CommonName)
 	}
-	if err := checkDates(t.authorities[i], now); err != nil {
+	if err := checkDates(ca, now); err != nil {
 		return err
 	}
 	return checkDates(cert, now)
