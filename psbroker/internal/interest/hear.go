@@ -46,6 +46,9 @@ func (n *neighbour) hear(told news) (agreed bool, err error) {
 	if told.Version.Run == theirs.heard.Run && told.Version.Call < theirs.heard.Call {
 		return false, nil
 	}
+	if theirs.heard.Run != 0 && told.Version.Run != theirs.heard.Run {
+		n.checkAgain() // It has restarted or had dropped this broker, so it may lack this side's patterns.
+	}
 	theirs.heard = told.Version
 	if told.Restate {
 		theirs.stale = maps.Clone(theirs.said)

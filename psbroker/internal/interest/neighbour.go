@@ -69,6 +69,7 @@ func newNeighbour(t *Table, name string, sum uint64) *neighbour {
 		n.unheard.Store(queue.UnheardTable.Has(notes, name))
 		n.untold.Store(queue.UntoldTable.Has(notes, name))
 	})
+	n.checkAgain()
 	return n
 }
 

@@ -66,7 +66,7 @@ func (t *Table) SetTree(next *tree.Tree) {
 
 func (t *Table) setTreeLocked(next *tree.Tree) {
 	t.parts.Notes.Update(func(notes queue.NoteWriter) { t.parts.Trees.SetMovedAt(storeTree(notes, next)) })
-	t.parts.Trees.Store(next)
+	before := t.parts.Trees.Swap(next)
 	t.addNeighboursLocked(next.Neighbours())
 	// Every node has the file, so the `subscriptions` behind a neighbour are served even if it has never connected.
 	fixed := map[string][]string{}
@@ -82,7 +82,12 @@ func (t *Table) setTreeLocked(next *tree.Tree) {
 		case next.Adjacent(name):
 			n.reachedAt = time.Time{}
 			n.setFixedLocked(fixed[name])
-			t.Changed(name)
+			n.followChannel()
+			n.wake.Notify()
+			// Most reloads leave a neighbour as it was, and a hub that called thousands at once would stall.
+			if !before.Adjacent(name) || len(t.resets.concerning(next, name)) > 0 {
+				n.checkAgain()
+			}
 		}
 	}
 }

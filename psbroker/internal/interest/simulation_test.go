@@ -57,11 +57,12 @@ func TestSimulation(t *testing.T) {
 	t.Logf("deliveries that were owed and checked, by kind of schedule: %v", owed)
 }
 
-// In these schedules a publication is still on its way by the old tree when the new one has long been whole.
+// In these schedules a publication is still on its way by the old tree when the new one has long been whole. A
+// change to the calls changes every schedule. Then find seeds again that fail if Keeper.dismiss ignores `settled`.
 func TestAFormerNeighbourIsServedUntilTheOldTreeIsEmpty(t *testing.T) {
 	t.Parallel()
 	trees := simTrees(t)
-	for _, seed := range []uint64{431, 721, 1591, 2906} {
+	for _, seed := range []uint64{8251, 10561, 10986, 11086} {
 		simulate(t, trees, seed)
 	}
 }
