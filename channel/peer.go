@@ -22,6 +22,8 @@ const (
 	firstAttempt = 3 * time.Second
 	// steadySession is the age from which a lost session is dialled again without a pause.
 	steadySession = 2 * time.Second
+	// maxDigestsAtOnce is the most neighbours that a node tells of a reload at once. More hear of it within a second.
+	maxDigestsAtOnce = 20
 )
 
 // A peer is the channel to one neighbour. One goroutine makes all its decisions; others post to it.
@@ -327,7 +329,17 @@ func (p *peer) reload() {
 	default:
 		p.dialAt = time.Now() // a better line may have been added
 		p.applySettings(s, channel, time.Now())
-		s.link.SendControl((&frame.Frame{Kind: frame.Digest, Text: p.manager.network.Load().Digest}).AppendHead(nil))
+		p.sendDigest(s)
+	}
+}
+
+// sendDigest tells the neighbour which network file this node runs now.
+func (p *peer) sendDigest(s *session) {
+	digest := (&frame.Frame{Kind: frame.Digest, Text: p.manager.network.Load().Digest}).AppendHead(nil)
+	if len(*p.manager.peers.Load()) > maxDigestsAtOnce {
+		s.link.SendControlWithNext(digest)
+	} else {
+		s.link.SendControl(digest)
 	}
 }
 

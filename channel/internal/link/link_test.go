@@ -60,6 +60,30 @@ func TestControlFramesKeepTheirOrderAndPrecedeTheReason(t *testing.T) {
 	})
 }
 
+func TestAControlFrameThatCanWaitKeepsItsPlaceAndArrivesAloneToo(t *testing.T) {
+	each(t, all, func(t *testing.T, transport Transport) {
+		a, b := linked(t, transport)
+		expect := func(l *Link, frames ...string) {
+			for _, want := range frames {
+				if f := await(t, l.Control(), want); string(f.Data) != want {
+					t.Fatalf("got %q, want %q", f.Data, want)
+				}
+			}
+		}
+		b.SendControlWithNext([]byte("first"))
+		b.SendControl([]byte("second"))
+		expect(a, "first", "second")
+		for _, heartbeat := range []time.Duration{heartbeatEvery, maxHeartbeat} {
+			a.SlowHeartbeat(heartbeat)
+			b.SlowHeartbeat(heartbeat)
+			b.SendControlWithNext([]byte("to the dialler"))
+			expect(a, "to the dialler")
+			a.SendControlWithNext([]byte("from it"))
+			expect(b, "from it")
+		}
+	})
+}
+
 func TestControlPassesPiecesThatAreNotTaken(t *testing.T) {
 	each(t, all, func(t *testing.T, transport Transport) {
 		a, b := linked(t, transport)

@@ -96,6 +96,20 @@ func (l *Link) SendControl(parts ...[]byte) {
 	}
 }
 
+// SendControlWithNext is SendControl for a few bytes that can wait a second. They leave with the next control frame
+// or heartbeat, and so cost no packet of their own. On a link that has no heartbeat that soon, they leave at once.
+func (l *Link) SendControlWithNext(data []byte) {
+	l.mu.Lock()
+	canWait := l.err == nil && l.transport != Memory && !l.liveness.slow()
+	if canWait {
+		l.control.appendFrame(header{kind: kindControl}, data)
+	}
+	l.mu.Unlock()
+	if !canWait {
+		l.SendControl(data)
+	}
+}
+
 // pingBehindControl sends the ping that the urgent window needs, if it needs one.
 func (l *Link) pingBehindControl() {
 	if urgent := &l.congestion.urgent; urgent.needsPing() {
