@@ -5,7 +5,7 @@ import (
 	"github.com/postroad-mq/postroad/internal/revision"
 )
 
-// Operations on the revisions of the network file. Only the managing node answers PushConfig and ConfigStatus.
+// Operations on the revisions of the network file. Only ConfigHistory and ShowConfig work at any node.
 var (
 	PushConfig    = Op[PackedRevision, revision.Entry]{Name: "config.push", Changes: true}
 	ConfigStatus  = Op[None, []revision.Report]{Name: "config.status"}
@@ -13,6 +13,8 @@ var (
 	ShowConfig    = Op[RevisionNumber, ConfigFile]{Name: "config.show"}
 	// PageConfig is a page of ConfigStatus, with the nodes that are not current first.
 	PageConfig = Op[RowSearch, ConfigPage]{Name: "config.page"}
+	// AwaitConfig waits until none of some nodes is pending, and returns the reports of those that are not current.
+	AwaitConfig = Op[AwaitedNodes, []revision.Report]{Name: "config.await"}
 	// LatestConfig returns what the next revision is to follow.
 	LatestConfig = Op[None, ConfigBase]{Name: "config.latest"}
 )
@@ -21,6 +23,12 @@ var (
 type ConfigPage struct {
 	Nodes []revision.Report `json:"nodes"`
 	RowCounts
+}
+
+// AwaitedNodes are the nodes that AwaitConfig waits for.
+type AwaitedNodes struct {
+	Nodes       []string `json:"nodes"`
+	WaitSeconds float64  `json:"wait_seconds,omitempty"` // the answer comes after a minute at the latest
 }
 
 // PackedRevision is a signed revision, as revision.Pack returns it without a base.

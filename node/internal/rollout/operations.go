@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
@@ -23,6 +22,7 @@ func (o *operations) register(mux admin.Mux) {
 	admin.PushConfig.Handle(mux, o.push)
 	admin.LatestConfig.Handle(mux, o.latest)
 	admin.ConfigStatus.Handle(mux, o.status)
+	admin.AwaitConfig.Handle(mux, o.await)
 	admin.ShowConfig.Handle(mux, o.show)
 	admin.ConfigHistory.Handle(mux, func(context.Context, admin.None) ([]revision.Entry, error) { return o.archive.history() })
 }
@@ -89,34 +89,4 @@ func (o *operations) show(_ context.Context, args admin.RevisionNumber) (admin.C
 		text = s.Files[0].Text
 	}
 	return admin.ConfigFile{Revision: serial, File: string(text), FileBase64: message.Exact(string(text))}, nil
-}
-
-// status judges each node's latest report against the newest revision.
-func (o *operations) status(context.Context, admin.None) ([]revision.Report, error) {
-	if err := o.checkManager(); err != nil {
-		return nil, err
-	}
-	network, newest := o.network(), o.archive.newest.Load()
-	nodes := network.NodeNames()
-	if newest != nil {
-		nodes = nodes[:0]
-		for _, m := range newest.Members {
-			nodes = append(nodes, m.Name)
-		}
-	}
-	reports, err := o.board.latest(nodes)
-	rows := make([]revision.Report, len(nodes))
-	for i, node := range nodes {
-		r, reported := reports[node]
-		switch {
-		case !reported:
-			r = revision.Report{Node: node, State: revision.Pending, Reason: "it has never reported: it is not set up or not connected, or needs an upgrade"}
-		case newest != nil && r.Received < newest.Serial:
-			r.State, r.Reason = revision.Pending, fmt.Sprintf("it has not confirmed revision %d yet", newest.Serial)
-		case newest == nil && r.Digest != network.Digest:
-			r.State, r.Reason = revision.Drifted, "its own file differs from that of "+o.self
-		}
-		rows[i] = r
-	}
-	return rows, err
 }

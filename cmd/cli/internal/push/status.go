@@ -24,11 +24,8 @@ import (
 )
 
 const (
-	// --wait asks at first after minPollPause, and then ever more seldom.
-	minPollPause = 20 * time.Millisecond
-	maxPollPause = 250 * time.Millisecond
-	// pollPausePerNode raises that maximum in a large network, where each answer has a row for every node.
-	pollPausePerNode = time.Millisecond
+	// askAgainPause is how long --wait rests after it has lost the managing node, or has got an answer with pending nodes.
+	askAgainPause = 100 * time.Millisecond
 	// lastAnswerTime is how long past the end of --wait the managing node may take to answer.
 	lastAnswerTime = 5 * time.Second
 	// maxListedNodes bounds the nodes that --wait names when it gives up.
@@ -98,11 +95,11 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 	w := &watcher{conn: p.conn, targets: d.targets}
 	defer w.close()
 	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
-	deadline, longest := time.Now().Add(p.wait), max(maxPollPause, time.Duration(len(d.targets))*pollPausePerNode)
+	deadline := time.Now().Add(p.wait)
 	ctx, cancel := context.WithDeadline(ctx, deadline.Add(lastAnswerTime))
 	defer cancel()
-	for pause := minPollPause; ; pause = min(2*pause, longest) {
-		behind, err := w.behind(ctx)
+	for {
+		behind, err := w.behind(ctx, deadline)
 		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			return exit.Errorf(exit.Unreachable, "the revision is on its way, but %s has stopped answering; go on with `postroad config status`",
 				d.network.ManagedFrom)
@@ -114,7 +111,7 @@ func (p *pusher) await(ctx context.Context, d *draft) error {
 				d.network.ManagedFrom, moved)
 		}
 		if time.Now().Before(deadline) && (pending || unreachable) && ctx.Err() == nil {
-			wake.Sleep(ctx, min(pause, time.Until(deadline)))
+			wake.Sleep(ctx, min(askAgainPause, time.Until(deadline)))
 			continue
 		}
 		if errors.Is(err, fault.Login) {
@@ -144,8 +141,8 @@ type watcher struct {
 	operator *wire.Operator // nil while there is no connection
 }
 
-// behind returns the reports of the targets that are not current.
-func (w *watcher) behind(ctx context.Context) ([]revision.Report, error) {
+// behind returns the reports of the targets that are not current, once none is pending or some time has passed.
+func (w *watcher) behind(ctx context.Context, deadline time.Time) ([]revision.Report, error) {
 	if w.operator == nil {
 		operator, err := w.conn.DialOperator(ctx)
 		if err != nil {
@@ -153,14 +150,11 @@ func (w *watcher) behind(ctx context.Context) ([]revision.Report, error) {
 		}
 		w.operator = operator
 	}
-	reports, err := admin.ConfigStatus.Call(ctx, w.operator.Call, admin.None{})
+	reports, err := admin.AwaitConfig.Call(ctx, w.operator.Call, admin.AwaitedNodes{Nodes: w.targets, WaitSeconds: time.Until(deadline).Seconds()})
 	if err != nil {
 		w.close()
 	}
-	return slices.DeleteFunc(reports, func(r revision.Report) bool {
-		_, isTarget := slices.BinarySearch(w.targets, r.Node)
-		return !isTarget || r.State == revision.Current
-	}), err
+	return reports, err
 }
 
 func (w *watcher) close() {
