@@ -112,6 +112,7 @@ type surveyor struct {
 	latest   admin.Survey
 	previous round
 	seen     map[string]time.Time
+	file     runningFile
 }
 
 func newSurveyor(links *linkstate.State, calls *call.Exchange, status func() admin.Status) *surveyor {
@@ -131,6 +132,9 @@ func (s *surveyor) survey(ctx context.Context, _ admin.None) (admin.Survey, erro
 		return s.latest, nil
 	}
 	routes := s.links.Routes()
+	if s.file.digest != routes.Network.Digest {
+		s.file = runningFile{routes.Network.Digest, time.Now()}
+	}
 	now := s.gather(ctx, routes.Network, routes.Self)
 	if err := ctx.Err(); err != nil { // the silence is then not the nodes'
 		return admin.Survey{}, err
@@ -184,7 +188,7 @@ func (s *surveyor) gather(ctx context.Context, network *plan.Network, self strin
 			}
 		}
 	}
-	visit(self, surveyPath{places: make(chan struct{}, 1)})
+	visit(self, surveyPath{places: make(chan struct{}, 1), file: s.file})
 	wg.Wait()
 	r.at = time.Now()
 	return r

@@ -30,6 +30,14 @@ type surveyPath struct {
 
 	beforeMetered string  // the node at the near end of the first metered one, if there is one
 	upSeconds     float64 // how long all from there on have been up, at most maxRememberedSeconds
+
+	file runningFile // of the node that surveys
+}
+
+// A runningFile is a network file, and when a survey first found this node running it.
+type runningFile struct {
+	digest string
+	since  time.Time
 }
 
 // through returns the path that goes on from node over one of its channels.
@@ -50,6 +58,10 @@ func (p surveyPath) through(node string, e end, metered bool) surveyPath {
 func (p surveyPath) ask(ctx context.Context, calls *call.Exchange, node string) (summary, error) {
 	if p.beforeMetered != "" {
 		answer, err := askRemembered.Call(ctx, calls.To(p.beforeMetered), rememberedRequest{node, p.upSeconds})
+		// A new file may have reached that node since. The longer ago it came here, the more seldom that is checked.
+		if maxAge := time.Since(p.file.since).Seconds() / 2; answer.File.Digest != p.file.digest && answer.AgeSeconds > maxAge {
+			answer, err = askRemembered.Call(ctx, calls.To(p.beforeMetered), rememberedRequest{node, maxAge})
+		}
 		if !errors.Is(err, fault.NotFound) { // which is what an earlier release answers
 			return answer, err
 		}
