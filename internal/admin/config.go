@@ -27,6 +27,7 @@ type ConfigPage struct {
 
 // AwaitedNodes are the nodes that AwaitConfig waits for.
 type AwaitedNodes struct {
+	Revision    uint64   `json:"revision"` // the wait fails once this is not the latest
 	Nodes       []string `json:"nodes"`
 	WaitSeconds float64  `json:"wait_seconds,omitempty"` // the answer comes after a minute at the latest
 }

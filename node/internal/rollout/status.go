@@ -1,12 +1,14 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/postroad-mq/postroad/internal/admin"
+	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/revision"
 	"github.com/postroad-mq/postroad/internal/wake"
 )
@@ -33,30 +35,45 @@ func (o *operations) status(context.Context, admin.None) ([]revision.Report, err
 
 // await watches one node at a time, so that a long wait does not go through all the reports again and again.
 func (o *operations) await(ctx context.Context, args admin.AwaitedNodes) ([]revision.Report, error) {
-	if err := o.checkManager(); err != nil {
+	if err := o.checkAwaited(args); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(max(args.WaitSeconds, 0), maxAwait.Seconds())*float64(time.Second)))
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(min(args.WaitSeconds, maxAwait.Seconds())*float64(time.Second)))
 	defer cancel()
 	for _, node := range args.Nodes {
-		for o.isPending(node) && wake.Sleep(ctx, awaitPause) {
+		for o.archive.serial() == args.Revision && o.isPending(node) && wake.Sleep(ctx, awaitPause) {
 		}
 	}
-	rows, err := o.status(ctx, admin.None{})
-	slices.Sort(args.Nodes)
-	return slices.DeleteFunc(rows, func(r revision.Report) bool {
-		_, awaited := slices.BinarySearch(args.Nodes, r.Node)
-		return !awaited || r.State == revision.Current
-	}), err
+	rows, err := o.judge(args.Nodes)
+	if err := cmp.Or(err, o.checkAwaited(args)); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(rows, func(r revision.Report) bool { return r.State == revision.Current }), nil
 }
 
-// isPending is false for a node that the newest revision lacks, which a later push may have removed.
-func (o *operations) isPending(node string) bool {
-	if newest := o.archive.newest.Load(); newest != nil {
+func (o *operations) checkAwaited(args admin.AwaitedNodes) error {
+	if err := o.checkManager(); err != nil {
+		return err
+	}
+	newest := o.archive.newest.Load()
+	switch {
+	case len(args.Nodes) == 0 || args.Revision == 0 || args.WaitSeconds < 0:
+		return fault.New(fault.Invalid, "a wait needs a `revision` and some `nodes`, and `wait_seconds` cannot be negative")
+	case newest == nil || newest.Serial < args.Revision:
+		return fault.New(fault.NotFound, "there is no revision %d", args.Revision).WithRemedy("see `postroad config history`")
+	case newest.Serial > args.Revision:
+		return fault.New(fault.Conflict, "revision %d, by %s, has replaced revision %d, which some nodes may never run", newest.Serial, newest.By, args.Revision).
+			WithRemedy("see `postroad config history` and `postroad config status`")
+	}
+	for _, node := range args.Nodes {
 		if _, isMember := newest.Member(node); !isMember {
-			return false
+			return fault.New(fault.NotFound, "revision %d has no node %.128q", newest.Serial, node).WithRemedy("give each name in full")
 		}
 	}
+	return nil
+}
+
+func (o *operations) isPending(node string) bool {
 	rows, err := o.judge([]string{node})
 	return err == nil && rows[0].State == revision.Pending
 }

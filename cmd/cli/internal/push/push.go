@@ -94,7 +94,7 @@ func (p *pusher) run(ctx context.Context, network *plan.Network) error {
 		if err := terminal.PrintResult(p.tty, r, "Nothing changes: revision %d has this file and these certificates.", r.Revision); err != nil || p.dryRun {
 			return err
 		}
-		return cmp.Or(remember(network, d.previous), p.await(ctx, d))
+		return cmp.Or(remember(network, d.previous), p.await(ctx, d, r.Revision))
 	}
 	p.preview(r)
 	if err := p.checkSafe(d); err != nil {
@@ -113,7 +113,7 @@ func (p *pusher) run(ctx context.Context, network *plan.Network) error {
 	if err := terminal.PrintResult(p.tty, r, "Pushed revision %d. `postroad config status` shows how far it has come.", r.Revision); err != nil {
 		return err
 	}
-	return p.await(ctx, d)
+	return p.await(ctx, d, r.Revision)
 }
 
 // draft asks the managing node what the network runs now.

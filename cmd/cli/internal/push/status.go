@@ -2,34 +2,18 @@ package push
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/postroad-mq/postroad/client"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
-	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/revision"
-	"github.com/postroad-mq/postroad/internal/wake"
-	"github.com/postroad-mq/postroad/internal/wire"
-)
-
-const (
-	// askAgainPause is how long --wait rests after it has lost the managing node, or has got an answer with pending nodes.
-	askAgainPause = 100 * time.Millisecond
-	// lastAnswerTime is how long past the end of --wait the managing node may take to answer.
-	lastAnswerTime = 5 * time.Second
-	// maxListedNodes bounds the nodes that --wait names when it gives up.
-	maxListedNodes = 20
 )
 
 func statusCommand(tty *terminal.Terminal) *cobra.Command {
@@ -85,81 +69,4 @@ func showCommand(tty *terminal.Terminal) *cobra.Command {
 		_, err = io.WriteString(tty.Stdout, file.FileBase64.Or(file.File))
 		return err
 	})
-}
-
-// await waits, for as long as --wait says, until no target is pending.
-func (p *pusher) await(ctx context.Context, d *draft) error {
-	if p.wait == 0 {
-		return nil
-	}
-	w := &watcher{conn: p.conn, targets: d.targets}
-	defer w.close()
-	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
-	deadline := time.Now().Add(p.wait)
-	ctx, cancel := context.WithDeadline(ctx, deadline.Add(lastAnswerTime))
-	defer cancel()
-	for {
-		behind, err := w.behind(ctx, deadline)
-		if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			return exit.Errorf(exit.Unreachable, "the revision is on its way, but %s has stopped answering; go on with `postroad config status`",
-				d.network.ManagedFrom)
-		}
-		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
-		unreachable := errors.Is(err, client.ErrUnreachable)
-		if moved := d.newClientAddress(); unreachable && moved != "" {
-			return exit.Errorf(exit.Unreachable, "the revision is on its way, and moves the address of %s; go on with `postroad config status -s %s`",
-				d.network.ManagedFrom, moved)
-		}
-		if time.Now().Before(deadline) && (pending || unreachable) && ctx.Err() == nil {
-			wake.Sleep(ctx, min(askAgainPause, time.Until(deadline)))
-			continue
-		}
-		if errors.Is(err, fault.Login) {
-			return fmt.Errorf("the revision is on its way, but may have changed your own login: %w", err)
-		} else if err != nil {
-			return err
-		}
-		return p.reportBehind(behind, len(d.targets))
-	}
-}
-
-func (p *pusher) reportBehind(behind []revision.Report, targets int) error {
-	if len(behind) == 0 {
-		p.tty.Notef("Every one of them has applied it.")
-		return nil
-	}
-	for _, r := range behind[:min(len(behind), maxListedNodes)] {
-		p.tty.Notef("%s (%s): %s", r.Node, r.State, r.Reason)
-	}
-	return exit.Errorf(exit.Fewer, "%d of %s have not applied it; see `postroad config status`", len(behind), terminal.Plural(targets, "node"))
-}
-
-// A watcher asks the managing node about the targets of a push. It connects again if the push has ended its connection.
-type watcher struct {
-	conn     *command.Connection
-	targets  []string
-	operator *wire.Operator // nil while there is no connection
-}
-
-// behind returns the reports of the targets that are not current, once none is pending or some time has passed.
-func (w *watcher) behind(ctx context.Context, deadline time.Time) ([]revision.Report, error) {
-	if w.operator == nil {
-		operator, err := w.conn.DialOperator(ctx)
-		if err != nil {
-			return nil, err
-		}
-		w.operator = operator
-	}
-	reports, err := admin.AwaitConfig.Call(ctx, w.operator.Call, admin.AwaitedNodes{Nodes: w.targets, WaitSeconds: time.Until(deadline).Seconds()})
-	if err != nil {
-		w.close()
-	}
-	return reports, err
-}
-
-func (w *watcher) close() {
-	if w.operator != nil {
-		w.operator.Close()
-		w.operator = nil
-	}
 }
