@@ -17,8 +17,9 @@ import (
 // movedName is the file by which an operator says that a folder has left its disk for good.
 const movedName = ".postroad-moved"
 
-// writingMount is held while a mount point is stored, since inboxes that share a folder share that file.
-var writingMount sync.Mutex
+// mountFiles is held while a mount point is read or stored. Inboxes that share a folder share that file, and Windows
+// does not open a file while it is being replaced.
+var mountFiles sync.RWMutex
 
 // A Location is a folder that a node uses for years, and opens afresh for each piece of work because applications may
 // replace it.
@@ -42,7 +43,9 @@ func (l Location) Open() (*Folder, error) {
 func (l Location) checkMount() error {
 	sum := blake3.Sum256([]byte(l.Dir))
 	state := filepath.Join(l.StateDir, "mount-"+hex.EncodeToString(sum[:16]))
+	mountFiles.RLock()
 	stored, err := os.ReadFile(state)
+	mountFiles.RUnlock()
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -62,8 +65,8 @@ func (l Location) checkMount() error {
 	if err := durable.MkdirAll(l.StateDir, 0o700); err != nil {
 		return err
 	}
-	writingMount.Lock()
-	defer writingMount.Unlock()
+	mountFiles.Lock()
+	defer mountFiles.Unlock()
 	return durable.WriteFile(state, []byte(mount), 0o600)
 }
 
