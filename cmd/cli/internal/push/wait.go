@@ -8,14 +8,12 @@ import (
 	"time"
 
 	"github.com/postroad-mq/postroad/client"
-	"github.com/postroad-mq/postroad/cmd/cli/internal/command"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/exit"
 	"github.com/postroad-mq/postroad/cmd/cli/internal/terminal"
 	"github.com/postroad-mq/postroad/internal/admin"
 	"github.com/postroad-mq/postroad/internal/fault"
 	"github.com/postroad-mq/postroad/internal/revision"
 	"github.com/postroad-mq/postroad/internal/wake"
-	"github.com/postroad-mq/postroad/internal/wire"
 )
 
 const (
@@ -27,19 +25,19 @@ const (
 	maxListedNodes = 20
 )
 
-// await waits, for as long as --wait says, until no target is pending.
+// await waits, for as long as --wait says, until no target is pending. It asks again if the push has ended its connection.
 func (p *pusher) await(ctx context.Context, d *draft, serial uint64) error {
 	if p.wait == 0 {
 		return nil
 	}
-	w := &watcher{conn: p.conn, serial: serial, targets: d.targets}
-	defer w.close()
 	p.tty.Notef("Waiting up to %s for %s.", p.wait, terminal.Plural(len(d.targets), "node"))
 	deadline := time.Now().Add(p.wait)
 	ctx, cancel := context.WithDeadline(ctx, deadline.Add(lastAnswerTime))
 	defer cancel()
 	for {
-		behind, err := w.behind(ctx, deadline)
+		behind, err := ask(ctx, p.conn, admin.AwaitConfig, admin.AwaitedNodes{
+			Revision: serial, Nodes: d.targets, WaitSeconds: max(time.Until(deadline).Seconds(), 0),
+		})
 		pending := slices.ContainsFunc(behind, func(r revision.Report) bool { return r.State == revision.Pending })
 		unreachable := errors.Is(err, client.ErrUnreachable)
 		if moved := d.newClientAddress(); unreachable && moved != "" {
@@ -74,37 +72,4 @@ func (p *pusher) reportBehind(behind []revision.Report, targets int) error {
 		p.tty.Notef("%s (%s): %s", r.Node, r.State, r.Reason)
 	}
 	return exit.Errorf(exit.Fewer, "%d of %s have not applied it; see `postroad config status`", len(behind), terminal.Plural(targets, "node"))
-}
-
-// A watcher asks the managing node about the targets of a push. It connects again if the push has ended its connection.
-type watcher struct {
-	conn     *command.Connection
-	serial   uint64
-	targets  []string
-	operator *wire.Operator // nil while there is no connection
-}
-
-// behind returns the reports of the targets that are not current, once none is pending or some time has passed.
-func (w *watcher) behind(ctx context.Context, deadline time.Time) ([]revision.Report, error) {
-	if w.operator == nil {
-		operator, err := w.conn.DialOperator(ctx)
-		if err != nil {
-			return nil, err
-		}
-		w.operator = operator
-	}
-	reports, err := admin.AwaitConfig.Call(ctx, w.operator.Call, admin.AwaitedNodes{
-		Revision: w.serial, Nodes: w.targets, WaitSeconds: max(time.Until(deadline).Seconds(), 0),
-	})
-	if err != nil {
-		w.close()
-	}
-	return reports, err
-}
-
-func (w *watcher) close() {
-	if w.operator != nil {
-		w.operator.Close()
-		w.operator = nil
-	}
 }
